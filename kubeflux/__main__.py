@@ -1,0 +1,3 @@
+from kubeflux.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""Options, exit statuses and printing that every command shares."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+NO, BAD_INPUT, UNREACHABLE = 1, 2, 3
+DEFAULT_ADDRESS = "127.0.0.1:4242"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option("--kubeconfig", help="Else $KUBECONFIG, ~/.kube/config, then in-cluster credentials."),
+]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="A YAML configuration file.")]
+Http = Annotated[
+    str | None, typer.Option("--http", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+]
+TlsCert = Annotated[Path | None, typer.Option("--tls-cert", help="Our certificate (PEM).")]
+TlsKey = Annotated[Path | None, typer.Option("--tls-key", help="The key of that certificate (PEM).")]
+TlsCa = Annotated[Path | None, typer.Option("--tls-ca", help="The authority that signs the other side (PEM).")]
+Insecure = Annotated[bool, typer.Option("--insecure", help="Allow plain text on an address beyond loopback.")]
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that a name from a file or a cluster cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    print(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
