@@ -1,0 +1,1 @@
+"""Packs gangs of pods into the divisible pools of node vertices."""

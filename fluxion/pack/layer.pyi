@@ -1,0 +1,3 @@
+class Layer:
+    @property
+    def cause(self) -> str: ...
