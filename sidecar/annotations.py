@@ -1,0 +1,48 @@
+"""The annotations that both the shim and the sidecar read."""
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+EXPECTED_RUNTIME = "kubeflux.io/expected-runtime"
+PLACEMENT = "kubeflux.io/placement"
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_TERM = r"(\d{1,9}(?:\.\d{1,9})?)([smhd])"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from "90m" or "1d12h"."""
+    if not re.fullmatch(f"(?:{_TERM}){{1,4}}", text.strip(), re.ASCII):
+        raise ValueError(f"{text[:40]!r} is not a duration such as 90s, 45m, 2h30m or 1d")
+    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+
+
+class Placement(msgspec.Struct, omit_defaults=True, gc=False):
+    """What must outlive both processes. It rides on the Binding, so a bound pod always has it."""
+
+    v: int
+    attempt: str
+    at: float
+    """When the gang began to bind."""
+    runtime: float | None = None
+    zones: dict[str, dict[str, int]] = {}
+    peers: list[str] = []
+    """The uids of its two neighbours in a ring of the pods that make up the gang's minimum.
+
+    While some of those pods are bound and others not, a bound one names an unbound one. That tells a gang
+    that never reached its minimum from one that has lost members since, with no further write.
+    """
+
+
+VERSION = 1
+_decode = msgspec.json.Decoder(Placement).decode
+
+
+def read_placement(annotations: Mapping[str, str]) -> Placement | None:
+    """None also for text that is not ours. Later versions only add fields, so they are read too."""
+    try:
+        return _decode(annotations[PLACEMENT]) if PLACEMENT in annotations else None
+    except msgspec.DecodeError:
+        return None

@@ -1,0 +1,285 @@
+"""What the shim and the sidecar say to each other. Private: both ends are of one release.
+
+A shim works in a session. Opening one ends every earlier session, so a late call from a shim that froze,
+or one whose reply was lost, is refused and changes nothing. After any failure the shim opens a new one.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from enum import StrEnum
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpreadConstraint
+
+
+class SessionLost(ConnectionError):
+    """The sidecar is away, has restarted, or serves a newer session. The call may have taken effect."""
+
+
+class Message(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+# A gang
+
+
+class Opinion(Message):
+    """What a user's Filter or Score plugin thinks of the nodes. One that it has not seen is refused."""
+
+    plugin: str
+    scores: dict[str, int]
+    """The nodes that it admits. Higher is better."""
+    refused: dict[str, str] = {}
+
+
+class Shape(Message):
+    """What identical pods need from a node, as the PreFilter plugins compiled it."""
+
+    namespace: str
+    requests: dict[str, int] = {}
+    tolerations: list[Toleration] = []
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    spread: list[TopologySpreadConstraint] = []
+    ports: list[tuple[str, str, int]] = []
+    """Host address, protocol and port."""
+    containers: PodSpec | None = None
+    """Only the containers' and the pod's resources: what kubelet aligns with NUMA zones."""
+    opinions: list[Opinion] = []
+    avoid: list[str] = []
+    """Nodes whose kubelet has lately refused a member."""
+    spreading: bool = False
+
+
+class Member(Message):
+    """A pod. Where room is held for pods yet to be made, `uid` is any name that is unique in the attempt."""
+
+    uid: str
+    name: str
+    labels: dict[str, str] = {}
+    claims: list[str] = []
+    """ResourceClaims, by name."""
+    claim_templates: list[str] = []
+    """ResourceClaimTemplates, for a pod that does not exist yet."""
+    volumes: list[str] = []
+    """PersistentVolumeClaims, by name."""
+
+
+class Part(Message):
+    """A gang, or a part of one: either members of one shape, in rank order, or further parts."""
+
+    minimum: int
+    """The fewest pods to place under this part."""
+    shape: int | None = None
+    """An index into the attempt's shapes."""
+    members: list[Member] = []
+    parts: list["Part"] = []
+    required: str | None = None
+    preferred: str | None = None
+    beside: list[str] = []
+    """Nodes where this part already runs."""
+
+    def leaves(self) -> Iterator["Part"]:
+        if self.shape is not None:
+            yield self
+        for part in self.parts:
+            yield from part.leaves()
+
+
+class Attempt(Message):
+    key: str
+    """Names the hold. An attempt with the key of a hold gets that hold."""
+    gang: str
+    """Names the gang, to users too, and its reservation: "Job default/train"."""
+    shapes: list[Shape]
+    tree: Part
+    priority: int = 0
+    runtime: float | None = None
+    service: bool = False
+    """The pods do not run to completion."""
+    spare: dict[str, int] = {}
+    """The cluster must have this much free in all (a PodGroup's minResources). It is not held."""
+    replaces: list[str] = []
+    """Holds that were taken for these pods. Each member may use, and uses up, one slot of its size."""
+    drain: bool = False
+    """It has waited long enough to keep nodes even behind pods whose end is unknown."""
+    preempt: bool = False
+    urgent: bool = False
+    """It is half bound, or has preempted, so no reservation stands in its way."""
+    ttl: float | None = None
+    """The hold lapses after so many seconds. Without one it lasts until its pods are seen, or released."""
+
+
+# The answers
+
+
+class Seat(Message):
+    """Where one member goes, and what must be written before it is bound there."""
+
+    uid: str
+    node: str
+    zones: dict[str, dict[str, int]] = {}
+    """What kubelet is predicted to take from each NUMA zone."""
+    claims: dict[str, dict[str, Any]] = {}
+    """The `status.allocation` of each ResourceClaim that is not allocated yet."""
+    volumes: dict[str, str] = {}
+    """For each unbound PersistentVolumeClaim, its PersistentVolume; "" to have one provisioned."""
+    turn: int = 0
+    """Bind it once kubelet has admitted the node's pods of earlier turns."""
+
+
+class Placed(Message, tag=True):
+    jobid: int
+    seats: list[Seat]
+    closeness: float = 1.0
+
+
+class Verdict(StrEnum):
+    NEVER = "never"
+    """No pod's end would help: only a change of nodes, devices, volumes or claims."""
+    NOT_NOW = "not now"
+    GAVE_UP = "gave up"
+    ERROR = "error"
+    """A requirement could not be evaluated."""
+
+
+class Refused(Message, tag=True):
+    verdict: Verdict
+    cause: str
+    """One word of a small set, for metrics: resources, taint, topology, reserved..."""
+    message: str
+    revision: int
+    start: float | None = None
+    """The estimated start, in seconds since 1970."""
+    reserved: bool = False
+    """Room is being kept for it."""
+    behind: list[str] = []
+    """The jobs that it waits for; when `start` is None, those whose end is unknown."""
+    preemptible: bool = False
+    """Pods of lower priority stand in its way, so `preempt` is worth a call."""
+
+
+# The calls
+
+
+class Restated(Message):
+    """Seats that the shim may have bound, and that no sidecar has confirmed."""
+
+    attempt: Attempt
+    seats: list[Seat]
+
+
+class Open(Message):
+    shim: str
+    """Differs for each process. Slots that the same shim does not restate are released."""
+    restated: list[Restated] = []
+    fenced: list[str] = []
+    """Uids of orphans for which no earlier bind can land any more. Their slots are released."""
+
+
+class Orphan(Message):
+    """A pod with a slot that an earlier shim took, and may still bind."""
+
+    uid: str
+    namespace: str
+    name: str
+
+
+class Opened(Message):
+    """Sent once the sidecar's watches have caught up with a consistent read."""
+
+    session: str
+    """The sidecar's epoch and a number."""
+    orphans: list[Orphan] = []
+
+
+class Match(Message):
+    """Attempts in queue order. A refused one is given a start while there are estimates left to give."""
+
+    session: str
+    attempts: list[Attempt]
+    replan: bool = False
+    """Drop every reservation first."""
+    reservations: int = 0
+    """How many gangs may have room kept for them. 0 turns backfill planning off."""
+    estimates: int = 0
+    """How many gangs may have a start worked out between two replans, those with room kept among them."""
+
+
+class Matched(Message):
+    outcomes: list[Placed | Refused]
+
+
+class Floor(Message):
+    """So many of these pods must stay, or else their whole gang goes."""
+
+    minimum: int
+    uids: list[str]
+
+
+class Running(Message):
+    gang: str
+    floors: list[Floor]
+    """The first covers the whole gang, in rank order."""
+
+
+class Preempt(Message):
+    session: str
+    attempt: Attempt
+    running: list[Running] = []
+    """Our gangs of several pods and of lower priority. Other schedulers' jobs go whole or not at all."""
+
+
+class Victim(Message):
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    gang: str
+    terminating: bool = False
+
+
+class Preempted(Message):
+    """With seats, the attempt's key now holds that room, on top of the victims. Without, nothing would help."""
+
+    seats: list[Seat] = []
+    victims: list[Victim] = []
+
+
+class Release(Message):
+    """Safe to repeat, and never frees a bound pod."""
+
+    session: str
+    holds: list[str] = []
+    slots: list[str] = []
+    """By pod uid."""
+    reservations: list[str] = []
+    """By gang."""
+
+
+class Changes(Message):
+    """News since the last message. The first three are the revisions at which each last happened."""
+
+    freed: int = 0
+    """A NOT_NOW of an earlier revision may no longer stand."""
+    reshaped: int = 0
+    """Nor may any other refusal."""
+    moved: int = 0
+    """Room was taken from outside, or an end moved, so estimates may have."""
+    confirmed: list[str] = []
+    """Uids of pods that the sidecar has seen bound. They need no restating."""
+    lost: list[str] = []
+    """Uids whose slot went with its node."""
+    lapsed: list[str] = []
+    """Holds whose time ran out."""
+
+
+class Books(Protocol):
+    """The sidecar, as the shim sees it. Every method may raise SessionLost."""
+
+    async def open(self, request: Open) -> Opened: ...
+    async def match(self, request: Match) -> Matched: ...
+    async def preempt(self, request: Preempt) -> Preempted: ...
+    async def release(self, request: Release) -> None: ...
+    def changes(self, session: str) -> AsyncIterator[Changes]: ...
