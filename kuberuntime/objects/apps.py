@@ -1,0 +1,51 @@
+"""The built-in owners of pods."""
+
+from kuberuntime.objects.core import PodTemplate
+from kuberuntime.objects.meta import Condition, LabelSelector, Model, Object
+
+
+class JobSpec(Model):
+    parallelism: int = 1
+    completions: int | None = None
+    completion_mode: str = "NonIndexed"
+    active_deadline_seconds: int | None = None
+    suspend: bool = False
+    managed_by: str = ""
+    selector: LabelSelector | None = None
+    template: PodTemplate = PodTemplate()
+
+
+class JobStatus(Model):
+    active: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    start_time: str | None = None
+    completion_time: str | None = None
+    conditions: tuple[Condition, ...] = ()
+
+
+class Job(Object):
+    spec: JobSpec = JobSpec()
+    status: JobStatus = JobStatus()
+
+
+class ReplicatedSpec(Model):
+    replicas: int = 1
+    selector: LabelSelector | None = None
+    template: PodTemplate = PodTemplate()
+
+
+class Deployment(Object):
+    spec: ReplicatedSpec = ReplicatedSpec()
+
+
+class ReplicaSet(Object):
+    spec: ReplicatedSpec = ReplicatedSpec()
+
+
+class StatefulSetSpec(ReplicatedSpec):
+    pod_management_policy: str = "OrderedReady"
+
+
+class StatefulSet(Object):
+    spec: StatefulSetSpec = StatefulSetSpec()

@@ -1,0 +1,160 @@
+"""Dynamic Resource Allocation, resource.k8s.io/v1.
+
+Fields behind feature gates are kept, mostly untyped, so that a reader can tell that they are in use.
+"""
+
+from typing import Any
+
+from msgspec import field
+
+from kuberuntime.objects.core import NodeSelector, Taint, Toleration
+from kuberuntime.objects.meta import Model, Object, ObjectMeta, Quantity
+
+
+class DeviceAttribute(Model):
+    """Exactly one field is set."""
+
+    int_value: int | None = field(default=None, name="int")
+    bool_value: bool | None = field(default=None, name="bool")
+    string_value: str | None = field(default=None, name="string")
+    version_value: str | None = field(default=None, name="version")
+
+
+class DeviceCapacity(Model):
+    value: Quantity = 0
+
+
+class Device(Model):
+    name: str = ""
+    attributes: dict[str, DeviceAttribute] = {}
+    capacity: dict[str, DeviceCapacity] = {}
+    taints: tuple[Taint, ...] = ()
+    consumes_counters: tuple[dict[str, Any], ...] = ()
+    binding_conditions: tuple[str, ...] = ()
+    binds_to_node: bool = False
+    allow_multiple_allocations: bool = False
+
+
+class ResourcePool(Model):
+    name: str = ""
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class ResourceSliceSpec(Model):
+    driver: str = ""
+    pool: ResourcePool = ResourcePool()
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
+    per_device_node_selection: bool = False
+    devices: tuple[Device, ...] = ()
+
+
+class ResourceSlice(Object):
+    spec: ResourceSliceSpec = ResourceSliceSpec()
+
+
+class CELSelector(Model):
+    expression: str = ""
+
+
+class DeviceSelector(Model):
+    cel: CELSelector | None = None
+
+
+class DeviceConfig(Model):
+    """A class's, a claim's or an allocation's configuration; only the last has a `source`."""
+
+    source: str = ""
+    requests: tuple[str, ...] = ()
+    opaque: dict[str, Any] | None = None
+
+
+class DeviceClassSpec(Model):
+    selectors: tuple[DeviceSelector, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+    extended_resource_name: str = ""
+
+
+class DeviceClass(Object):
+    spec: DeviceClassSpec = DeviceClassSpec()
+
+
+class ExactDeviceRequest(Model):
+    """A request's `exactly`, or, with a name, one of its `firstAvailable`."""
+
+    name: str = ""
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+    allocation_mode: str = "ExactCount"
+    count: int = 1
+    admin_access: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    capacity: dict[str, Any] | None = None
+
+
+class DeviceRequest(Model):
+    name: str = ""
+    exactly: ExactDeviceRequest | None = None
+    first_available: tuple[ExactDeviceRequest, ...] = ()
+
+
+class DeviceConstraint(Model):
+    requests: tuple[str, ...] = ()
+    match_attribute: str | None = None
+    distinct_attribute: str | None = None
+
+
+class DeviceClaim(Model):
+    requests: tuple[DeviceRequest, ...] = ()
+    constraints: tuple[DeviceConstraint, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class ResourceClaimSpec(Model):
+    devices: DeviceClaim = DeviceClaim()
+
+
+class DeviceResult(Model):
+    request: str = ""
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    admin_access: bool = False
+
+
+class DeviceAllocation(Model):
+    results: tuple[DeviceResult, ...] = ()
+    config: tuple[DeviceConfig, ...] = ()
+
+
+class AllocationResult(Model):
+    devices: DeviceAllocation = DeviceAllocation()
+    node_selector: NodeSelector | None = None
+
+
+class ClaimConsumer(Model):
+    api_group: str = ""
+    resource: str = ""
+    name: str = ""
+    uid: str = ""
+
+
+class ResourceClaimStatus(Model):
+    allocation: AllocationResult | None = None
+    reserved_for: tuple[ClaimConsumer, ...] = ()
+
+
+class ResourceClaim(Object):
+    spec: ResourceClaimSpec = ResourceClaimSpec()
+    status: ResourceClaimStatus = ResourceClaimStatus()
+
+
+class ResourceClaimTemplateSpec(Model):
+    metadata: ObjectMeta = ObjectMeta()
+    spec: ResourceClaimSpec = ResourceClaimSpec()
+
+
+class ResourceClaimTemplate(Object):
+    spec: ResourceClaimTemplateSpec = ResourceClaimTemplateSpec()

@@ -1,0 +1,124 @@
+"""What a pod takes from its node, by the formula that kubelet and kube-scheduler share.
+
+For each resource: the larger of the steady state (app containers and sidecars) and the hungriest step of
+start-up (one init container and the sidecars before it); replaced by the pod-level request where there is
+one; plus overhead. Rounding comes last, so sums are exact until then.
+
+Results count CPU in millicores and the rest in whole units, include `"pods": 1`, and leave out zeros.
+"""
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+
+from kuberuntime.objects.core import Container, ContainerStatus, Pod, PodSpec
+from kuberuntime.objects.meta import Quantity, ResourceList, find_condition
+from kuberuntime.quantity import exact, milli, round_up, whole
+
+_Amounts = dict[str, int | Fraction]
+
+
+def pod_requests(pod: Pod) -> dict[str, int]:
+    """For a pod from the API server. While it is being resized, the larger size counts."""
+    spec, status = pod.spec, pod.status
+    if len(spec.containers) == 1 and not (spec.init_containers or spec.overhead or spec.resources):
+        requests = spec.containers[0].resources.requests
+        if not status.container_statuses or _settled(status.container_statuses[0], requests):
+            return _round_each(requests)
+
+    statuses = {each.name: each for each in (*status.container_statuses, *status.init_container_statuses)}
+    pending = find_condition(status.conditions, "PodResizePending")
+    infeasible = pending is not None and pending.reason == "Infeasible"
+
+    def resized(container: Container) -> _Amounts:
+        now = statuses.get(container.name)
+        if now is None or now.resources is None:
+            return _declared(container)
+        amounts = {} if infeasible else _declared(container)
+        _raise_to(amounts, _amounts(now.resources.requests))
+        _raise_to(amounts, _amounts(now.allocated_resources))
+        return amounts
+
+    return _finish(spec, _containers_total(spec, resized, _declared))
+
+
+def spec_requests(spec: PodSpec) -> dict[str, int]:
+    """For a template or a manifest, where limits have not yet been copied into missing requests."""
+
+    def defaulted(container: Container) -> _Amounts:
+        return _amounts(container.resources.limits | container.resources.requests)
+
+    total = _containers_total(spec, defaulted, defaulted)
+    if spec.resources:
+        for name, limit in _amounts(spec.resources.limits).items():
+            if name.startswith("hugepages-") or (_is_pod_level(name) and name not in total):
+                total[name] = limit
+    return _finish(spec, total)
+
+
+def _containers_total(
+    spec: PodSpec, lasting: Callable[[Container], _Amounts], passing: Callable[[Container], _Amounts]
+) -> _Amounts:
+    steady: _Amounts = {}
+    start_up: _Amounts = {}
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            _add(steady, lasting(container))
+        else:
+            step = passing(container)
+            _add(step, steady)
+            _raise_to(start_up, step)
+    for container in spec.containers:
+        _add(steady, lasting(container))
+    _raise_to(steady, start_up)
+    return steady
+
+
+def _finish(spec: PodSpec, total: _Amounts) -> dict[str, int]:
+    if spec.resources:
+        total |= {
+            name: value for name, value in _amounts(spec.resources.requests).items() if _is_pod_level(name)
+        }
+    _add(total, _amounts(spec.overhead))
+    return {name: round_up(value) for name, value in total.items() if value} | {"pods": 1}
+
+
+def _round_each(requests: ResourceList) -> dict[str, int]:
+    result = {}
+    for name, quantity in requests.items():
+        if value := milli(quantity) if name == "cpu" else whole(quantity):
+            result[name] = value
+    result["pods"] = 1
+    return result
+
+
+def _settled(status: ContainerStatus, requests: ResourceList) -> bool:
+    return status.resources is None or status.resources.requests == requests == status.allocated_resources
+
+
+def _is_pod_level(name: str) -> bool:
+    return name in ("cpu", "memory") or name.startswith("hugepages-")
+
+
+def _declared(container: Container) -> _Amounts:
+    return _amounts(container.resources.requests)
+
+
+def _amounts(resources: ResourceList) -> _Amounts:
+    return {name: _unrounded(name == "cpu", quantity) for name, quantity in resources.items()}
+
+
+@lru_cache(maxsize=8192)
+def _unrounded(is_cpu: bool, quantity: Quantity) -> int | Fraction:
+    value = exact(quantity) * (1000 if is_cpu else 1)
+    return value.numerator if value.denominator == 1 else value  # integers add far faster
+
+
+def _add(total: _Amounts, more: _Amounts) -> None:
+    for name, value in more.items():
+        total[name] = total.get(name, 0) + value
+
+
+def _raise_to(total: _Amounts, floor: _Amounts) -> None:
+    for name, value in floor.items():
+        total[name] = max(total.get(name, 0), value)
