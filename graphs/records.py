@@ -1,0 +1,74 @@
+"""JGF as it is on disk. These types accept what schema.json accepts, a hundred times faster."""
+
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from graphs.model import MAX_SIZE
+
+CONTAINMENT = "containment"
+
+Int64 = Annotated[int, Meta(ge=-MAX_SIZE, le=MAX_SIZE)]
+Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+Text = Annotated[str, Meta(max_length=1024)]
+
+
+class Metadata(Struct, gc=False, omit_defaults=True, kw_only=True):
+    type: Name
+    basename: Text | None = None
+    name: Text | None = None
+    id: Int64 | None = None
+    uniq_id: Int64 | None = None
+    rank: Int64 = -1
+    size: Annotated[int, Meta(ge=0, le=MAX_SIZE)] = 1
+    unit: Text = ""
+    status: Literal[0, 1] = 0
+    properties: dict[str, str] | UnsetType = UNSET
+    paths: dict[str, str]
+
+
+class Vertex(Struct, gc=False):
+    id: str
+    metadata: Metadata
+
+
+class EdgeMetadata(Struct, gc=False, omit_defaults=True):
+    subsystem: str | None = None
+    name: dict[str, str] | str | None = None
+    """Fluxion up to v0.37: the subsystem and the relation, as in {"containment": "contains"}."""
+
+
+class Edge(Struct, gc=False, omit_defaults=True):
+    source: str
+    target: str
+    metadata: EdgeMetadata | None = None
+
+    def subsystem(self) -> str:
+        if self.metadata is None:
+            return CONTAINMENT
+        if self.metadata.subsystem is not None:
+            return self.metadata.subsystem
+        relations = self.metadata.name
+        if relations and isinstance(relations, dict) and CONTAINMENT not in relations:
+            return next(iter(relations))
+        return CONTAINMENT
+
+    def is_reverse_twin(self) -> bool:
+        relations = self.metadata.name if self.metadata else None
+        return isinstance(relations, dict) and relations.get(CONTAINMENT) == "in"
+
+
+class Body(Struct, gc=False):
+    nodes: list[Vertex]
+    edges: list[Edge]
+
+
+class Scheduling(Struct, gc=False):
+    graph: Body | None = None
+
+
+class Document(Struct, gc=False):
+    """JGF, or an R document (RFC 20) with JGF under `scheduling`."""
+
+    graph: Body | None = None
+    scheduling: Scheduling | None = None
