@@ -1,0 +1,138 @@
+"""A facet is one concern of placement: node filters, rules between pods, NUMA, devices or volumes.
+
+It turns what a pod asks for into sieves, rules and layer demands, and keeps them true as the cluster changes.
+All but `run` is synchronous and free of I/O. Facets are built before the first node is announced.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fluxion.pack import PoolBook
+    from kuberuntime.api import Api
+    from kuberuntime.cache import Cache
+    from kuberuntime.objects.core import Pod
+    from sidecar.records import BoundPod, Host, Recipe, Tenant
+    from sidecar.settings import Settings
+    from sidecar.wire import Attempt, Member, Seat, Shape
+
+
+class Unmet(Exception):
+    """No node can serve the pod. `cause` is one word, for metrics; `message` is for the pod's condition.
+
+    The gang is tried again once `reshaped` is signalled; with `for_now`, after `freed` as well. `error` says
+    that the requirement could not be evaluated.
+    """
+
+    def __init__(self, cause: str, message: str, error: bool = False, for_now: bool = False) -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.message = message
+        self.error = error
+        self.for_now = for_now
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """All that a facet may touch. It only reads the three dictionaries."""
+
+    cache: Cache
+    book: PoolBook
+    settings: Settings
+    clock: Callable[[], float]
+    """Seconds since 1970."""
+    freed: Callable[[], None]
+    """Say that room came free."""
+    reshaped: Callable[[], None]
+    """Say that what could never fit now might."""
+    retime: Callable[[], None]
+    """Say that `next_due` may be sooner than it was."""
+    hosts: dict[str, Host] = field(default_factory=dict)
+    """By name."""
+    vertices: dict[int, Host] = field(default_factory=dict)
+    tenants: dict[str, Tenant] = field(default_factory=dict)
+    """By uid."""
+
+
+class Facet:
+    """Override what you need: a hook that is not overridden is not called."""
+
+    index = 0
+    """Its place in `Recipe.keys` and `BoundPod.extras`. Set once it is built."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    # Compiling. Members of one shape whose keys are equal share a recipe, which is kept for later attempts.
+
+    def begin(self, attempt: Attempt) -> None:
+        """The members of this attempt are about to be compiled. May raise Unmet."""
+
+    def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
+        """Whether to ask for the key of each of these members. If not, their keys are None."""
+        return True
+
+    def key(self, shape: Shape, member: Member) -> Hashable:
+        """All that `prepare` depends on, apart from the shape. None adds nothing. May raise Unmet."""
+        return None
+
+    def prepare(self, recipe: Recipe, key: Any, member: Member) -> None:
+        """Add to a new recipe, for a key that is not None. May raise Unmet, having kept nothing."""
+
+    def drop(self, recipe: Recipe, key: Any) -> None:
+        """Undo one `prepare`. Bound pods may still have tickets that came from it."""
+
+    def word(self, cause: str, recipe: Recipe) -> tuple[str, str] | None:
+        """For a cause of its own: one word for metrics, and what follows "3 nodes have"."""
+        return None
+
+    # Slots.
+
+    def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
+        """Write into each seat what its slot was given. Unmet undoes the whole commit."""
+
+    def restore(self, slot: Tenant, seat: Seat) -> None:
+        """A restated slot has a seat but no tickets: attach them. Its recipe may have no keys."""
+
+    # The cluster. A node comes before its tenants, and goes after them.
+
+    def node_added(self, host: Host) -> None: ...
+
+    def node_changed(self, host: Host) -> None:
+        """Its labels, taints or allocatable did."""
+
+    def node_removed(self, host: Host) -> None:
+        """Its vertex is still there, and will be reused."""
+
+    def digest(self, pod: Pod) -> Hashable:
+        """What to keep of a bound pod, in `extras[self.index]`. Runs at every update: be quick, and small."""
+        return None
+
+    def seated(self, tenant: Tenant) -> None:
+        """A new slot, before `fill` or `restore`; or a bound pod that had no slot, and so has no tickets."""
+
+    def bound(self, tenant: Tenant) -> None:
+        """A slot's pod was seen on its node. It keeps the seat and tickets; `member` and `recipe` go next.
+
+        The uid may be new, where room was held for a pod yet to be made; `member.uid` is the old one. A pod
+        that was bound elsewhere than planned is `leaving`, and then `seated`.
+        """
+
+    def changed(self, tenant: Tenant, old: BoundPod) -> None:
+        """A bound pod's digest changed."""
+
+    def leaving(self, tenant: Tenant) -> None:
+        """A slot's or a bound pod's seat is about to be freed, and its tickets given back."""
+
+    # Time, and writes.
+
+    def next_due(self) -> float | None:
+        return None
+
+    def tick(self, now: float) -> None: ...
+
+    async def run(self, api: Api) -> None:
+        """Write to the cluster. Runs only while a shim has a session, and is cancelled when that ends."""

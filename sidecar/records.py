@@ -1,0 +1,102 @@
+"""What the sidecar remembers of nodes and pods."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from fluxion.pack.layer import Layer
+    from fluxion.pack.model import Rule
+    from kuberuntime.objects.core import Taint
+    from sidecar.wire import Member, Shape
+
+
+class BoundPod(Struct, frozen=True, gc=False):
+    """The digest of a pod that is bound and unfinished. Its mappings are shared, so never change them."""
+
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    labels: Mapping[str, str]
+    requests: Mapping[str, int]
+    priority: int
+    scheduler: str
+    terminating: bool
+    service: bool
+    """It does not run to completion."""
+    group: str
+    """The key of its PodGroup, or ""."""
+    job: str
+    """The key of its Job, or ""."""
+    started: float
+    """When it was bound."""
+    runtime: float | None
+    """As the pod's own annotations have it."""
+    deadline: float | None
+    """Its own activeDeadlineSeconds."""
+    extras: tuple[Any, ...]
+    """What each facet's `digest` returned."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def gang(self) -> str:
+        """Its job, as messages name it."""
+        if self.job:
+            return f"Job {self.job}"
+        return f"PodGroup {self.group}" if self.group else f"Pod {self.key}"
+
+
+class Host(Struct, eq=False):
+    """A node. The same record lasts from the node's coming to its going."""
+
+    name: str
+    vertex: int
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    """A cordon is among them."""
+    allocatable: Mapping[str, int]
+    tenants: dict[str, Tenant] = {}
+    """By uid."""
+
+
+class Recipe(Struct, eq=False):
+    """A pod shape as the search knows it. Facets append to the four lists."""
+
+    shape: Shape
+    keys: tuple[Hashable, ...]
+    """What each facet's `key` returned."""
+    sieves: list[int] = []
+    rules: list[Rule] = []
+    marks: list[int] = []
+    demands: list[tuple[Layer, int]] = []
+    id: int = -1
+    """The shape's number in the PoolBook."""
+    pins: int = 0
+    """It is not dropped while slots or reservations use it."""
+
+
+class Tenant(Struct, eq=False, gc=False):
+    """Who has a seat: a bound pod, or a slot that is held for one. A slot that is bound keeps its record."""
+
+    uid: str
+    namespace: str
+    name: str
+    labels: Mapping[str, str]
+    host: Host
+    seat: int
+    priority: int
+    end: float
+    """Estimated; UNKNOWN or NEVER where there is no estimate."""
+    gang: str
+    pod: BoundPod | None = None
+    """None for a slot, which alone has the next three."""
+    member: Member | None = None
+    recipe: Recipe | None = None
+    jobid: int = 0
