@@ -102,6 +102,10 @@ class Attempt(Message):
     """The cluster must have this much free in all (a PodGroup's minResources). It is not held."""
     replaces: list[str] = []
     """Holds that were taken for these pods. Each member may use, and uses up, one slot of its size."""
+    vacated: list[str] = []
+    """Uids of members that were deleted before they were bound. Their slots may be used in the same way."""
+    optional: bool = False
+    """The gang runs without these pods, so they get no reservation and no estimate."""
     drain: bool = False
     """It has waited long enough to keep nodes even behind pods whose end is unknown."""
     preempt: bool = False
@@ -157,7 +161,9 @@ class Refused(Message, tag=True):
     behind: list[str] = []
     """The jobs that it waits for; when `start` is None, those whose end is unknown."""
     preemptible: bool = False
-    """Pods of lower priority stand in its way, so `preempt` is worth a call."""
+    """It asked to preempt, and would fit without the pods of lower priority."""
+    general: bool = False
+    """No member's labels, claims or volumes played a part, so any gang of these shapes would be refused."""
 
 
 # The calls
@@ -208,6 +214,8 @@ class Match(Message):
 
 
 class Matched(Message):
+    """The outcomes stop after one that is `preemptible`, so that no later gang takes room that it counts on."""
+
     outcomes: list[Placed | Refused]
 
 
@@ -225,6 +233,8 @@ class Running(Message):
 
 
 class Preempt(Message):
+    """Safe to repeat: pods that are terminating, or were named for this key before, are taken first, for free."""
+
     session: str
     attempt: Attempt
     running: list[Running] = []
