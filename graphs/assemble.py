@@ -1,162 +1,125 @@
 """From JGF's vertices and edges, in any order and dialect, to a `Graph`.
 
-1. Link: resolve the edges' ends, and gather each vertex's children in the order of their edges.
-2. Walk depth first from the root. An edge to an ancestor is the reverse twin that some dialects write, and is
-   dropped. A vertex that is reached twice stays under the parent that its path names.
-3. Fill the columns in that order, with Fluxion's defaults, keeping only paths that cannot be derived.
+1. Fill a table with the vertices, and with each one's children in the order of their edges.
+2. If there are more edges than a tree has, drop the reverse twins that some dialects write, and give a vertex
+   with several parents to the one that its path names.
+3. Walk depth first from the root, passing over edges that lead to an ancestor, and put the table in that order.
 
-Problems are gathered, not raised, so that `validate` can list them all from the code that loads.
+Problems go to a callback. Loading raises at the first; `validate` gathers them from this same code.
 """
 
-import re
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
-from graphs.model import MAX_DEPTH, MAX_TYPES, MAX_VERTICES, NO_PARENT, Graph
-from graphs.records import CONTAINMENT, Edge, Metadata, Vertex
+from graphs.model import MAX_DEPTH, MAX_TYPES, NO_PARENT, Graph
+from graphs.records import Edge, Vertex
+from graphs.table import Table
 from jobspec.schemas import brief
 
+T = TypeVar("T")
+Report = Callable[[str], None]
 _UNSEEN = -2
-_INTEGER = re.compile(r"-?[0-9]{1,18}")
-_LAST_DIGITS = re.compile(r"[0-9]{1,18}\Z")
 
 
 class Assembly:
     """One attempt to make a graph. Until `graph`, a vertex is its position in the file."""
 
-    def __init__(self, vertices: Sequence[Vertex], edges: Sequence[Edge], at: str = "graph") -> None:
-        self.problems: list[str] = []
-        """What stops the graph from loading."""
-        self.back_edges: set[tuple[int, int]] = set()
-        """Edges to an ancestor that are no reverse twin. Loading drops them; `validate` reports the cycle."""
+    def __init__(self, vertex_count: int, report: Report, at: str = "graph") -> None:
+        self._table = Table(vertex_count)
+        self._report = report
         self._at = at
-        self._vertices = vertices
-        self._paths = [vertex.metadata.paths.get(CONTAINMENT, "") for vertex in vertices]
-        self._children: dict[int, list[int]] = defaultdict(list)
-        self._other_edges: list[tuple[int, int, str]] = []
         self._order: list[int] = []
-        self._parents = [_UNSEEN] * len(vertices)
+        self._parents = [_UNSEEN] * vertex_count
         self._second_parents: set[int] = set()
-        if len(vertices) > MAX_VERTICES:
-            self.problems.append(f"{at}.nodes: over the limit of {MAX_VERTICES:,} vertices")
-            return
-        self._link(edges)
-        self._check_paths()
-        self._check_uniq_ids()
-        self._type_names = tuple(dict.fromkeys([vertex.metadata.type for vertex in vertices]))
-        if len(self._type_names) > MAX_TYPES:
-            self.problems.append(f"{at}.nodes: over the limit of {MAX_TYPES:,} types")
-        if (root := self._root()) is not None:
-            self._walk(root)
+        self._back_edges: set[tuple[int, int]] = set()
 
-    def describe(self, vertex: int) -> str:
-        return f"{self._at}.nodes[{vertex}] ({brief(self._paths[vertex])})"
+    def add_vertices(self, records: Iterable[Vertex]) -> None:
+        for number, faults in enumerate(map(self._table.add, records)):
+            for field, complaint in faults:
+                self._report(f"{self._at}.nodes[{number}].{field}: {complaint}")
+        if len(self._table.type_codes) > MAX_TYPES:
+            self._report(f"{self._at}.nodes: over the limit of {MAX_TYPES:,} types")
 
-    def _link(self, edges: Sequence[Edge]) -> None:
-        keys = [vertex.id for vertex in self._vertices]
-        index = dict(zip(reversed(keys), range(len(keys) - 1, -1, -1), strict=True))
-        if len(index) < len(keys):
-            self._report_repeats(keys, "id")
-        children = self._children
-        for number, edge in enumerate(edges):
-            try:
-                source, target = index[edge.source], index[edge.target]
-            except KeyError:
-                self.problems += [
-                    f"{self._at}.edges[{number}].{end}: dangling edge: no vertex has the id {brief(key)}"
-                    for end, key in (("source", edge.source), ("target", edge.target))
-                    if key not in index
-                ]
+    def add_edges(self, records: Iterable[Edge | None]) -> None:
+        """None stands for an edge that could not be read."""
+        link = self._table.link
+        for number, edge in enumerate(records):
+            if edge is None or link(edge):
                 continue
-            if edge.metadata is None:
-                children[source].append(target)
-            elif (subsystem := edge.subsystem()) != CONTAINMENT:
-                self._other_edges.append((source, target, subsystem))
-            elif not edge.is_reverse_twin():
-                children[source].append(target)
+            for end, key in (("source", edge.source), ("target", edge.target)):
+                if self._table.find(key) < 0:
+                    self._report(
+                        f"{self._at}.edges[{number}].{end}: dangling: no vertex has the id {brief(key)}"
+                    )
 
-    def _check_paths(self) -> None:
-        if len(set(self._paths)) < len(self._paths):
-            self._report_repeats([path or None for path in self._paths], "metadata.paths.containment")
-        self.problems += [
-            f"{self._at}.nodes[{vertex}].metadata.paths.containment: "
-            + (f"must start with '/', not {brief(path)}" if path else "is missing")
-            for vertex, path in enumerate(self._paths)
-            if path[:1] != "/"
-        ]
+    def arrange(self) -> None:
+        if not self._table.roots:
+            self._report(f"{self._at}.nodes: no root: no vertex has a path of one step, such as '/cluster0'")
+            return
+        root, *others = self._table.roots
+        for vertex in others:
+            self._report(f"{self._describe(vertex)}: a second root, beside {self._describe(root)}")
+        tangled = sum(map(len, self._table.children.values())) >= len(self._parents)
+        if self._walk(root, self._untangle() if tangled else {}) and len(self._order) < len(self._parents):
+            self._report_unreached()
 
-    def _check_uniq_ids(self) -> None:
-        given = [(v.id if v.metadata.uniq_id is None else v.metadata.uniq_id) for v in self._vertices]
-        try:
-            self._uniq_ids = array("q", map(int, given))
-        except (ValueError, OverflowError):
-            self.problems += [
-                f"{self._at}.nodes[{vertex}].id: {brief(key)} must be a whole number, as there is no uniq_id"
-                for vertex, key in enumerate(given)
-                if isinstance(key, str) and not _INTEGER.fullmatch(key)
-            ]
-
-    def _report_repeats(self, values: Sequence[str | None], field: str) -> None:
-        first: dict[str, int] = {}
-        for vertex, value in enumerate(values):
-            if value is not None and first.setdefault(value, vertex) != vertex:
-                self.problems.append(
-                    f"{self._at}.nodes[{vertex}].{field}: duplicate: nodes[{first[value]}] has {brief(value)} too"
-                )
-
-    def _root(self) -> int | None:
-        roots = [vertex for vertex, path in enumerate(self._paths) if path.rfind("/") == 0]
-        if not roots:
-            self.problems.append(
-                f"{self._at}.nodes: no root: no vertex has a path of one step, like '/cluster0'"
+    def report_cycles(self) -> None:
+        """Loading drops an edge to an ancestor. Unless it is a reverse twin, it is still a mistake."""
+        for source, target in sorted(self._back_edges):
+            self._report(
+                f"{self._describe(source)}: cycle: an edge leads back up to {self._describe(target)}"
             )
-        self.problems += [
-            f"{self.describe(v)}: a second root, beside {self.describe(roots[0])}" for v in roots[1:]
-        ]
-        return roots[0] if roots else None
 
-    def _walk(self, root: int) -> None:
-        order, parents, children = self._order, self._parents, self._children
-        owners = self._untangle() if sum(map(len, children.values())) >= len(parents) else {}
-        order.append(root)
-        parents[root] = NO_PARENT
-        trail, pending = [root], [iter(children.get(root, ()))]
-        while trail:
-            parent = trail[-1]
-            for child in pending[-1]:
-                if parents[child] != _UNSEEN or (child in owners and owners[child] != parent):
-                    self._met_again(trail, child)
-                    continue
-                order.append(child)
-                parents[child] = parent
-                if child in children:
-                    if len(trail) + 1 >= MAX_DEPTH:
-                        self.problems.append(
-                            f"{self.describe(child)}: over the nesting limit of {MAX_DEPTH} levels"
-                        )
-                        return
-                    trail.append(child)
-                    pending.append(iter(children[child]))
-                    break
-            else:
-                trail.pop()
-                pending.pop()
-        self._report_unreached()
+    def graph(self) -> Graph:
+        """The result, given that no problem was reported."""
+        table, order = self._table, self._order
+        in_order = order == sorted(order)
+        place = order if in_order else sorted(range(len(order)), key=order.__getitem__)
+
+        def column(values: Sequence[T]) -> Sequence[T]:
+            return values if in_order else [values[vertex] for vertex in order]
+
+        def sparse(values: Mapping[int, T]) -> dict[int, T]:
+            return {place[vertex]: value for vertex, value in values.items()}
+
+        parents = self._parents if in_order else [NO_PARENT, *(place[self._parents[v]] for v in order[1:])]
+        return Graph(
+            type_names=tuple(table.type_codes),
+            parents=array("i", parents),
+            types=array("i", column(table.types)),
+            ids=array("q", column(table.ids)),
+            uniq_ids=array("q", column(table.uniq_ids)),
+            sizes=array("q", column(table.sizes)),
+            ranks=array("q", column(table.ranks)),
+            down=array("B", column(table.down)),
+            names=tuple(column(table.names)),
+            units=tuple(column(table.units)),
+            properties=sparse(table.properties),
+            basenames=sparse(table.basenames),
+            odd_paths=sparse(table.odd_paths(self._parents)),
+            shared_children={
+                place[parent]: tuple(
+                    place[v] for v in table.children[parent] if (parent, v) not in self._back_edges
+                )
+                for parent in self._second_parents
+            },
+            other_paths=sparse(table.other_paths),
+            other_edges=tuple(
+                (place[source], place[target], name) for source, target, name in table.other_edges
+            ),
+        )
 
     def _untangle(self) -> dict[int, int]:
         """Drop repeated edges and reverse twins. Return the owner of each vertex that has several parents."""
-        paths, children = self._paths, self._children
-        links = {(source, target) for source, targets in children.items() for target in targets}
-        for source, targets in list(children.items()):
+        paths, children = self._table.paths, self._table.children
+        below = {source: dict.fromkeys(targets) for source, targets in children.items()}
+        children.clear()
+        for source, targets in below.items():
             depth = paths[source].count("/")
-            children[source] = [
-                target
-                for target in dict.fromkeys(targets)
-                if not ((target, source) in links and paths[target].count("/") < depth)
-            ]
-            if not children[source]:
-                del children[source]
+            if kept := [t for t in targets if paths[t].count("/") >= depth or source not in below.get(t, ())]:
+                children[source] = kept
         parent_counts = Counter(target for targets in children.values() for target in targets)
         return {
             target: source
@@ -165,91 +128,52 @@ class Assembly:
             if parent_counts[target] > 1 and paths[target].rpartition("/")[0] == paths[source]
         }
 
-    def _met_again(self, trail: list[int], child: int) -> None:
+    def _walk(self, root: int, owners: dict[int, int]) -> bool:
+        """Fill in the order and the parents. Return False if the graph is too deep to finish."""
+        order, parents, children = self._order, self._parents, self._table.children
+        order.append(root)
+        parents[root] = NO_PARENT
+        trail, pending = [root], [iter(children.get(root, ()))]
+        while trail:
+            parent = trail[-1]
+            for child in pending[-1]:
+                if parents[child] != _UNSEEN or (child in owners and owners[child] != parent):
+                    self._meet_again(trail, child)
+                    continue
+                if len(trail) == MAX_DEPTH:
+                    self._report(f"{self._describe(child)}: over the nesting limit of {MAX_DEPTH} levels")
+                    return False
+                order.append(child)
+                parents[child] = parent
+                if child in children:
+                    trail.append(child)
+                    pending.append(iter(children[child]))
+                    break
+            else:
+                trail.pop()
+                pending.pop()
+        return True
+
+    def _meet_again(self, trail: list[int], child: int) -> None:
         if child in trail:
-            self.back_edges.add((trail[-1], child))
+            self._back_edges.add((trail[-1], child))
         else:
             self._second_parents.add(trail[-1])
 
     def _report_unreached(self) -> None:
-        """Name the top of each part that hangs loose; a part without a top is held up by a cycle."""
-        if len(self._order) == len(self._parents):
-            return
+        """Name the top of each part that hangs loose. A part without a top hangs from a cycle."""
         loose = [vertex for vertex, parent in enumerate(self._parents) if parent == _UNSEEN]
-        above = {child: vertex for vertex in loose for child in self._children.get(vertex, ())}
+        above = {child: vertex for vertex in loose for child in self._table.children.get(vertex, ())}
+        roots = set(self._table.roots)
         climbed_from: dict[int, int] = {}
         for start in loose:
+            if start not in above and start not in roots:
+                self._report(f"{self._describe(start)}: no containment edge leads to it")
             vertex = start
             while vertex not in climbed_from and vertex in above:
                 climbed_from[vertex], vertex = start, above[vertex]
             if climbed_from.get(vertex) == start:
-                self.problems.append(f"{self.describe(vertex)}: in a cycle that the root does not reach")
-        self.problems += [
-            f"{self.describe(vertex)}: no containment edge leads to it"
-            for vertex in loose
-            if vertex not in above and self._paths[vertex].rfind("/") > 0
-        ]
+                self._report(f"{self._describe(vertex)}: in a cycle that the root does not reach")
 
-    def graph(self) -> Graph:
-        """The graph, given that there are no `problems`."""
-        order = self._order
-        place = dict(zip(order, range(len(order)), strict=True))
-        place[NO_PARENT] = NO_PARENT
-        rows = [self._vertices[vertex].metadata for vertex in order]
-        parents = array("i", [place[self._parents[vertex]] for vertex in order])
-        uniq_ids = array("q", [self._uniq_ids[vertex] for vertex in order])
-        ids = [_default_id(m, uniq) if m.id is None else m.id for m, uniq in zip(rows, uniq_ids, strict=True)]
-        codes = {name: code for code, name in enumerate(self._type_names)}
-        names = _shared([m.name or _default_name(m, number) for m, number in zip(rows, ids, strict=True)])
-        return Graph(
-            type_names=self._type_names,
-            parents=parents,
-            types=array("i", [codes[m.type] for m in rows]),
-            ids=array("q", ids),
-            uniq_ids=uniq_ids,
-            sizes=array("q", [m.size for m in rows]),
-            ranks=array("q", [m.rank for m in rows]),
-            down=array("B", [m.status for m in rows]),
-            names=names,
-            units=_shared([m.unit for m in rows]),
-            properties={v: m.properties for v, m in enumerate(rows) if m.properties},
-            basenames={v: m.basename for v, m in enumerate(rows) if m.basename not in (None, m.type)},
-            odd_paths=_odd_paths([self._paths[vertex] for vertex in order], parents, names),
-            shared_children={
-                place[parent]: tuple(
-                    place[child] for child in self._children[parent] if (parent, child) not in self.back_edges
-                )
-                for parent in self._second_parents
-            },
-            other_paths={
-                v: {name: path for name, path in m.paths.items() if name != CONTAINMENT}
-                for v, m in enumerate(rows)
-                if len(m.paths) > 1
-            },
-            other_edges=tuple((place[s], place[t], subsystem) for s, t, subsystem in self._other_edges),
-        )
-
-
-def _default_id(metadata: Metadata, uniq_id: int) -> int:
-    digits = metadata.type == "node" and metadata.name and _LAST_DIGITS.search(metadata.name)
-    return int(digits[0]) if digits else uniq_id
-
-
-def _default_name(metadata: Metadata, number: int) -> str:
-    basename = metadata.basename or metadata.type
-    return basename if number == -1 else f"{basename}{number}"
-
-
-def _shared(texts: list[str]) -> tuple[str, ...]:
-    """Equal texts as one object: a cluster has a hundred thousand cores, but few names for them."""
-    distinct = dict(zip(texts, texts, strict=True))
-    return tuple(map(distinct.__getitem__, texts))
-
-
-def _odd_paths(paths: list[str], parents: Sequence[int], names: Sequence[str]) -> dict[int, str]:
-    paths.append("")  # what NO_PARENT indexes
-    return {
-        vertex: path
-        for vertex, (path, parent, name) in enumerate(zip(paths, parents, names, strict=False))
-        if path != f"{paths[parent]}/{name}" or "/" in name
-    }
+    def _describe(self, vertex: int) -> str:
+        return f"{self._at}.nodes[{vertex}] ({brief(self._table.paths[vertex])})"

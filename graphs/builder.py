@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from graphs.assemble import Assembly
-from graphs.model import Graph, GraphError
+from graphs.model import MAX_SIZE, Graph, GraphError
 from graphs.records import CONTAINMENT, Edge, Metadata, Vertex
 
 
@@ -37,6 +37,8 @@ class GraphBuilder:
         if parent is not None:
             above = self._vertices[parent].metadata.paths[CONTAINMENT]
             self._edges.append(Edge(self._vertices[parent].id, key))
+        if not 0 <= size <= MAX_SIZE or max(abs(id), abs(rank)) > MAX_SIZE:
+            raise GraphError(f"{above}/{name}: its size, id or rank is out of range")
         metadata = Metadata(
             type=type,
             name=name,
@@ -53,7 +55,12 @@ class GraphBuilder:
         return handle
 
     def build(self) -> Graph:
-        assembly = Assembly(self._vertices, self._edges)
-        if assembly.problems:
-            raise GraphError(assembly.problems[0])
+        assembly = Assembly(len(self._vertices), _refuse)
+        assembly.add_vertices(self._vertices)
+        assembly.add_edges(self._edges)
+        assembly.arrange()
         return assembly.graph()
+
+
+def _refuse(problem: str) -> None:
+    raise GraphError(problem)

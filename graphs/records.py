@@ -1,8 +1,8 @@
-"""JGF as it is on disk. These types accept what schema.json accepts, a hundred times faster."""
+"""JGF as it is on disk. These types accept what schema.json accepts, and decode far faster."""
 
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from graphs.model import MAX_SIZE
 
@@ -59,8 +59,10 @@ class Edge(Struct, gc=False, omit_defaults=True):
 
 
 class Body(Struct, gc=False):
-    nodes: list[Vertex]
-    edges: list[Edge]
+    """Records stay undecoded here, to be decoded and dropped one at a time."""
+
+    nodes: list[Raw]
+    edges: list[Raw]
 
 
 class Scheduling(Struct, gc=False):

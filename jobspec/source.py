@@ -12,6 +12,7 @@ from typing import IO
 
 StrPath = str | os.PathLike[str]
 MIB = 1 << 20
+MAX_GZIP_RATIO = 250  # graphs shrink some 30 times, bombs 1,000
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
@@ -20,18 +21,18 @@ class DocumentError(ValueError):
 
 
 def source_name(path: StrPath) -> str:
-    return "standard input" if path == "-" or path == Path("-") else os.fspath(path)
+    return "standard input" if os.fspath(path) == "-" else os.fspath(path)
 
 
 def read_bytes(path: StrPath, limit: int) -> bytes:
     """Read a file, or standard input for "-", of at most `limit` bytes."""
-    complaint = _too_large(source_name(path), "file size", limit)
     if os.fspath(path) == "-":
-        return _read_within(sys.stdin.buffer, limit, complaint)
+        return _read_stream(sys.stdin.buffer, source_name(path), limit)
     with Path(path).open("rb") as file:
-        if os.fstat(file.fileno()).st_size > limit:
-            raise complaint
-        return _read_within(file, limit, complaint)
+        size = os.fstat(file.fileno()).st_size
+        if size > limit:
+            raise _too_large(source_name(path), "file size", limit)
+        return file.read() if size else _read_stream(file, source_name(path), limit)
 
 
 def to_utf8(data: str | bytes, name: str, limit: int) -> bytes:
@@ -49,20 +50,27 @@ def to_utf8(data: str | bytes, name: str, limit: int) -> bytes:
         raise DocumentError(f"{name}: not Unicode text: {error}") from None
 
 
+def _read_stream(stream: IO[bytes], name: str, limit: int) -> bytes:
+    buffer = io.BytesIO()
+    while buffer.write(stream.read(MIB)):
+        if buffer.tell() > limit:
+            raise _too_large(name, "file size", limit)
+    return buffer.getvalue()
+
+
 def _gunzip(data: bytes, name: str, limit: int) -> bytes:
+    packed, buffer = io.BytesIO(data), io.BytesIO()
     try:
-        with gzip.open(io.BytesIO(data)) as file:
-            return _read_within(file, limit, _too_large(name, "gunzipped size", limit))
+        with gzip.open(packed) as file:
+            while buffer.write(file.read(MIB)):
+                if buffer.tell() > limit:
+                    raise _too_large(name, "gunzipped size", limit)
+                if buffer.tell() > max(32 * MIB, MAX_GZIP_RATIO * packed.tell()):
+                    raise DocumentError(
+                        f"{name}: over the gunzipped size limit of {MAX_GZIP_RATIO} times the compressed size"
+                    )
     except (OSError, EOFError, zlib.error) as error:
         raise DocumentError(f"{name}: damaged gzip data: {error}") from None
-
-
-def _read_within(file: IO[bytes] | gzip.GzipFile, limit: int, complaint: DocumentError) -> bytes:
-    buffer = io.BytesIO()
-    while chunk := file.read(MIB):
-        buffer.write(chunk)
-        if buffer.tell() > limit:
-            raise complaint
     return buffer.getvalue()
 
 
