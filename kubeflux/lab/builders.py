@@ -3,8 +3,11 @@
 Keywords in camelCase go into the object's `spec` as they are.
 """
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+from kuberuntime import kinds
 
 Manifest = dict[str, Any]
 Strings = Mapping[str, str] | None
@@ -16,6 +19,11 @@ RACK = "example.com/rack"
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 DRIVER = "gpu.example.com"
 DRA = "resource.k8s.io/v1"
+NUMA_LAYOUT = "lab.kubeflux.io/numa"
+RUNTIME = "lab.kubeflux.io/runtime"
+EXIT_CODE = "lab.kubeflux.io/exit-code"
+EXPECTED_RUNTIME = "kubeflux.io/expected-runtime"
+REQUIRED_TOPOLOGY = "kubeflux.io/required-topology"
 
 
 def manifest(
@@ -59,6 +67,33 @@ def node(
 def nodes(count: int, prefix: str = "n", **shape: Any) -> list[Manifest]:
     """n0, n1, ..."""
     return [node(f"{prefix}{index}", **shape) for index in range(count)]
+
+
+def numa_node(
+    name: str,
+    *,
+    zones: int = 2,
+    cpu: int = 32,
+    memory_gib: int = 256,
+    gpus: int = 8,
+    extra: Mapping[str, int] | None = None,
+    policy: str = "single-numa-node",
+    scope: str = "container",
+    static_cpu: bool = True,
+    static_memory: bool = False,
+    **shape: Any,
+) -> Manifest:
+    """A node whose resources the simulated kubelet and exporter divide evenly among NUMA zones."""
+    totals = {"cpu": cpu, "memory": memory_gib << 30, GPU: gpus, **(extra or {})}
+    if uneven := [resource for resource, total in totals.items() if total % zones]:
+        raise ValueError(f"node {name}: {uneven[0]} does not divide into {zones} zones")
+    zone = _amounts({resource: total // zones for resource, total in totals.items()})
+    flags = {"policy": policy, "scope": scope, "staticCpu": static_cpu, "staticMemory": static_memory}
+    built = node(name, cpu=cpu, memory=f"{memory_gib}Gi", gpus=gpus, extra=extra, **shape)
+    built["metadata"]["annotations"] = {
+        NUMA_LAYOUT: json.dumps({"version": 1, "zones": [zone] * zones, **flags})
+    }
+    return built
 
 
 def container(
@@ -231,3 +266,12 @@ def resource_claim(
 def resource_claim_template(name: str, *requests: Manifest, **options: Any) -> Manifest:
     claim = resource_claim(name, *requests, **options)
     return claim | {"kind": "ResourceClaimTemplate", "spec": {"spec": claim["spec"]}}
+
+
+def typed(manifest: Manifest) -> Any:
+    """The manifest as its kuberuntime struct. One without a UID gets one made from its name."""
+    kind = kinds.lookup(manifest["apiVersion"], manifest["kind"])
+    if kind is None:
+        raise ValueError(f"{manifest['kind']} in {manifest['apiVersion']} is not a known kind")
+    metadata = {"uid": f"uid-{kinds.metadata_of(manifest).key.replace('/', '-')}", **manifest["metadata"]}
+    return kind.from_dict(manifest | {"metadata": metadata})

@@ -1,0 +1,55 @@
+"""Watches a cluster for what no test may cause: an overbooked node, or a device given out twice."""
+
+from collections import Counter, defaultdict
+
+from kubeflux.lab import amounts
+
+
+class Audit:
+    """Judges binds alone; a test may overfill a node with pods that it creates already placed.
+
+    The pod and node watches are not ordered with each other, so use is compared at the end, against the most
+    that each node ever offered. Set `enabled = False` in a test that overbooks on purpose.
+    """
+
+    def __init__(self, pods, nodes):
+        self.enabled = True
+        self._demands = defaultdict(dict)
+        self._peaks = defaultdict(Counter)
+        self._offers = defaultdict(Counter)
+        nodes.subscribe(self._on_node)
+        pods.subscribe(self._on_pod)
+
+    def _on_node(self, _, node):
+        if node:
+            self._offers[node["metadata"]["name"]] |= amounts.parse(node["status"].get("allocatable"))
+
+    def _on_pod(self, old, new):
+        pod = new or old
+        if not (node := pod["spec"].get("nodeName")):
+            return
+        demands, uid = self._demands[node], pod["metadata"]["uid"]
+        if new is None or amounts.is_finished(new):
+            demands.pop(uid, None)
+            return
+        demands[uid] = amounts.demand(new)
+        if old and not old["spec"].get("nodeName"):
+            self._peaks[node] |= Counter(
+                {key: sum(each[key] for each in demands.values()) for key in demands[uid]}
+            )
+
+    def faults(self, claims=()):
+        overbooked = [
+            f"{resource} on {node} was overbooked by {excess / amounts.UNIT:g}"
+            for node, peak in self._peaks.items()
+            for resource, excess in (peak - self._offers[node]).items()
+            if node in self._offers
+        ]
+        given = Counter(
+            f"{result['driver']}/{result['pool']}/{result['device']}"
+            for claim in claims
+            for result in claim["status"].get("allocation", {}).get("devices", {}).get("results", ())
+            if not result.get("adminAccess")
+        )
+        doubled = [f"device {device} is in {count} claims" for device, count in given.items() if count > 1]
+        return overbooked + doubled if self.enabled else []
