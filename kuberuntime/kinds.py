@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar, cast
+from urllib.parse import quote
 
 import msgspec
 
@@ -48,8 +49,8 @@ class Kind(Generic[T]):
         if "/" in key:
             namespace, key = key.split("/", 1)
         if namespace and self.namespaced:
-            path += f"/namespaces/{namespace}"
-        path += f"/{self.plural}/{key}" if key else f"/{self.plural}"
+            path += f"/namespaces/{_segment(namespace)}"
+        path += f"/{self.plural}/{_segment(key)}" if key else f"/{self.plural}"
         return f"{path}/{subresource}" if subresource else path
 
     def decode(self, data: bytes | msgspec.Raw) -> T:
@@ -87,6 +88,13 @@ def metadata_of(obj: Any) -> ObjectMeta:
     if isinstance(obj, dict):
         return msgspec.convert(obj.get("metadata", {}), ObjectMeta)
     return cast(ObjectMeta, obj.metadata)
+
+
+def _segment(name: str) -> str:
+    """Names may come from annotations, and must not steer a request to another path."""
+    if name in (".", ".."):
+        raise ValueError(f"{name!r} is not a valid name")
+    return quote(name, safe="")
 
 
 def _without_nulls(value: Any) -> Any:
