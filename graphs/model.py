@@ -72,6 +72,15 @@ class Graph:
             yield child
             child = ends[child]
 
+    def edges(self) -> Iterator[tuple[int, int]]:
+        """Every containment edge, second parents' too. Each vertex's edges are in the order of its children."""
+        for child, parent in enumerate(self.parents):
+            if parent != NO_PARENT and parent not in self.shared_children:
+                yield parent, child
+        for parent, children in self.shared_children.items():
+            for child in children:
+                yield parent, child
+
     def path(self, vertex: int) -> str:
         steps = []
         while vertex != NO_PARENT and vertex not in self.odd_paths:

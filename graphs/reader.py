@@ -4,9 +4,10 @@ msgspec decodes one vertex or edge at a time. Only when it refuses one does json
 everything that is wrong there in the words of schema.json.
 """
 
+import gc
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NoReturn
 
@@ -42,9 +43,10 @@ def parse_graph(source: Source, name: str = "JGF") -> Graph:
     def refuse(problem: str) -> NoReturn:
         raise GraphError(f"{name}: {problem}") from None
 
-    assembly = _assemble(_text(source, name), refuse)
-    assert assembly
-    return assembly.graph()
+    with _collector_paused():
+        assembly = _assemble(_text(source, name), refuse)
+        assert assembly
+        return assembly.graph()
 
 
 def find_problems(source: Source, name: str = "JGF") -> list[str]:
@@ -57,7 +59,7 @@ def find_problems(source: Source, name: str = "JGF") -> list[str]:
             raise _Enough
         problems.append(problem)
 
-    with suppress(_Enough):
+    with _collector_paused(), suppress(_Enough):
         if assembly := _assemble(_text(source, name), note):
             assembly.report_cycles()
     return problems
@@ -65,6 +67,18 @@ def find_problems(source: Source, name: str = "JGF") -> list[str]:
 
 class _Enough(Exception):
     pass
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes no cycles, yet each collection would visit every record."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _text(source: Source, name: str) -> bytes:

@@ -5,7 +5,7 @@ and making one column at a time takes twice the memory and, for cache misses, th
 """
 
 from cpython cimport array
-from cpython.unicode cimport PyUnicode_Tailmatch
+from cpython.unicode cimport PyUnicode_FindChar, PyUnicode_Tailmatch
 
 import array
 
@@ -23,7 +23,7 @@ cdef class Table:
     cdef readonly dict type_codes, properties, basenames, other_paths, children
     cdef array.array _by_number  # outer ids are nearly always small numbers, which need no hashing
     cdef dict _by_key, _texts
-    cdef set _seen_paths
+    cdef array.array _by_path  # open addressing, at most half full; a set of paths took a tenth of the time
 
     def __init__(self, Py_ssize_t capacity):
         self.types = array.array("i", [0]) * capacity
@@ -34,7 +34,7 @@ cdef class Table:
         self.children = {}
         self._by_number = array.array("i", [-1]) * (2 * capacity)
         self._by_key, self._texts = {}, {}
-        self._seen_paths = set()
+        self._by_path = array.array("i", [-1]) * (2 * capacity)
 
     cpdef Py_ssize_t find(self, str key) except -2:
         """The first vertex with this outer id, or -1."""
@@ -113,19 +113,30 @@ cdef class Table:
 
     cdef int _place(self, Py_ssize_t vertex, dict paths, list faults) except -1:
         cdef str path = paths.get(CONTAINMENT, "")
-        cdef Py_ssize_t known = len(self._seen_paths)
+        cdef Py_ssize_t first
         self.paths.append(path)
-        self._seen_paths.add(path)
         if not path or path[0] != "/":
             complaint = f"must start with '/', not {path[:80]!r}" if CONTAINMENT in paths else "is missing"
             faults.append(("metadata.paths.containment", complaint))
-        elif len(self._seen_paths) == known:
-            faults.append(("metadata.paths.containment", f"duplicate path: {path[:200]!r} is taken"))
+        elif (first := self._claim(path, vertex)) != vertex:
+            complaint = f"duplicate path: nodes[{first}] has {path[:200]!r} too"
+            faults.append(("metadata.paths.containment", complaint))
         elif not _has_slash(path, 1):
             self.roots.append(vertex)
         if len(paths) > 1:
             self.other_paths[vertex] = {key: value for key, value in paths.items() if key != CONTAINMENT}
         return 0
+
+    cdef Py_ssize_t _claim(self, str path, Py_ssize_t vertex) except -1:
+        """The first vertex to have this path."""
+        cdef int* slots = self._by_path.data.as_ints
+        cdef size_t size = len(self._by_path), slot = <size_t>hash(path) % size
+        while slots[slot] >= 0:
+            if <str>self.paths[slots[slot]] == path:
+                return slots[slot]
+            slot = (slot + 1) % size
+        slots[slot] = vertex
+        return vertex
 
     cdef int _name(self, Py_ssize_t vertex, metadata) except -1:
         cdef str kind = metadata.type, basename = metadata.basename, name = metadata.name
@@ -173,4 +184,4 @@ cdef Py_ssize_t _trailing_digits(str text) noexcept:
 
 
 cdef bint _has_slash(str text, Py_ssize_t start) except -1:
-    return text.find("/", start) >= 0
+    return PyUnicode_FindChar(text, "/", start, len(text), 1) >= 0
