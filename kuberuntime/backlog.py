@@ -17,7 +17,7 @@ _ATTEMPTS = 10  # spread over about a minute, which outlasts a restart of the AP
 
 
 class Backlog:
-    """A bounded queue of writes by key. A newer write replaces one that has not begun, and follows one that has.
+    """A bounded queue of writes by key. A newer write replaces a waiting one, and follows a running one.
 
     While it is held, each worker sends only one write every `trickle` seconds, so that urgent work has the
     API server almost to itself and yet cannot silence us for ever. A write that fails for a passing reason

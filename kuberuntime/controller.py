@@ -14,7 +14,7 @@ log = structlog.get_logger()
 
 
 class Controller(Generic[K]):
-    """`reconcile` returns None when done, or the seconds after which to look again; it raises to be retried."""
+    """`reconcile` returns None when done, or the seconds until its next look; it raises to be retried."""
 
     def __init__(
         self, name: str, reconcile: Callable[[K], Awaitable[float | None]], workers: int = 1

@@ -43,14 +43,14 @@ class _Secret:
     lifetime: float = _REREAD_SECONDS
 
 
-class _ExecStatus(Model):
+class _ExecStatus(Model, frozen=True):
     token: str = ""
     client_certificate_data: str = ""
     client_key_data: str = ""
     expiration_timestamp: str | None = None
 
 
-class _ExecCredential(Model):
+class _ExecCredential(Model, frozen=True):
     status: _ExecStatus
 
 

@@ -36,7 +36,7 @@ class Page:
     next: str
 
 
-class _ListMeta(Model):
+class _ListMeta(Model, frozen=True):
     resource_version: str
     next: str = msgspec.field(default="", name="continue")
 
@@ -51,17 +51,17 @@ class _Event(msgspec.Struct, Generic[T], gc=False):
     object: T
 
 
-class _Names(Model):
+class _Names(Model, frozen=True):
     name: str = ""
     namespace: str = ""
     resource_version: str = ""
 
 
-class _Named(Model):
+class _Named(Model, frozen=True):
     metadata: _Names = _Names()
 
 
-class _Status(Model):
+class _Status(Model, frozen=True):
     code: int = 0
     reason: str = ""
     message: str = ""

@@ -84,7 +84,7 @@ class InformerCache:
             # An API server that comes back may have been upgraded, and serve new built-in kinds.
             self._crd_informer = Informer(self._client, Query(CRD), lambda _: self._look_again())
             self._crd_informer.attach(Feed(self._crds))
-            self._crds.subscribe(lambda _, crd: crd and self._look_again(crd.metadata.name))
+            self._crds.subscribe(lambda _, crd: self._look_again(crd.metadata.name) if crd else None)
             self._unstarted.put_nowait(self._crd_informer)
         queue = self._to_look_for
         if str(informer.query.kind) in self._crds and queue.failures(informer) < _LOOKS:

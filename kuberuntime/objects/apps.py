@@ -4,7 +4,7 @@ from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import Condition, LabelSelector, Model, Object
 
 
-class JobSpec(Model):
+class JobSpec(Model, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = "NonIndexed"
@@ -15,7 +15,7 @@ class JobSpec(Model):
     template: PodTemplate = PodTemplate()
 
 
-class JobStatus(Model):
+class JobStatus(Model, frozen=True):
     active: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -24,28 +24,28 @@ class JobStatus(Model):
     conditions: tuple[Condition, ...] = ()
 
 
-class Job(Object):
+class Job(Object, frozen=True):
     spec: JobSpec = JobSpec()
     status: JobStatus = JobStatus()
 
 
-class ReplicatedSpec(Model):
+class ReplicatedSpec(Model, frozen=True):
     replicas: int = 1
     selector: LabelSelector | None = None
     template: PodTemplate = PodTemplate()
 
 
-class Deployment(Object):
+class Deployment(Object, frozen=True):
     spec: ReplicatedSpec = ReplicatedSpec()
 
 
-class ReplicaSet(Object):
+class ReplicaSet(Object, frozen=True):
     spec: ReplicatedSpec = ReplicatedSpec()
 
 
-class StatefulSetSpec(ReplicatedSpec):
+class StatefulSetSpec(ReplicatedSpec, frozen=True):
     pod_management_policy: str = "OrderedReady"
 
 
-class StatefulSet(Object):
+class StatefulSet(Object, frozen=True):
     spec: StatefulSetSpec = StatefulSetSpec()

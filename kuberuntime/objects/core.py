@@ -16,26 +16,26 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class NodeSelectorTerm(Model):
+class NodeSelectorTerm(Model, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
 
-class NodeSelector(Model):
+class NodeSelector(Model, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
-class PreferredSchedulingTerm(Model):
+class PreferredSchedulingTerm(Model, frozen=True):
     weight: int = 0
     preference: NodeSelectorTerm = NodeSelectorTerm()
 
 
-class NodeAffinity(Model):
+class NodeAffinity(Model, frozen=True):
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
     preferred: tuple[PreferredSchedulingTerm, ...] = field(default=(), name=_PREFERRED)
 
 
-class PodAffinityTerm(Model):
+class PodAffinityTerm(Model, frozen=True):
     label_selector: LabelSelector | None = None
     topology_key: str = ""
     namespaces: tuple[str, ...] = ()
@@ -44,25 +44,25 @@ class PodAffinityTerm(Model):
     mismatch_label_keys: tuple[str, ...] = ()
 
 
-class WeightedPodAffinityTerm(Model):
+class WeightedPodAffinityTerm(Model, frozen=True):
     weight: int = 0
     pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
 
 
-class PodAffinity(Model):
+class PodAffinity(Model, frozen=True):
     """Affinity or anti-affinity: they have one shape."""
 
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
     preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=_PREFERRED)
 
 
-class Affinity(Model):
+class Affinity(Model, frozen=True):
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
-class TopologySpreadConstraint(Model):
+class TopologySpreadConstraint(Model, frozen=True):
     max_skew: int = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
@@ -73,59 +73,59 @@ class TopologySpreadConstraint(Model):
     match_label_keys: tuple[str, ...] = ()
 
 
-class Toleration(Model):
+class Toleration(Model, frozen=True):
     key: str = ""
     operator: str = ""  # empty means Equal
     value: str = ""
     effect: str = ""
 
 
-class Taint(Model):
+class Taint(Model, frozen=True):
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
-class ContainerClaim(Model):
+class ContainerClaim(Model, frozen=True):
     name: str = ""
     request: str = ""
 
 
-class ResourceRequirements(Model):
+class ResourceRequirements(Model, frozen=True):
     requests: ResourceList = {}
     limits: ResourceList = {}
     claims: tuple[ContainerClaim, ...] = ()
 
 
-class ContainerPort(Model):
+class ContainerPort(Model, frozen=True):
     container_port: int = 0
     host_port: int = 0
     host_ip: str = field(default="", name="hostIP")
     protocol: str = "TCP"
 
 
-class Container(Model):
+class Container(Model, frozen=True):
     name: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""  # "Always" makes an init container a sidecar
 
 
-class ClaimVolumeSource(Model):
+class ClaimVolumeSource(Model, frozen=True):
     claim_name: str = ""
     read_only: bool = False
 
 
-class CSIVolumeSource(Model):
+class CSIVolumeSource(Model, frozen=True):
     driver: str = ""
     volume_handle: str = ""
 
 
-class Present(Model):
+class Present(Model, frozen=True):
     """A part that matters only by being there."""
 
 
-class Volume(Model):
+class Volume(Model, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimVolumeSource | None = None
     ephemeral: Present | None = None
@@ -138,11 +138,11 @@ class Volume(Model):
     rbd: Present | None = None
 
 
-class SchedulingGate(Model):
+class SchedulingGate(Model, frozen=True):
     name: str = ""
 
 
-class PodResourceClaim(Model):
+class PodResourceClaim(Model, frozen=True):
     """An entry of `spec.resourceClaims` or of `status.resourceClaimStatuses`."""
 
     name: str = ""
@@ -150,21 +150,21 @@ class PodResourceClaim(Model):
     resource_claim_template_name: str | None = None
 
 
-class WorkloadReference(Model):
+class WorkloadReference(Model, frozen=True):
     name: str = ""
     pod_group: str = ""
     pod_group_replica_key: str = ""
 
 
-class SchedulingGroup(Model):
+class SchedulingGroup(Model, frozen=True):
     pod_group_name: str = ""
 
 
-class PodOS(Model):
+class PodOS(Model, frozen=True):
     name: str = ""
 
 
-class PodSpec(Model):
+class PodSpec(Model, frozen=True):
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
     containers: tuple[Container, ...] = ()
@@ -190,13 +190,13 @@ class PodSpec(Model):
     scheduling_group: SchedulingGroup | None = None
 
 
-class ContainerStatus(Model):
+class ContainerStatus(Model, frozen=True):
     name: str = ""
     resources: ResourceRequirements | None = None
     allocated_resources: ResourceList = {}
 
 
-class PodStatus(Model):
+class PodStatus(Model, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -209,7 +209,7 @@ class PodStatus(Model):
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
 
 
-class Pod(Object):
+class Pod(Object, frozen=True):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -218,54 +218,54 @@ class Pod(Object):
         return self.status.phase in ("Succeeded", "Failed")
 
 
-class PodTemplate(Model):
+class PodTemplate(Model, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: PodSpec = PodSpec()
 
 
-class NodeSpec(Model):
+class NodeSpec(Model, frozen=True):
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
-class NodeStatus(Model):
+class NodeStatus(Model, frozen=True):
     """Without conditions: health arrives as taints, and a heartbeat should change nothing."""
 
     capacity: ResourceList = {}
     allocatable: ResourceList = {}
 
 
-class Node(Object):
+class Node(Object, frozen=True):
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
 
-class Namespace(Object):
+class Namespace(Object, frozen=True):
     pass
 
 
-class PriorityClass(Object):
+class PriorityClass(Object, frozen=True):
     value: int = 0
     global_default: bool = False
     preemption_policy: str = "PreemptLowerPriority"
 
 
-class PodDisruptionBudgetSpec(Model):
+class PodDisruptionBudgetSpec(Model, frozen=True):
     selector: LabelSelector | None = None
 
 
-class PodDisruptionBudgetStatus(Model):
+class PodDisruptionBudgetStatus(Model, frozen=True):
     disruptions_allowed: int = 0
     disrupted_pods: dict[str, str] = {}
     observed_generation: int = 0
 
 
-class PodDisruptionBudget(Object):
+class PodDisruptionBudget(Object, frozen=True):
     spec: PodDisruptionBudgetSpec = PodDisruptionBudgetSpec()
     status: PodDisruptionBudgetStatus = PodDisruptionBudgetStatus()
 
 
-class LeaseSpec(Model):
+class LeaseSpec(Model, frozen=True):
     holder_identity: str = ""
     lease_duration_seconds: int | None = None
     acquire_time: str | None = None
@@ -273,5 +273,5 @@ class LeaseSpec(Model):
     lease_transitions: int = 0
 
 
-class Lease(Object):
+class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()

@@ -11,7 +11,7 @@ from kuberuntime.objects.core import NodeSelector, Taint, Toleration
 from kuberuntime.objects.meta import Model, Object, ObjectMeta, Quantity
 
 
-class DeviceAttribute(Model):
+class DeviceAttribute(Model, frozen=True):
     """Exactly one field is set."""
 
     int_value: int | None = field(default=None, name="int")
@@ -20,11 +20,11 @@ class DeviceAttribute(Model):
     version_value: str | None = field(default=None, name="version")
 
 
-class DeviceCapacity(Model):
+class DeviceCapacity(Model, frozen=True):
     value: Quantity = 0
 
 
-class Device(Model):
+class Device(Model, frozen=True):
     name: str = ""
     attributes: dict[str, DeviceAttribute] = {}
     capacity: dict[str, DeviceCapacity] = {}
@@ -35,13 +35,13 @@ class Device(Model):
     allow_multiple_allocations: bool = False
 
 
-class ResourcePool(Model):
+class ResourcePool(Model, frozen=True):
     name: str = ""
     generation: int = 0
     resource_slice_count: int = 1
 
 
-class ResourceSliceSpec(Model):
+class ResourceSliceSpec(Model, frozen=True):
     driver: str = ""
     pool: ResourcePool = ResourcePool()
     node_name: str = ""
@@ -51,19 +51,19 @@ class ResourceSliceSpec(Model):
     devices: tuple[Device, ...] = ()
 
 
-class ResourceSlice(Object):
+class ResourceSlice(Object, frozen=True):
     spec: ResourceSliceSpec = ResourceSliceSpec()
 
 
-class CELSelector(Model):
+class CELSelector(Model, frozen=True):
     expression: str = ""
 
 
-class DeviceSelector(Model):
+class DeviceSelector(Model, frozen=True):
     cel: CELSelector | None = None
 
 
-class DeviceConfig(Model):
+class DeviceConfig(Model, frozen=True):
     """A class's, a claim's or an allocation's configuration; only the last has a `source`."""
 
     source: str = ""
@@ -71,17 +71,17 @@ class DeviceConfig(Model):
     opaque: dict[str, Any] | None = None
 
 
-class DeviceClassSpec(Model):
+class DeviceClassSpec(Model, frozen=True):
     selectors: tuple[DeviceSelector, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
     extended_resource_name: str = ""
 
 
-class DeviceClass(Object):
+class DeviceClass(Object, frozen=True):
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
-class ExactDeviceRequest(Model):
+class ExactDeviceRequest(Model, frozen=True):
     """A request's `exactly`, or, with a name, one of its `firstAvailable`."""
 
     name: str = ""
@@ -94,29 +94,29 @@ class ExactDeviceRequest(Model):
     capacity: dict[str, Any] | None = None
 
 
-class DeviceRequest(Model):
+class DeviceRequest(Model, frozen=True):
     name: str = ""
     exactly: ExactDeviceRequest | None = None
     first_available: tuple[ExactDeviceRequest, ...] = ()
 
 
-class DeviceConstraint(Model):
+class DeviceConstraint(Model, frozen=True):
     requests: tuple[str, ...] = ()
     match_attribute: str | None = None
     distinct_attribute: str | None = None
 
 
-class DeviceClaim(Model):
+class DeviceClaim(Model, frozen=True):
     requests: tuple[DeviceRequest, ...] = ()
     constraints: tuple[DeviceConstraint, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
 
 
-class ResourceClaimSpec(Model):
+class ResourceClaimSpec(Model, frozen=True):
     devices: DeviceClaim = DeviceClaim()
 
 
-class DeviceResult(Model):
+class DeviceResult(Model, frozen=True):
     request: str = ""
     driver: str = ""
     pool: str = ""
@@ -124,37 +124,37 @@ class DeviceResult(Model):
     admin_access: bool = False
 
 
-class DeviceAllocation(Model):
+class DeviceAllocation(Model, frozen=True):
     results: tuple[DeviceResult, ...] = ()
     config: tuple[DeviceConfig, ...] = ()
 
 
-class AllocationResult(Model):
+class AllocationResult(Model, frozen=True):
     devices: DeviceAllocation = DeviceAllocation()
     node_selector: NodeSelector | None = None
 
 
-class ClaimConsumer(Model):
+class ClaimConsumer(Model, frozen=True):
     api_group: str = ""
     resource: str = ""
     name: str = ""
     uid: str = ""
 
 
-class ResourceClaimStatus(Model):
+class ResourceClaimStatus(Model, frozen=True):
     allocation: AllocationResult | None = None
     reserved_for: tuple[ClaimConsumer, ...] = ()
 
 
-class ResourceClaim(Object):
+class ResourceClaim(Object, frozen=True):
     spec: ResourceClaimSpec = ResourceClaimSpec()
     status: ResourceClaimStatus = ResourceClaimStatus()
 
 
-class ResourceClaimTemplateSpec(Model):
+class ResourceClaimTemplateSpec(Model, frozen=True):
     metadata: ObjectMeta = ObjectMeta()
     spec: ResourceClaimSpec = ResourceClaimSpec()
 
 
-class ResourceClaimTemplate(Object):
+class ResourceClaimTemplate(Object, frozen=True):
     spec: ResourceClaimTemplateSpec = ResourceClaimTemplateSpec()

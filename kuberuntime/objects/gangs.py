@@ -10,13 +10,13 @@ from kuberuntime.objects.meta import Condition, LabelSelector, Model, Object, Re
 # scheduling.x-k8s.io
 
 
-class PodGroupSpec(Model):
+class PodGroupSpec(Model, frozen=True):
     min_member: int = 0
     min_resources: ResourceList = {}
     schedule_timeout_seconds: int = 0
 
 
-class PodGroupStatus(Model):
+class PodGroupStatus(Model, frozen=True):
     phase: str = ""
     running: int = 0
     succeeded: int = 0
@@ -25,7 +25,7 @@ class PodGroupStatus(Model):
     schedule_start_time: str | None = None
 
 
-class PodGroup(Object):
+class PodGroup(Object, frozen=True):
     spec: PodGroupSpec = PodGroupSpec()
     status: PodGroupStatus = PodGroupStatus()
 
@@ -33,13 +33,13 @@ class PodGroup(Object):
 # scheduling.volcano.sh
 
 
-class VolcanoNetworkTopology(Model):
+class VolcanoNetworkTopology(Model, frozen=True):
     mode: str = "hard"
     highest_tier_allowed: int | None = None
     highest_tier_name: str = ""
 
 
-class VolcanoSubGroupPolicy(Model):
+class VolcanoSubGroupPolicy(Model, frozen=True):
     name: str = ""
     sub_group_size: int | None = None
     min_sub_groups: int | None = None
@@ -48,7 +48,7 @@ class VolcanoSubGroupPolicy(Model):
     network_topology: VolcanoNetworkTopology | None = None
 
 
-class VolcanoPodGroupSpec(Model):
+class VolcanoPodGroupSpec(Model, frozen=True):
     min_member: int = 0
     min_task_member: dict[str, int] = {}
     min_resources: ResourceList = {}
@@ -58,7 +58,7 @@ class VolcanoPodGroupSpec(Model):
     sub_group_policy: tuple[VolcanoSubGroupPolicy, ...] = ()
 
 
-class VolcanoPodGroup(Object):
+class VolcanoPodGroup(Object, frozen=True):
     spec: VolcanoPodGroupSpec = VolcanoPodGroupSpec()
     status: PodGroupStatus = PodGroupStatus()
 
@@ -66,47 +66,47 @@ class VolcanoPodGroup(Object):
 # scheduler.grove.io
 
 
-class NamespacedName(Model):
+class NamespacedName(Model, frozen=True):
     namespace: str = ""
     name: str = ""
 
 
-class PackConstraint(Model):
+class PackConstraint(Model, frozen=True):
     required: str = ""
     preferred: str = ""
 
 
-class TopologyConstraint(Model):
+class TopologyConstraint(Model, frozen=True):
     pack_constraint: PackConstraint = PackConstraint()
 
 
-class PodGangGroup(Model):
+class PodGangGroup(Model, frozen=True):
     name: str = ""
     pod_references: tuple[NamespacedName, ...] = ()
     min_replicas: int = 0
     topology_constraint: TopologyConstraint = TopologyConstraint()
 
 
-class PodGangGroupConfig(Model):
+class PodGangGroupConfig(Model, frozen=True):
     name: str = ""
     pod_group_names: tuple[str, ...] = ()
     topology_constraint: TopologyConstraint = TopologyConstraint()
 
 
-class PodGangSpec(Model):
+class PodGangSpec(Model, frozen=True):
     pod_groups: tuple[PodGangGroup, ...] = field(default=(), name="podgroups")
     topology_constraint: TopologyConstraint = TopologyConstraint()
     topology_constraint_group_configs: tuple[PodGangGroupConfig, ...] = ()
     priority_class_name: str = ""
 
 
-class PodGangStatus(Model):
+class PodGangStatus(Model, frozen=True):
     phase: str = ""
     conditions: tuple[Condition, ...] = ()
     placement_score: float | None = None
 
 
-class PodGang(Object):
+class PodGang(Object, frozen=True):
     spec: PodGangSpec = PodGangSpec()
     status: PodGangStatus = PodGangStatus()
 
@@ -114,39 +114,39 @@ class PodGang(Object):
 # scheduling.k8s.io: one shape that covers every version
 
 
-class GangPolicy(Model):
+class GangPolicy(Model, frozen=True):
     min_count: int = 0
 
 
-class SchedulingPolicy(Model):
+class SchedulingPolicy(Model, frozen=True):
     basic: Present | None = None
     gang: GangPolicy | None = None
 
 
-class WorkloadPodGroup(Model):
+class WorkloadPodGroup(Model, frozen=True):
     name: str = ""
     policy: SchedulingPolicy = SchedulingPolicy()
 
 
-class WorkloadSpec(Model):
+class WorkloadSpec(Model, frozen=True):
     pod_groups: tuple[WorkloadPodGroup, ...] = ()
 
 
-class Workload(Object):
+class Workload(Object, frozen=True):
     """v1alpha1. Later versions hold only templates, and their pods name a `NativePodGroup`."""
 
     spec: WorkloadSpec = WorkloadSpec()
 
 
-class TopologyKey(Model):
+class TopologyKey(Model, frozen=True):
     key: str = ""
 
 
-class SchedulingConstraints(Model):
+class SchedulingConstraints(Model, frozen=True):
     topology: tuple[TopologyKey, ...] = ()
 
 
-class NativePodGroupSpec(Model):
+class NativePodGroupSpec(Model, frozen=True):
     scheduling_policy: SchedulingPolicy = SchedulingPolicy()
     scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
     priority_class_name: str = ""
@@ -157,10 +157,10 @@ class NativePodGroupSpec(Model):
     parent_composite_pod_group_name: str = ""
 
 
-class NativePodGroupStatus(Model):
+class NativePodGroupStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class NativePodGroup(Object):
+class NativePodGroup(Object, frozen=True):
     spec: NativePodGroupSpec = NativePodGroupSpec()
     status: NativePodGroupStatus = NativePodGroupStatus()

@@ -13,7 +13,7 @@ class Model(Struct, frozen=True, rename="camel", omit_defaults=True, repr_omit_d
     """Frozen, because cached objects and absent parts are shared; a tree, so the collector can skip it."""
 
 
-class OwnerReference(Model):
+class OwnerReference(Model, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -21,7 +21,7 @@ class OwnerReference(Model):
     controller: bool = False
 
 
-class ObjectMeta(Model):
+class ObjectMeta(Model, frozen=True):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -46,7 +46,7 @@ class ObjectMeta(Model):
         return None
 
 
-class Object(Model):
+class Object(Model, frozen=True):
     """A top-level object. Its apiVersion and kind live in its `Kind`."""
 
     metadata: ObjectMeta = ObjectMeta()
@@ -56,7 +56,7 @@ class Object(Model):
         return self.metadata.uid
 
 
-class Requirement(Model):
+class Requirement(Model, frozen=True):
     """One expression of a label selector or a node selector."""
 
     key: str = ""
@@ -64,12 +64,12 @@ class Requirement(Model):
     values: tuple[str, ...] = ()
 
 
-class LabelSelector(Model):
+class LabelSelector(Model, frozen=True):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()
 
 
-class Condition(Model):
+class Condition(Model, frozen=True):
     type: str = ""
     status: str = ""
     reason: str = ""

@@ -4,7 +4,7 @@ from kuberuntime.objects.core import CSIVolumeSource, NodeSelector, ResourceRequ
 from kuberuntime.objects.meta import LabelSelector, Model, Object, Quantity, ResourceList
 
 
-class PersistentVolumeClaimSpec(Model):
+class PersistentVolumeClaimSpec(Model, frozen=True):
     access_modes: tuple[str, ...] = ()
     selector: LabelSelector | None = None
     resources: ResourceRequirements = ResourceRequirements()
@@ -14,26 +14,26 @@ class PersistentVolumeClaimSpec(Model):
     volume_attributes_class_name: str | None = None
 
 
-class VolumeStatus(Model):
+class VolumeStatus(Model, frozen=True):
     phase: str = ""
 
 
-class PersistentVolumeClaim(Object):
+class PersistentVolumeClaim(Object, frozen=True):
     spec: PersistentVolumeClaimSpec = PersistentVolumeClaimSpec()
     status: VolumeStatus = VolumeStatus()
 
 
-class ClaimReference(Model):
+class ClaimReference(Model, frozen=True):
     namespace: str = ""
     name: str = ""
     uid: str = ""
 
 
-class VolumeNodeAffinity(Model):
+class VolumeNodeAffinity(Model, frozen=True):
     required: NodeSelector | None = None
 
 
-class PersistentVolumeSpec(Model):
+class PersistentVolumeSpec(Model, frozen=True):
     capacity: ResourceList = {}
     access_modes: tuple[str, ...] = ()
     claim_ref: ClaimReference | None = None
@@ -44,68 +44,68 @@ class PersistentVolumeSpec(Model):
     csi: CSIVolumeSource | None = None
 
 
-class PersistentVolume(Object):
+class PersistentVolume(Object, frozen=True):
     spec: PersistentVolumeSpec = PersistentVolumeSpec()
     status: VolumeStatus = VolumeStatus()
 
 
-class TopologyRequirement(Model):
+class TopologyRequirement(Model, frozen=True):
     key: str = ""
     values: tuple[str, ...] = ()
 
 
-class TopologySelectorTerm(Model):
+class TopologySelectorTerm(Model, frozen=True):
     match_label_expressions: tuple[TopologyRequirement, ...] = ()
 
 
-class StorageClass(Object):
+class StorageClass(Object, frozen=True):
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
     allowed_topologies: tuple[TopologySelectorTerm, ...] = ()
 
 
-class VolumeNodeResources(Model):
+class VolumeNodeResources(Model, frozen=True):
     count: int | None = None
 
 
-class CSINodeDriver(Model):
+class CSINodeDriver(Model, frozen=True):
     name: str = ""
     topology_keys: tuple[str, ...] = ()
     allocatable: VolumeNodeResources | None = None
 
 
-class CSINodeSpec(Model):
+class CSINodeSpec(Model, frozen=True):
     drivers: tuple[CSINodeDriver, ...] = ()
 
 
-class CSINode(Object):
+class CSINode(Object, frozen=True):
     spec: CSINodeSpec = CSINodeSpec()
 
 
-class CSIDriverSpec(Model):
+class CSIDriverSpec(Model, frozen=True):
     storage_capacity: bool = False
 
 
-class CSIDriver(Object):
+class CSIDriver(Object, frozen=True):
     spec: CSIDriverSpec = CSIDriverSpec()
 
 
-class CSIStorageCapacity(Object):
+class CSIStorageCapacity(Object, frozen=True):
     storage_class_name: str = ""
     node_topology: LabelSelector | None = None
     capacity: Quantity | None = None
     maximum_volume_size: Quantity | None = None
 
 
-class VolumeAttachmentSource(Model):
+class VolumeAttachmentSource(Model, frozen=True):
     persistent_volume_name: str | None = None
 
 
-class VolumeAttachmentSpec(Model):
+class VolumeAttachmentSpec(Model, frozen=True):
     attacher: str = ""
     node_name: str = ""
     source: VolumeAttachmentSource = VolumeAttachmentSource()
 
 
-class VolumeAttachment(Object):
+class VolumeAttachment(Object, frozen=True):
     spec: VolumeAttachmentSpec = VolumeAttachmentSpec()
