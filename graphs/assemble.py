@@ -1,9 +1,9 @@
 """From JGF's vertices and edges, in any order and dialect, to a `Graph`.
 
 1. Fill a table with the vertices, and with each one's children in the order of their edges.
-2. If there are more edges than a tree has, drop the reverse twins that some dialects write, and give a vertex
-   with several parents to the one that its path names.
-3. Walk depth first from the root, passing over edges that lead to an ancestor, and put the table in that order.
+2. If there are more edges than a tree has, drop the reverse twins that some dialects write, and give a
+   vertex with several parents to the one that its path names.
+3. Walk depth first from the root, passing over edges that lead to an ancestor. That is the graph's order.
 
 Problems go to a callback. Loading raises at the first; `validate` gathers them from this same code.
 """

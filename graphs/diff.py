@@ -12,7 +12,7 @@ Value = str | int | list[str] | None
 
 
 class Subtree(Struct, frozen=True):
-    """A vertex that only one graph has, with how many such vertices it stands for (itself and those below)."""
+    """A vertex that only one graph has, and how many it stands for: itself and those below it."""
 
     path: str
     type: str

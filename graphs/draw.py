@@ -188,7 +188,8 @@ def _node_shapes(node: _Node, x: int, y: int, cell: _Cell, colours: dict[str, st
             _text(detail, x + 4, y + 28, cell.width - 8, size=10, fill=_FAINT),
         ]
     if node.down:
-        shapes.append(_cross(x + cell.width - bar, y + cell.height - bar, bar))
+        corner = x + cell.width - bar, y + cell.height - bar
+        shapes += [svg.Rectangle(*corner, bar, bar, fill=_FREE), _cross(*corner, bar)]
     return shapes
 
 
@@ -259,7 +260,7 @@ def _text(
 
 
 def _fit(text: str, length: int, keep_end: bool = False) -> str:
-    """At most so many characters, none of which XML forbids. Hosts and racks differ at the end of their names."""
+    """At most so many characters, none of which XML forbids. Names of hosts differ at the end."""
     if len(text) > length:
         text = f"…{text[1 - length :]}" if keep_end else f"{text[: length - 1]}…"
     return "".join(

@@ -44,7 +44,7 @@ def to_networkx(graph: Graph) -> Any:
 
 
 def from_networkx(network: Any, name: str = "networkx graph") -> Graph:
-    """Only `type` is needed on a vertex. Without a `path`, one is made of the names, which default to the keys."""
+    """A vertex needs only a `type`. A missing `path` is made of the names, which default to the keys."""
     if not network.is_directed():
         raise GraphError(f"{name}: must be directed, from parent to child")
     keys = {vertex: str(number) for number, vertex in enumerate(network)}

@@ -73,7 +73,7 @@ class Graph:
             child = ends[child]
 
     def edges(self) -> Iterator[tuple[int, int]]:
-        """Every containment edge, second parents' too. Each vertex's edges are in the order of its children."""
+        """Every containment edge, second parents' too, keeping the order of siblings."""
         for child, parent in enumerate(self.parents):
             if parent != NO_PARENT and parent not in self.shared_children:
                 yield parent, child

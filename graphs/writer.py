@@ -109,7 +109,8 @@ def _vertices(graph: Graph, keys: Sequence[int], only: Share | None) -> Iterator
 
 
 def _edges(graph: Graph, keys: Sequence[int], only: Share | None) -> Iterator[dict[str, Any]]:
-    links = graph.edges() if only is None else ((graph.parents[v], v) for v in sorted(only))
+    whole = only is None or graph.shared_children
+    links = graph.edges() if whole else ((graph.parents[v], v) for v in sorted(only or ()))
     containment = ((parent, child, CONTAINMENT) for parent, child in links)
     for source, target, subsystem in chain(containment, graph.other_edges):
         if only is None or (source in only and target in only):

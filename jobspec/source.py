@@ -36,7 +36,7 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
 
 
 def to_utf8(data: str | bytes, name: str, limit: int) -> bytes:
-    """Undo gzip, UTF-16 or UTF-32, and drop a byte order mark. UTF-8 itself is left for the parser to check."""
+    """Undo gzip, UTF-16 or UTF-32, and drop a byte order mark. The parser checks the UTF-8."""
     if len(data) > limit:
         raise _too_large(name, "file size", limit)
     try:

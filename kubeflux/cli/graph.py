@@ -210,7 +210,7 @@ def _read_usage(path: str, graph: "Graph") -> dict[str, "NodeUse"]:
 
 
 def _stats_lines(stats: "Stats") -> Iterator[str]:
-    yield f"{printable(stats.root)}: {stats.vertices:,} vertices, {stats.edges:,} edges, {stats.depth} levels\n"
+    yield printable(f"{stats.root}: {stats.vertices:,} vertices, {stats.edges:,} edges, {stats.depth} levels")
     rows = [("TYPE", "VERTICES", "AMOUNT", "DOWN", "UNIT")] + [
         (printable(t.type), f"{t.vertices:,}", f"{t.amount:,}", f"{t.amount_down:,}", printable(t.unit))
         for t in stats.types

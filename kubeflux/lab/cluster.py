@@ -4,13 +4,14 @@ import asyncio
 import inspect
 import itertools
 import json
+import socket
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Self, TypeVar
 
 from kubeflux.lab.builders import Manifest
-from kubeflux.lab.control_plane import ControlPlane
+from kubeflux.lab.control_plane import START_TIMEOUT, ControlPlane
 from kubeflux.lab.exporter import Exporter
 from kubeflux.lab.kubelet import Kubelet
 from kubeflux.lab.processes import KUBEFLUX, LOOPBACK, Process, free_port
@@ -88,7 +89,7 @@ class Cluster:
         return task
 
     def spawn(self, *arguments: object, name: str = "", env: Mapping[str, str] | None = None) -> Process:
-        """Run `kubeflux ARGUMENTS`, in place of any earlier process of this name (by default, the subcommand)."""
+        """Run `kubeflux ARGUMENTS` in place of any process of this name, which defaults to the subcommand."""
         name = name or str(arguments[0])
         self.spawned[name] = self.plane.spawn(name, *KUBEFLUX, *arguments, env=env)
         return self.spawned[name]
@@ -99,6 +100,16 @@ class Cluster:
             path.write_text(json.dumps(config))
             flags = (*flags, "--config", path)
         return self.spawn("run", "--kubeconfig", self.kubeconfig, "--listen", self.address, *flags, name=name)
+
+    async def scheduler_listens(self) -> None:
+        host, _, port = self.address.rpartition(":")
+
+        def accepts() -> bool:
+            self.check_processes()
+            with socket.socket() as probe:
+                return probe.connect_ex((host, int(port))) == 0
+
+        await self.eventually(accepts, f"the scheduler listens on {self.address}", START_TIMEOUT)
 
     def start_kube_scheduler(self, *arguments: Any, **options: Any) -> Process:
         self.spawned["kube-scheduler"] = self.plane.start_kube_scheduler(*arguments, **options)
@@ -115,7 +126,7 @@ class Cluster:
         return exporter
 
     async def create(self, *manifests: Manifest | Iterable[Manifest], width: int = 16) -> list[Manifest]:
-        """Create objects and return them as stored. Kinds go in the order given; within one, `width` at a time."""
+        """Create objects, one kind after another and `width` at a time, and return them as stored."""
         flat = [one for each in manifests for one in ([each] if isinstance(each, dict) else each)]
         stored: dict[int, Manifest] = {}
 
@@ -150,7 +161,7 @@ class Cluster:
         ]
 
     def named(self, prefix: str = "") -> dict[str, Manifest]:
-        """The pods whose names begin so, by name. Outside the default namespace, a name is "namespace/name"."""
+        """The pods whose names begin so. Outside the default namespace, a name is "namespace/name"."""
         names = ((key.removeprefix("default/"), pod) for key, pod in self.pods.items())
         return {name: pod for name, pod in names if name.startswith(prefix)}
 
@@ -173,6 +184,10 @@ class Cluster:
                     f"after {within:g} s it is still not so that {what or 'the condition holds'}"
                 )
             await asyncio.sleep(0.05)
+
+    async def run_until_failure(self) -> None:
+        await asyncio.wait(self._tasks, return_when=asyncio.FIRST_EXCEPTION)
+        self.check_tasks()
 
     def check_tasks(self) -> None:
         """Raise the failure of any background task."""

@@ -1,4 +1,4 @@
-"""Publishes the simulated kubelet's NUMA books as NodeResourceTopology objects, as late as a real exporter."""
+"""Publishes the kubelet's NUMA books as NodeResourceTopology objects, as late as a real exporter does."""
 
 import contextlib
 import struct

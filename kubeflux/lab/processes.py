@@ -22,11 +22,17 @@ KUBEFLUX = (sys.executable, "-P", "-m", "kubeflux")
 LOOPBACK = "127.0.0.1"
 
 
+def is_free(port: int) -> bool:
+    with socket.socket() as probe, contextlib.suppress(OSError):
+        probe.bind((LOOPBACK, port))
+        return True
+    return False
+
+
 def free_port() -> int:
     """A port below the ephemeral range, where no outgoing connection takes it while its server restarts."""
     for port in random.SystemRandom().sample(range(15000, 32000), 100):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind((LOOPBACK, port))
+        if is_free(port):
             return port
     raise OSError(f"no free port on {LOOPBACK}")
 

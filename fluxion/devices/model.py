@@ -1,0 +1,50 @@
+"""What a pod asks of a DeviceBook. Devices, columns and grants are numbers that the book gave out."""
+
+from msgspec import Struct
+
+ALL = -1
+"""As a count: every selected device that the node reaches. There must be one, and all must be free."""
+MAX_DEVICES = 32
+"""For one claim."""
+
+
+class Option(Struct, frozen=True, gc=False):
+    """One way to serve a request: `count` devices whose value in `column` is not 0."""
+
+    column: int
+    count: int = 1
+    admin: bool = False
+    """It may be given devices in use, and does not occupy them."""
+    constraints: tuple[int, ...] = ()
+    """Indexes into its claim's constraints."""
+
+
+class OnSite(Struct, frozen=True, gc=False):
+    """Serves a request with no device, on a node whose value in `column` is not 0.
+
+    Pods that share the claim must be on nodes of one value.
+    """
+
+    column: int
+
+
+class Constraint(Struct, frozen=True, gc=False):
+    """The devices all have a value in `column`: the same one, or with `distinct`, each its own."""
+
+    column: int
+    distinct: bool = False
+
+
+class Claim(Struct, frozen=True, gc=False):
+    requests: tuple[tuple[Option | OnSite, ...], ...]
+    """The options of each request, best first."""
+    constraints: tuple[Constraint, ...] = ()
+    shared: int | None = None
+    """An empty grant. The first pod to be placed fills it, and the others must reach what it chose."""
+
+
+class Pick(Struct, frozen=True, gc=False):
+    request: int
+    option: int
+    device: int | None
+    """None for an OnSite."""

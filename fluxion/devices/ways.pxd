@@ -1,0 +1,87 @@
+from libc.stdint cimport uint32_t, uint64_t
+
+from fluxion.devices.memory cimport Ints
+from fluxion.devices.stock cimport Stock
+
+cdef enum:
+    ALL = -1
+    ON_SITE = 0  # as a count
+    NO_DEVICE = -1
+    NOT_SHARED = -1
+    MAX_PICKS = 32  # for one claim
+    MAX_WAYS = 256  # for one pod on one node
+
+cdef enum Outcome:
+    EXHAUSTED
+    FOUND
+    GAVE_UP
+
+# A demand, as model.py describes it, laid out flat. Ranges are half open.
+ctypedef struct OptionSpec:
+    int column
+    int count
+    bint admin
+    uint32_t constraints  # one bit for each of its claim's
+    int request, rank  # its indexes in the model
+
+ctypedef struct ConstraintSpec:
+    int column
+    bint distinct
+
+ctypedef struct ClaimSpec:
+    int first_request, end_request
+    ConstraintSpec constraints[32]
+    int shared  # a grant, or NOT_SHARED
+
+ctypedef struct Demand:
+    ClaimSpec* claims
+    int n_claims
+    OptionSpec* options
+    int n_options
+    Ints first_option  # by request, and one more
+    Ints keeps  # grants that the pod joins as they are
+    bint plain  # counting alone says whether it can be served
+    bint selects_shared
+    long checked_at  # the stock's revision when `selects_shared` was worked out
+    long gave_up  # times
+
+# What one claim was given.
+ctypedef struct Picks:
+    int count
+    int devices[MAX_PICKS]
+    int options[MAX_PICKS]  # into the demand's options
+    uint32_t admin  # one bit for each pick
+
+
+cdef class Ways:
+    cdef Stock stock
+    cdef Picks* picks  # by claim: the way at hand, and after FOUND the answer
+    cdef Ints served  # by claim: set by the caller where another pod has filled the shared grant
+    cdef Ints candidates
+    cdef int n_candidates
+    cdef bint partial
+
+    # The search at hand.
+    cdef Demand* demand
+    cdef int node, wanted, steps
+    cdef bint idle
+    cdef uint64_t seen[MAX_WAYS]
+    cdef int n_seen
+
+    cdef int make_room(self, int claims) except -1
+    cdef int at_most(self, Demand* demand, int node, int most, bint idle) noexcept nogil
+    cdef Outcome find(self, Demand* demand, int node, int choice, bint idle) noexcept nogil
+
+    cdef int _times(self, OptionSpec* option, int node, int most, bint idle) noexcept nogil
+    cdef int _by_total(self, int most) noexcept nogil
+    cdef bint _gather(self, Demand* demand, int node, bint idle) noexcept nogil
+    cdef Outcome _claim(self, int claim) noexcept nogil
+    cdef Outcome _request(self, int claim, int request) noexcept nogil
+    cdef Outcome _all(self, int claim, int request, int option) noexcept nogil
+    cdef Outcome _some(self, int claim, int request, int option, int start, int left) noexcept nogil
+    cdef Outcome _complete(self) noexcept nogil
+    cdef void _push(self, int claim, int option, int device) noexcept nogil
+    cdef bint _enough(self, int claim, int option, int start, int left) noexcept nogil
+    cdef bint _usable(self, int claim, int option, int device) noexcept nogil
+    cdef bint _free(self, int claim, int device) noexcept nogil
+    cdef bint _has_earlier_twin(self, int claim, int position) noexcept nogil

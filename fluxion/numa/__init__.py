@@ -1,0 +1,1 @@
+"""Predicts which NUMA zones kubelet gives a pod, and keeps the zones' books."""

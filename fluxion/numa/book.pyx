@@ -1,0 +1,289 @@
+"""The zones of every node, as a layer of the search.
+
+We may not know which zones the pods on a node have (see worlds.py), so a node has one table of free amounts
+for each possible world, and a ticket has a share in each. A pod fits if kubelet would admit it in all of them.
+Usually there is one world. Kubelet makes the choices, so there is never a second way to serve a demand.
+"""
+
+from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from fluxion.numa.kubelet cimport (
+    MAX_CELLS,
+    RESTRICTED,
+    Machine,
+    MachineData,
+    Pod,
+    PodData,
+    admit,
+    aligns,
+    count,
+    read_table,
+    write_table,
+)
+from fluxion.pack.layer cimport NO_WAY, Layer
+
+from fluxion.numa.kubelet import machine_data, pod_data
+
+CAUSE = "NUMA"
+
+cdef enum:
+    NONE = -1
+
+
+cdef struct Node:
+    const Machine* machine  # NULL for a node without zones
+    int64_t* free  # a table for each world
+    int worlds
+    bint closed
+    int64_t edition  # new with every `set_node`
+
+
+cdef struct Ticket:
+    int64_t* share  # laid out as its node's `free`
+    int64_t edition  # the share counts only while this is its node's
+    int64_t serial  # 0 while the entry is unused
+    int node
+    int suspensions
+    int next_unused
+
+
+cdef void* grown(void* block, int* length, int needed, size_t size) noexcept nogil:
+    """The block with room for `needed` entries, the new ones zeroed. NULL leaves it as it was."""
+    if needed <= length[0]:
+        return block
+    cdef int longer = max(needed, 2 * length[0], 64)
+    block = PyMem_RawRealloc(block, longer * size)
+    if block != NULL:
+        memset(<char*>block + length[0] * size, 0, (longer - length[0]) * size)
+        length[0] = longer
+    return block
+
+
+cdef class ZoneBook(Layer):
+    cdef Node* nodes
+    cdef int node_span
+    cdef const Pod** demands
+    cdef int demand_span
+    cdef Ticket* tickets
+    cdef int ticket_span
+    cdef int tickets_made
+    cdef int first_unused
+    cdef int64_t counter  # the source of editions and serials
+    cdef bint everywhere
+    cdef dict machines  # these two own what `nodes` and `demands` point to
+    cdef dict pods
+    cdef list spare_demands
+
+    def __cinit__(self, bint everywhere=False):
+        self.cause = CAUSE
+        self.everywhere = everywhere
+        self.first_unused = NONE
+        self.machines = {}
+        self.pods = {}
+        self.spare_demands = []
+
+    def __dealloc__(self):
+        cdef int index
+        for index in range(self.node_span):
+            PyMem_RawFree(self.nodes[index].free)
+        for index in range(self.tickets_made):
+            PyMem_RawFree(self.tickets[index].share)
+        PyMem_RawFree(self.nodes)
+        PyMem_RawFree(self.demands)
+        PyMem_RawFree(self.tickets)
+
+    def add_demand(self, demand):
+        cdef PodData pod = pod_data(demand)
+        cdef int number = self.spare_demands.pop() if self.spare_demands else len(self.pods)
+        cdef void* demands = grown(self.demands, &self.demand_span, number + 1, sizeof(Pod*))
+        if demands == NULL:
+            raise MemoryError
+        self.demands = <const Pod**>demands
+        self.demands[number] = &pod.c
+        self.pods[number] = pod
+        return number
+
+    def drop_demand(self, int demand):
+        del self.pods[demand]
+        self.demands[demand] = NULL
+        self.spare_demands.append(demand)
+
+    def set_node(self, int node, layout, free, dict shares=None, bint closed=False):
+        cdef MachineData machine = machine_data(layout)
+        cdef int world, cells = machine.c.cells
+        if node < 0 or not free:
+            raise ValueError("a node needs a vertex and at least one world")
+        cdef void* nodes = grown(self.nodes, &self.node_span, node + 1, sizeof(Node))
+        if nodes == NULL:
+            raise MemoryError
+        self.nodes = <Node*>nodes
+        self.clear_node(node)
+        cdef Node* entry = &self.nodes[node]
+        entry.free = <int64_t*>PyMem_RawCalloc(len(free) * cells, sizeof(int64_t))
+        if entry.free == NULL:
+            raise MemoryError
+        self.machines[node] = machine
+        entry.machine = &machine.c
+        entry.worlds = len(free)
+        entry.closed = closed
+        for world in range(entry.worlds):
+            read_table(free[world], entry.free + world * cells, cells)
+        for ticket, tables in (shares or {}).items():
+            self.restate(self.issued(ticket), node, tables)
+
+    def clear_node(self, int node):
+        if 0 <= node < self.node_span:
+            PyMem_RawFree(self.nodes[node].free)
+            self.counter += 1
+            self.nodes[node] = Node(NULL, NULL, 0, False, self.counter)
+            self.machines.pop(node, None)
+
+    def new_ticket(self, int node):
+        cdef int ticket = self.issue(node)
+        if ticket == NO_WAY:
+            raise MemoryError
+        return ticket
+
+    def share(self, int ticket):
+        cdef Ticket* entry = self.issued(ticket)
+        if not self.counts(entry):
+            return None
+        return write_table(entry.share, self.nodes[entry.node].machine.cells)
+
+    def serial(self, int ticket):
+        return self.issued(ticket).serial
+
+    cdef Ticket* issued(self, int ticket) except NULL:
+        if not 0 <= ticket < self.tickets_made or not self.tickets[ticket].serial:
+            raise KeyError(ticket)
+        return &self.tickets[ticket]
+
+    cdef int restate(self, Ticket* ticket, int node, tables) except -1:
+        cdef int world, cells = self.nodes[node].machine.cells
+        if ticket.node != node or len(tables) != self.nodes[node].worlds:
+            raise ValueError("a ticket needs a share in each world of its own node")
+        if not self.renew(ticket):
+            raise MemoryError
+        for world in range(len(tables)):
+            read_table(tables[world], ticket.share + world * cells, cells)
+        if ticket.suspensions:
+            self.credit(ticket, 1)
+        return 0
+
+    cdef int issue(self, int node) noexcept nogil:
+        cdef void* tickets
+        cdef int ticket = self.first_unused
+        if ticket == NONE:
+            tickets = grown(self.tickets, &self.ticket_span, self.tickets_made + 1, sizeof(Ticket))
+            if tickets == NULL:
+                return NO_WAY
+            self.tickets = <Ticket*>tickets
+            ticket = self.tickets_made
+            self.tickets_made += 1
+        else:
+            self.first_unused = self.tickets[ticket].next_unused
+        self.counter += 1
+        self.tickets[ticket] = Ticket(NULL, 0, self.counter, node, 0, NONE)
+        return ticket
+
+    cdef bint renew(self, Ticket* ticket) noexcept nogil:
+        """Give it an empty share in its node's present worlds."""
+        cdef Node* node = &self.nodes[ticket.node]
+        PyMem_RawFree(ticket.share)
+        ticket.share = <int64_t*>PyMem_RawCalloc(node.worlds * node.machine.cells, sizeof(int64_t))
+        ticket.edition = node.edition
+        return ticket.share != NULL
+
+    cdef inline bint counts(self, const Ticket* ticket) noexcept nogil:
+        return ticket.share != NULL and ticket.edition == self.nodes[ticket.node].edition
+
+    cdef void credit(self, const Ticket* ticket, int sign) noexcept nogil:
+        cdef Node* node
+        cdef int cell
+        if self.counts(ticket):
+            node = &self.nodes[ticket.node]
+            for cell in range(node.worlds * node.machine.cells):
+                node.free[cell] += sign * ticket.share[cell]
+
+    cdef inline bint concerns(self, int node, int demand) noexcept nogil:
+        if node >= self.node_span or self.nodes[node].machine == NULL:
+            return False
+        return aligns(self.nodes[node].machine, self.demands[demand])
+
+    cdef bint fill(self, const Node* node, const Pod* pod, int64_t* share) noexcept nogil:
+        """Work out the pod's share in each world. False if one of them refuses it."""
+        cdef int64_t left[MAX_CELLS]
+        cdef const int64_t* free = node.free
+        cdef int cell, cells = node.machine.cells
+        for _ in range(node.worlds):
+            memcpy(left, free, cells * sizeof(int64_t))
+            if not admit(node.machine, pod, left):
+                return False
+            for cell in range(cells):
+                share[cell] = free[cell] - left[cell]
+            if self.everywhere:
+                charge_every_zone(node.machine, share)
+            free += cells
+            share += cells
+        return True
+
+    # The layer
+
+    cdef int room(self, int node, int demand, int most, bint idle) noexcept nogil:
+        if not self.concerns(node, demand):
+            return most
+        cdef const Node* entry = &self.nodes[node]
+        cdef const Machine* machine = entry.machine
+        cdef int world
+        if idle:
+            return count(machine, self.demands[demand], machine.allocatable, most)
+        if entry.closed and machine.policy >= RESTRICTED:
+            return 0
+        for world in range(entry.worlds):
+            most = count(machine, self.demands[demand], entry.free + world * machine.cells, most)
+        return most
+
+    cdef int take(self, int node, int demand, int choice) noexcept nogil:
+        cdef int ticket = NO_WAY if choice else self.issue(node)
+        if ticket == NO_WAY or not self.concerns(node, demand):
+            return ticket
+        cdef const Node* entry = &self.nodes[node]
+        cdef Ticket* taken = &self.tickets[ticket]
+        if not (entry.closed and entry.machine.policy >= RESTRICTED):
+            if self.renew(taken) and self.fill(entry, self.demands[demand], taken.share):
+                self.credit(taken, -1)
+                return ticket
+        taken.suspensions = 1  # so that nothing is credited for it
+        self.give_back(ticket)
+        return NO_WAY
+
+    cdef void give_back(self, int ticket) noexcept nogil:
+        cdef Ticket* entry = &self.tickets[ticket]
+        if not entry.suspensions:
+            self.credit(entry, 1)
+        PyMem_RawFree(entry.share)
+        entry[0] = Ticket(NULL, 0, 0, 0, 0, self.first_unused)
+        self.first_unused = ticket
+
+    cdef void suspend(self, int ticket) noexcept nogil:
+        self.tickets[ticket].suspensions += 1
+        if self.tickets[ticket].suspensions == 1:
+            self.credit(&self.tickets[ticket], 1)
+
+    cdef void resume(self, int ticket) noexcept nogil:
+        if self.tickets[ticket].suspensions == 1:
+            self.credit(&self.tickets[ticket], -1)
+        self.tickets[ticket].suspensions = max(self.tickets[ticket].suspensions - 1, 0)
+
+
+cdef void charge_every_zone(const Machine* machine, int64_t* share) noexcept nogil:
+    cdef int64_t amount
+    cdef int row, zone
+    for row in range(machine.resources):
+        amount = 0
+        for zone in range(machine.zones):
+            amount += share[row * machine.zones + zone]
+        for zone in range(machine.zones):
+            share[row * machine.zones + zone] = amount

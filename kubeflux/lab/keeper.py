@@ -1,0 +1,66 @@
+"""The process behind `kubeflux lab up`. It reports one line when the lab is ready, and runs until SIGTERM."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+
+import msgspec
+
+from kubeflux.lab import binaries, fleet
+from kubeflux.lab.background import Lab, Plan, directory
+from kubeflux.lab.cluster import Cluster
+from kubeflux.lab.control_plane import WORKLOAD_CONTROLLERS, ControlPlane
+
+_CONTROLLERS = (
+    *WORKLOAD_CONTROLLERS,
+    "clusterrole-aggregation",
+    "cronjob",
+    "disruption",
+    "namespace",
+    "podgc",
+    "pv-protection",
+    "pvc-protection",
+    "serviceaccount",
+    "ttl-after-finished",
+)
+
+
+async def _serve(plane: ControlPlane, plan: Plan, reports_to: int) -> None:
+    async with Cluster(plane) as cluster:
+        kubelet = cluster.start_kubelet()
+        cluster.start_exporter(kubelet)
+        await cluster.create(fleet.gpu_nodes(plan.nodes, plan.numa_policy))
+        if plan.scheduler:
+            cluster.address = plan.listen or cluster.address
+            cluster.start_scheduler()
+            await cluster.scheduler_listens()
+        lab = Lab(
+            name=plan.name,
+            nodes=plan.nodes,
+            kubeconfig=str(plane.kubeconfig),
+            kubectl=str(binaries.ensure("kubectl")["kubectl"]),
+            scheduler=cluster.address if plan.scheduler else None,
+            logs=str(plane.directory),
+        )
+        os.write(reports_to, msgspec.json.encode(lab) + b"\n")  # fails, and ends the lab, if nobody waits
+        await cluster.run_until_failure()
+
+
+def main() -> None:
+    plan = msgspec.json.decode(sys.argv[1], type=Plan)
+    reports_to = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit "ignore"
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    plane = ControlPlane(plan.name, controllers=_CONTROLLERS, directory=directory(plan.name))
+    try:
+        with contextlib.suppress(KeyboardInterrupt), plane:
+            asyncio.run(_serve(plane, plan, reports_to))
+    except OSError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()
