@@ -10,7 +10,7 @@ So suspending all of a claim's pods frees its devices, which is what their end w
 
 from libc.stdlib cimport calloc, free
 
-from fluxion.devices.memory cimport (
+from fluxion.memory cimport (
     Slab, ints_assign, ints_clear, slab_add, slab_at, slab_check, slab_clear, slab_drop, slab_has, slab_pop,
     slab_reserve,
 )

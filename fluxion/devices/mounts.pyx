@@ -7,7 +7,7 @@ SoleUse, which looks at the whole cluster, spreads volumes over a fixed number o
 
 from libc.stdint cimport uint64_t
 
-from fluxion.devices.memory cimport (
+from fluxion.memory cimport (
     Ints, Slab, ints_clear, ints_cover, ints_get, ints_put, slab_add, slab_at, slab_check, slab_clear,
     slab_drop, slab_has, slab_pop, slab_reserve,
 )

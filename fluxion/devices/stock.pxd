@@ -7,7 +7,7 @@
 
 from libc.stdint cimport uint64_t
 
-from fluxion.devices.memory cimport Ints, Slab, ints_get, slab_at
+from fluxion.memory cimport Ints, Slab, ints_get, slab_at
 
 cdef enum:
     NOWHERE = -1

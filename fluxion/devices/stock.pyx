@@ -2,7 +2,7 @@
 
 from libc.stdint cimport uint64_t
 
-from fluxion.devices.memory cimport (
+from fluxion.memory cimport (
     Ints, ints_assign, ints_clear, ints_get, ints_put, slab_add, slab_at, slab_check, slab_clear, slab_drop,
     slab_has,
 )

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint32_t, uint64_t
 
-from fluxion.devices.memory cimport Ints
+from fluxion.memory cimport Ints
 from fluxion.devices.stock cimport Stock
 
 cdef enum:

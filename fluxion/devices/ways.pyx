@@ -17,7 +17,7 @@ The problem is NP-hard all the same, so each search has a budget, and says so wh
 from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 
-from fluxion.devices.memory cimport Ints, ints_clear, ints_cover
+from fluxion.memory cimport Ints, ints_clear, ints_cover
 from fluxion.devices.stock cimport Device, Stock, scramble
 
 cdef enum:

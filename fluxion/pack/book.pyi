@@ -2,18 +2,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fluxion.pack.layer import Layer
 from fluxion.pack.model import Refusal, Rule, Terms
+from fluxion.pack.search import Plan
 from fluxion.store import Store
 from jobspec.tree import Request
-
-class Plan:
-    nodes: list[list[int]]
-    """For each slot of the request, depth first, the node of each pod placed. Neighbours are adjacent."""
-    at: float
-    """When it can start; UNKNOWN when it waits for seats whose end is not known."""
-    after: list[int]
-    """From `earliest`: the seats on its nodes that must end first."""
-    closeness: float
-    """1.0 when every preference is met in as few domains as the pods could ever fill; less as they scatter."""
 
 class PoolBook:
     """The divisible pools of a store's node vertices, and the seats that pods take in them."""
@@ -27,6 +18,7 @@ class PoolBook:
         """Its seats must have been freed; reservations lose their part on it."""
     def capacity(self, node: int) -> dict[str, int]: ...
     def used(self, node: int) -> dict[str, int]: ...
+    def total_free(self, resource: str) -> int: ...
     def touch(self, node: int | None = None) -> None:
         """A layer's books changed on this node (None: anywhere) outside a search."""
     def set_levels(self, keys: Sequence[str]) -> None:
@@ -79,19 +71,19 @@ class PoolBook:
     # Searching changes nothing.
     def plan(self, request: Request, terms: Terms) -> Plan | Refusal:
         """Every minimum or nothing; then as many more as there is room for. Delays no reservation."""
+    def plan_floors(self, request: Request, terms: Terms) -> Plan | None:
+        """The minimums alone, and no evidence."""
+    def could_ever_fit(self, request: Request, terms: Terms) -> bool: ...
     def commit(self, plan: Plan, end: float, priority: int = 0) -> list[list[int]]:
         """The seats, laid out as `plan.nodes`. Raises ValueError if the books have changed since the plan."""
     def room(self, shape: int, node: int, terms: Terms) -> tuple[int, str | None]:
         """For how many such pods the node has room, and the cause that allows no more."""
 
     # Time. A seat past its end is taken to end a moment from now; it is never free for `plan`.
-    def earliest(self, request: Request, terms: Terms) -> Plan | Refusal:
-        """The request's minimums at the first time that they fit, around the reservations made so far.
-
-        If that needs seats of UNKNOWN end, the plan's `at` is UNKNOWN. Seats that NEVER end stay put.
-        """
+    def earliest(self, request: Request, terms: Terms) -> Plan | None:
+        """The request's minimums at the first time that they fit, around the reservations made so far."""
     def reserve(self, plan: Plan, end: float, priority: int, binding: bool = True) -> int:
-        """Keep a plan's nodes from `plan.at` to `end`, against all that would still be running by then.
+        """Keep a plan's room from `plan.at` to `end`, against all that would still be running by then.
 
         At UNKNOWN, that is everything (the nodes drain). One that is not `binding` stands in the way of
         `earliest` only: it gives later gangs their estimate, and holds nobody up.

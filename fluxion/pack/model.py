@@ -9,6 +9,8 @@ UNKNOWN = 1e300
 """The end of a pod that runs to completion, but has not said when."""
 NEVER = inf
 """The end of a service."""
+MAX_AMOUNT = 2**53
+"""Of one resource on one node. It leaves room in int64 for a thousand such pods."""
 
 
 class Bound(IntEnum):
@@ -56,10 +58,10 @@ class Verdict(Enum):
 
 
 class Shortfall(Struct, frozen=True):
-    """How one slot of the request fared, taken alone."""
+    """How the pods of one shape fared, taken alone."""
 
     slot: int
-    """Its index among the request's slots, depth first."""
+    """The index of one of their slots in the request, depth first."""
     wanted: int
     room_for: int
     rejected: dict[str, int]
@@ -67,7 +69,7 @@ class Shortfall(Struct, frozen=True):
     exhausted: dict[str, int]
     """Nodes with room for some, by the cause that allows no more."""
     most_free: dict[str, int]
-    """For each resource that was blamed, the most that one admitted node has free."""
+    """For each resource in `rejected`, the most that one of those nodes has free."""
     nearest: int | None
     """The admitted node that lacks the least for one more."""
 
@@ -83,5 +85,3 @@ class Refusal(Struct, frozen=True):
     """The required key, when there is room in the cluster but in none of its domains."""
     best_domain: tuple[str, int] | None = None
     """Then the roomiest domain's value, and for how many pods it has room."""
-    blockers: tuple[int, ...] = ()
-    """From `earliest`: seats of UNKNOWN or NEVER end that stand in the way (a few of them)."""

@@ -1,7 +1,26 @@
-# Two small containers. Both are valid when zeroed.
+# Small containers. All are valid when zeroed.
 
+from libc.stdint cimport int64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memset
+
+
+cdef extern from "Python.h":
+    void Py_FatalError(const char* message) noexcept nogil
+
+
+cdef inline void* regrow(void* block, size_t old, size_t new) noexcept nogil:
+    """The block at a new size in bytes, with zeros added. A search cannot unwind, so failure is fatal."""
+    block = realloc(block, new + 1)
+    if block == NULL:
+        Py_FatalError("out of memory")
+    if new > old:
+        memset(<char*>block + old, 0, new - old)
+    return block
+
+
+cdef inline void* zeroed(size_t count, size_t width) noexcept nogil:
+    return regrow(NULL, 0, count * width)
 
 
 # Integers by index, with 0 beyond the end.
@@ -116,3 +135,52 @@ cdef inline void slab_drop(Slab* slab, int number) noexcept nogil:
 cdef inline void slab_clear(Slab* slab) noexcept nogil:
     free(slab.records)
     ints_clear(&slab.links)
+
+
+# A list of int64 that grows at its end. It also serves as a heap, with the largest on top.
+ctypedef struct Stack:
+    int64_t* at
+    int size, room
+
+
+cdef inline Stack new_stack() noexcept nogil:
+    return Stack(NULL, 0, 0)
+
+
+cdef inline void stack_push(Stack* stack, int64_t value) noexcept nogil:
+    if stack.size == stack.room:
+        stack.room = 2 * stack.room + 16
+        stack.at = <int64_t*>regrow(stack.at, stack.room * sizeof(int64_t), stack.room * sizeof(int64_t))
+    stack.at[stack.size] = value
+    stack.size += 1
+
+
+cdef inline void stack_clear(Stack* stack) noexcept nogil:
+    free(stack.at)
+    stack[0] = new_stack()
+
+
+cdef inline void heap_sink(Stack* heap, int place) noexcept nogil:
+    cdef int64_t value = heap.at[place]
+    cdef int child = 2 * place + 1
+    while child < heap.size:
+        child += child + 1 < heap.size and heap.at[child + 1] > heap.at[child]
+        if heap.at[child] <= value:
+            break
+        heap.at[place] = heap.at[child]
+        place, child = child, 2 * child + 1
+    heap.at[place] = value
+
+
+cdef inline void heapify(Stack* heap) noexcept nogil:
+    cdef int place
+    for place in range(heap.size // 2 - 1, -1, -1):
+        heap_sink(heap, place)
+
+
+cdef inline int64_t heap_pop(Stack* heap) noexcept nogil:
+    cdef int64_t top = heap.at[0]
+    heap.size -= 1
+    heap.at[0] = heap.at[heap.size]
+    heap_sink(heap, 0)
+    return top

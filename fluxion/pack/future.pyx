@@ -1,0 +1,138 @@
+"""Finds when a gang will fit, by supposing that seats end, one after another, and searching.
+
+Room only grows as seats end, so the first fit can be found by bisection, but reservations break that: one
+that ends gives room, and one that the gang would run into takes it. Those moments cut time into stretches,
+and within each stretch bisection holds. Seats of UNKNOWN end follow all others, and then those that NEVER
+end, oldest first: the fewest that must go are then the ones to name, and to drain behind.
+"""
+
+from libc.math cimport INFINITY, nextafter
+from libc.stdlib cimport free, qsort
+
+from fluxion.memory cimport slab_has, zeroed
+from fluxion.pack.layout cimport Layout
+from fluxion.pack.search cimport Plan, find_plan, place_floors
+from fluxion.pack.tables cimport NONE, Seat, Tables
+from fluxion.pack.work cimport Work
+
+from fluxion.pack import model
+
+cdef double UNKNOWN = model.UNKNOWN
+cdef double MOMENT = 1e-3  # a seat past its end is taken to end this soon
+
+cdef enum:
+    PROBE_STEPS = 5000
+
+
+cdef int _sooner(const void* left, const void* right) noexcept nogil:
+    cdef const Ending* a = <const Ending*>left
+    cdef const Ending* b = <const Ending*>right
+    return (a.end > b.end) - (a.end < b.end) or (a.serial > b.serial) - (a.serial < b.serial)
+
+
+cdef class Future:
+    """It holds only while no seat comes, goes or changes its end."""
+
+    def __cinit__(self, Tables tables not None):
+        cdef Seat* seat
+        cdef int number
+        self.tables = tables
+        self.endings = <Ending*>zeroed(tables.seats.used, sizeof(Ending))
+        with nogil:
+            for number in range(tables.seats.links.size):
+                seat = tables.seat_at(number)
+                if slab_has(&tables.seats, number) and not seat.suspensions:
+                    self.endings[self.size] = Ending(seat.end, seat.serial, number)
+                    self.size += 1
+            qsort(self.endings, self.size, sizeof(Ending), _sooner)
+
+    def __dealloc__(self):
+        free(self.endings)
+
+    cdef void pass_to(self, int count) noexcept nogil:
+        while self.passed < count:
+            self.tables.suspend_seat(self.endings[self.passed].seat, 1)
+            self.passed += 1
+        while self.passed > count:
+            self.passed -= 1
+            self.tables.suspend_seat(self.endings[self.passed].seat, -1)
+
+    cdef int ended_by(self, double moment) noexcept nogil:
+        cdef int middle, low = 0, high = self.size
+        while low < high:
+            middle = (low + high) // 2
+            if self.endings[middle].end <= moment:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    cdef bint fits_idle(self, Layout layout) except -1:
+        """True also when the search gives up."""
+        layout.work.idle = True
+        try:
+            return self._fits(layout, self.size, 0, 0) or layout.work.steps < 0
+        finally:
+            layout.work.idle = False
+            self.pass_to(0)
+
+    cdef Plan earliest(self, Layout layout, list levels, list reserved):
+        """`reserved` has the start and end of each reservation."""
+        cdef Work work = layout.work
+        cdef double now = work.now, duration = work.end - now if work.end < UNKNOWN else work.end
+        cdef int low, high, count
+        work.heeds_estimates = True
+        breaks = {now + MOMENT, UNKNOWN}
+        for start, end in reserved:
+            breaks.update([end, nextafter(start - duration, INFINITY)])
+        starts = [now, *sorted([moment for moment in breaks if now + MOMENT <= moment <= UNKNOWN])]
+        try:
+            for start, until in zip(starts, [*starts[1:], None]):
+                low = 0 if start == now else self.ended_by(min(start, nextafter(UNKNOWN, 0)))
+                high = 0 if start == now else self.size if until is None else self.ended_by(nextafter(until, 0))
+                count = self._fewest(layout, low, high, start, duration)
+                if count != NONE:
+                    self._fits(layout, count, start, duration)
+                    return _with_wait(self, find_plan(layout, levels, False))
+        finally:
+            self.pass_to(0)
+        return None
+
+    cdef bint _fits(self, Layout layout, int count, double start, double duration) except -1:
+        """Whether it fits once so many seats have ended, but no sooner than `start`."""
+        cdef Work work = layout.work
+        with nogil:
+            self.pass_to(count)
+        work.now = max(start, self.endings[count - 1].end) if count else start
+        work.end = duration if duration >= UNKNOWN else work.now + duration
+        work.steps = PROBE_STEPS
+        cdef bint found = place_floors(layout)
+        work.undo(0)
+        if found:
+            work.steps = PROBE_STEPS
+        return found
+
+    cdef int _fewest(self, Layout layout, int low, int high, double start, double duration) except -2:
+        """The fewest seats from `low` to `high` whose end lets it fit, or NONE. Gallops, as few usually do."""
+        cdef int middle, count = low, stride = 1
+        while not self._fits(layout, count, start, duration):
+            if count == high:
+                return NONE
+            low, count, stride = count + 1, min(count + stride, high), 4 * stride
+        while low < count:
+            middle = (low + count) // 2
+            if self._fits(layout, middle, start, duration):
+                count = middle
+            else:
+                low = middle + 1
+        return count
+
+
+cdef Plan _with_wait(Future future, Plan plan):
+    cdef int place
+    if plan is not None:
+        nodes = {node for slot in plan.nodes for node in slot}
+        for place in range(future.passed):
+            if future.tables.seat_at(future.endings[place].seat).node in nodes:
+                plan.after.append(future.endings[place].seat)
+    return plan

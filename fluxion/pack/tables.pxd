@@ -1,0 +1,179 @@
+# The books of a PoolBook, as flat arrays. A node is its vertex number; all else is a record in a slab.
+#
+# Every change to a node is noted in a journal, from which views (view.pxd) catch up when they are next used.
+
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+from fluxion.memory cimport Ints, Slab, Stack, ints_get, slab_at
+from fluxion.store cimport Store
+
+cdef enum:
+    NONE = -1
+    MAX_LAYERS = 6
+    MAX_ROOM = 1 << 20  # pods on one node
+    JOURNAL = 1 << 14
+    KEPT_SUMS = 4
+
+cdef enum:  # model.Bound
+    AT_MOST, NEEDS, SKEW, PREFER
+
+ctypedef struct Node:
+    bint present
+    int first_seat, first_claim
+
+ctypedef struct Column:  # one resource
+    int64_t* capacity  # by node; both are NULL until some node has or uses the resource
+    int64_t* used
+    int64_t largest
+
+ctypedef struct Sieve:
+    Ints verdicts  # by node: 0 for `fallback`, else 1 + a cause
+    Ints scores
+    int fallback  # a cause; 0 admits
+    bint in_use
+    long edition
+
+ctypedef struct Index:  # the nodes, partitioned by one label
+    int domains
+    int* domain_of  # by node; NONE without the label
+    int* starts  # by domain, and one more: where its nodes lie in `members`
+    int64_t* members
+    bint singletons  # no domain has two nodes
+    long edition  # unique among indexes; 0 while it must be rebuilt
+    int users
+
+ctypedef struct Counter:
+    int index, among
+    int* counts  # by domain; NONE for one that takes no part
+    int total, domains  # of those that take part
+    int lowest  # NONE when it must be worked out again
+    long index_edition, among_edition  # `counts` is kept up only while these are current
+
+ctypedef struct Amount:
+    int column
+    int64_t amount
+
+ctypedef struct Rule:
+    int counter, bound, limit, min_domains
+    bint may_go_first
+    bint own_mark  # the shape counts in this counter
+
+ctypedef struct Sums:
+    int index
+    long edition
+    int64_t* by_domain
+
+ctypedef struct View:
+    int width  # a power of two; 0 while the shape has no view
+    int* room
+    int64_t* tree  # node n's key is at width + n, and every other entry is the larger of its children
+    int64_t total
+    int64_t seen  # of the journal
+    int remote  # a bit for each layer whose room was asked as if idle
+    Sums sums[KEPT_SUMS]
+    int next_sums
+
+ctypedef struct Shape:
+    Amount* amounts
+    Rule* rules
+    int n_amounts, n_rules
+    Ints sieves, marks
+    int demands[MAX_LAYERS]
+    bint layered, spread
+    int users  # its creator, seats and claims
+    View view
+
+ctypedef struct Seat:
+    double end
+    int64_t serial
+    int node, shape, previous, next
+    int priority, suspensions
+    Ints marks
+    int tickets[MAX_LAYERS]
+
+ctypedef struct Claim:  # a reservation's pods of one shape on one node
+    double at, end
+    int node, shape, pods, priority, next
+    bint binding
+
+
+cdef class Tables:
+    cdef Store store
+    cdef int span  # the length of every array by node
+    cdef Node* nodes
+    cdef Slab columns, sieves, indexes, counters, shapes, seats, claims
+    cdef Stack offered  # the columns that have arrays
+    cdef PyObject* layers[MAX_LAYERS]  # owned by `layer_list`
+    cdef int journal[JOURNAL]
+    cdef int64_t changes  # entries ever written to the journal
+    cdef int64_t serials
+    cdef long editions  # the source of them
+    cdef long layout  # new whenever what an idle cluster could hold may have changed
+
+    cdef list layer_list, column_names
+    cdef dict column_numbers, index_numbers
+    cdef dict index_values  # by index: each domain's label value
+    cdef dict sieve_causes, rule_causes  # by sieve, and by shape
+
+    cdef inline Column* column(self, int number) noexcept nogil:
+        return <Column*>slab_at(&self.columns, number)
+
+    cdef inline Sieve* sieve(self, int number) noexcept nogil:
+        return <Sieve*>slab_at(&self.sieves, number)
+
+    cdef inline Index* index(self, int number) noexcept nogil:
+        return <Index*>slab_at(&self.indexes, number)
+
+    cdef inline Counter* counter(self, int number) noexcept nogil:
+        return <Counter*>slab_at(&self.counters, number)
+
+    cdef inline Shape* shape(self, int number) noexcept nogil:
+        return <Shape*>slab_at(&self.shapes, number)
+
+    cdef inline Seat* seat_at(self, int number) noexcept nogil:
+        return <Seat*>slab_at(&self.seats, number)
+
+    cdef inline Claim* claim(self, int number) noexcept nogil:
+        return <Claim*>slab_at(&self.claims, number)
+
+    cdef inline void note(self, int node) noexcept nogil:
+        self.journal[self.changes & (JOURNAL - 1)] = node
+        self.changes += 1
+
+    cdef int cover(self, int node) except -1
+    cdef int column_of(self, str name) except -1
+    cdef void offer(self, int column) noexcept nogil
+    cdef int index_of(self, object key) except -1
+    cdef int refresh_counter(self, int number) except -1
+    cdef int lowest(self, Counter* counter) noexcept nogil
+    cdef void count(self, int counter, int node, int step) noexcept nogil
+    cdef int open_seat(self, int node, int shape, double end, int priority) noexcept nogil
+    cdef void close_seat(self, int number) noexcept nogil
+    cdef void charge(self, Seat* seat, int sign) noexcept nogil
+    cdef void suspend_seat(self, int number, int step) noexcept nogil
+    cdef void forget_shape(self, int number) noexcept nogil
+
+
+cdef inline int verdict_of(const Sieve* sieve, int node) noexcept nogil:
+    cdef int own = ints_get(&sieve.verdicts, node)
+    return own - 1 if own else sieve.fallback
+
+
+cdef inline int64_t capacity_of(const Column* column, int node) noexcept nogil:
+    return column.capacity[node] if column.capacity != NULL else 0
+
+
+cdef inline int64_t free_of(const Column* column, int node) noexcept nogil:
+    return column.capacity[node] - column.used[node] if column.capacity != NULL else 0
+
+
+cdef inline bint includes(const Ints* ints, int value) noexcept nogil:
+    cdef int place
+    for place in range(ints.size):
+        if ints.at[place] == value:
+            return True
+    return False
+
+
+cdef void drop_view(View* view) noexcept nogil
