@@ -13,8 +13,7 @@ cdef struct Vertex:
     int64_t size
     int64_t id  # the number in its name; policies score by it
     int64_t uniq_id
-    int64_t born  # `shape_revision` when it was added: tells it from an earlier owner of its number
-    int32_t rank
+    int64_t rank
     int32_t type  # an index into `type_names`; NONE while the entry is unused
     int32_t parent
     int32_t first_child  # children form a doubly linked list, in the order they were added
@@ -32,16 +31,12 @@ cdef class Store:
     cdef int32_t alive
     cdef int32_t first_unused
     cdef int64_t next_uniq_id
-    cdef readonly int64_t revision  # grows with every change
-    cdef readonly int64_t shape_revision  # grows when a vertex comes or goes
 
     cdef list type_names
     cdef dict type_numbers
     cdef list paths  # by vertex
     cdef list labels  # by vertex: its properties, or None
     cdef list names  # by vertex
-    cdef list basenames  # by vertex: None where it is the type
-    cdef list units  # by vertex
     cdef dict by_path  # None until first needed
 
     cdef Vertex* at(self, int64_t vertex) except NULL

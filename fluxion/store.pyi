@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from graphs import Graph
 
@@ -14,12 +14,6 @@ class Store:
     @property
     def span(self) -> int:
         """Every vertex is below this number."""
-    @property
-    def revision(self) -> int:
-        """Grows with every change."""
-    @property
-    def shape_revision(self) -> int:
-        """Grows when a vertex comes or goes."""
 
     def __init__(self, graph: Graph | None = None) -> None:
         """Without a graph there is just a root, /cluster0. A graph is never changed."""
@@ -34,7 +28,6 @@ class Store:
     def set_properties(self, vertex: int, properties: Mapping[str, str] | None) -> None: ...
     def set_up(self, vertex: int, up: bool) -> None: ...
     def name(self, vertex: int) -> str: ...
-    def basename(self, vertex: int) -> str: ...
     def type(self, vertex: int) -> str: ...
     def path(self, vertex: int) -> str: ...
     def size(self, vertex: int) -> int: ...
@@ -47,5 +40,3 @@ class Store:
         """The vertex and all beneath it, depth first."""
     def of_type(self, type: str) -> list[int]: ...
     def find(self, path: str) -> int | None: ...
-    def to_graph(self, vertices: Iterable[int] | None = None) -> Graph:
-        """The whole tree, or these vertices with their ancestors."""

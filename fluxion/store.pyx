@@ -17,7 +17,6 @@ cdef class Store:
     def __init__(self, graph=None):
         self.first_unused = NONE
         self.type_names, self.type_numbers = [], {}
-        self.paths, self.labels, self.names, self.basenames, self.units = [], [], [], [], []
         self.intern("node")
         self.intern("core")
         if graph is not None:
@@ -26,8 +25,7 @@ cdef class Store:
         self.make_room(1)
         self.vertices[ROOT] = new_vertex(self.intern("cluster"), 1, 0, 0, -1)
         self.span = self.alive = self.next_uniq_id = 1
-        self.paths, self.names = ["/cluster0"], ["cluster0"]
-        self.labels, self.basenames, self.units = [None], [None], [""]
+        self.paths, self.names, self.labels = ["/cluster0"], ["cluster0"], [None]
 
     def __dealloc__(self):
         PyMem_Free(self.vertices)
@@ -55,7 +53,7 @@ cdef class Store:
 
         if self.first_unused == NONE:
             self.make_room(self.span + 1)
-            for column in (self.paths, self.labels, self.names, self.basenames, self.units):
+            for column in (self.paths, self.labels, self.names):
                 column.append(None)
             vertex = self.span
             self.span += 1
@@ -63,15 +61,11 @@ cdef class Store:
             vertex = self.first_unused
             self.first_unused = self.vertices[vertex].next
 
-        self.revision += 1
-        self.shape_revision += 1
         self.vertices[vertex] = new_vertex(number, amount, self.next_uniq_id, self.next_uniq_id, -1)
-        self.vertices[vertex].born = self.shape_revision
         self.link(vertex, parent)
         self.next_uniq_id += 1
         self.alive += 1
         self.paths[vertex], self.names[vertex], self.labels[vertex] = path, name, properties
-        self.basenames[vertex], self.units[vertex] = None, ""
         by_path[path] = vertex
         return vertex
 
@@ -89,29 +83,19 @@ cdef class Store:
             self.vertices[each].next = self.first_unused
             self.first_unused = each
         self.alive -= len(doomed)
-        self.revision += 1
-        self.shape_revision += 1
 
     def set_properties(self, int64_t vertex, properties):
         self.at(vertex)
         self.labels[vertex] = properties
-        self.revision += 1
 
     def set_up(self, int64_t vertex, bint up):
-        if self.at(vertex).up != up:
-            self.vertices[vertex].up = up
-            self.revision += 1
+        self.at(vertex).up = up
 
     # Reading
 
     def name(self, int64_t vertex):
         self.at(vertex)
         return self.names[vertex]
-
-    def basename(self, int64_t vertex):
-        cdef Vertex* entry = self.at(vertex)
-        basename = self.basenames[vertex]
-        return self.type_names[entry.type] if basename is None else basename
 
     def type(self, int64_t vertex):
         return self.type_names[self.at(vertex).type]
@@ -168,9 +152,6 @@ cdef class Store:
     def find(self, str path):
         return self.path_index().get(path)
 
-    def to_graph(self, vertices=None):
-        raise NotImplementedError
-
     # Insides
 
     cdef Vertex* at(self, int64_t vertex) except NULL:
@@ -225,11 +206,56 @@ cdef class Store:
             self.vertices[entry.next].previous = entry.previous
 
     cdef int load(self, graph) except -1:
-        raise NotImplementedError
+        """Its vertices keep their numbers."""
+        cdef const int[:] parents = graph.parents, types = graph.types
+        cdef const long long[:] ids = graph.ids, uniq_ids = graph.uniq_ids, sizes = graph.sizes, ranks = graph.ranks
+        cdef const unsigned char[:] down = graph.down
+        cdef int32_t vertex, count = len(graph)
+        cdef list numbers = [self.intern(name) for name in graph.type_names]
+        self.make_room(count)
+        self.names, self.labels, self.paths = list(graph.names), [None] * count, [None] * count
+        odd_paths = graph.odd_paths
+        for vertex in range(count):
+            self.vertices[vertex] = new_vertex(
+                numbers[types[vertex]], sizes[vertex], ids[vertex], uniq_ids[vertex], ranks[vertex]
+            )
+            self.vertices[vertex].up = not down[vertex]
+            self.next_uniq_id = max(self.next_uniq_id, uniq_ids[vertex] + 1)
+            if vertex:
+                self.link(vertex, parents[vertex])
+            if odd_paths and vertex in odd_paths:
+                self.paths[vertex] = odd_paths[vertex]
+            else:
+                self.paths[vertex] = f"{self.paths[parents[vertex]] if vertex else ''}/{self.names[vertex]}"
+        for vertex, properties in graph.properties.items():
+            self.labels[vertex] = properties
+        self.span = self.alive = count
+        if graph.shared_children:
+            _keep_first_parents(self, graph)
+        return 0
 
 
-cdef Vertex new_vertex(int32_t type, int64_t size, int64_t id, int64_t uniq_id, int32_t rank) noexcept:
+cdef int _keep_first_parents(Store store, graph) except -1:
+    """A vertex with two parents goes under the one from which a depth-first walk comes to it first."""
+    cdef list pending = [(ROOT, NONE)]
+    cdef bytearray seen = bytearray(store.span)
+    while pending:
+        vertex, parent = pending.pop()
+        if not seen[vertex]:
+            seen[vertex] = True
+            store.vertices[vertex].first_child = store.vertices[vertex].last_child = NONE
+            store.vertices[vertex].next = NONE
+            if parent != NONE:
+                if store.vertices[parent].depth >= MAX_DEPTH:
+                    raise ValueError(f"{store.paths[vertex]}: a graph is at most {MAX_DEPTH} levels deep")
+                store.link(vertex, parent)
+            children = graph.shared_children.get(vertex) or list(graph.children(vertex))
+            pending += [(child, vertex) for child in reversed(children)]
+    return 0
+
+
+cdef Vertex new_vertex(int32_t type, int64_t size, int64_t id, int64_t uniq_id, int64_t rank) noexcept:
     return Vertex(
-        size=size, id=id, uniq_id=uniq_id, born=0, rank=rank, type=type,
+        size=size, id=id, uniq_id=uniq_id, rank=rank, type=type,
         parent=NONE, first_child=NONE, last_child=NONE, previous=NONE, next=NONE, depth=0, up=True,
     )

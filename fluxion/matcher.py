@@ -1,0 +1,96 @@
+"""Matches Flux jobspecs on a resource graph."""
+
+import math
+from threading import Lock
+
+from fluxion.ledger import Ledger
+from fluxion.policy import parse_policy
+from fluxion.results import Allocation, NoFit, Reservation
+from fluxion.store import Store
+from fluxion.walk.timetable import FOREVER, Timetable
+from graphs import Graph
+from jobspec import Jobspec
+
+_LATEST = 2**53
+
+
+class Matcher:
+    """The books of one graph, which is never changed, so matchers may share it. Threads may share a matcher.
+
+    Time is in seconds, and is what the caller says it is. A job is gone once `now` has reached its end.
+    """
+
+    def __init__(self, graph: Graph, policy: str = "lonode") -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(f"a Matcher takes what load_graph returns, not {type(graph).__name__}")
+        self._graph = graph
+        self._policy = parse_policy(policy)
+        self._store = Store(graph)
+        self._ledger = Ledger(self._store)
+        self._timetable = Timetable(self._store, self._policy)
+        self._lock = Lock()  # the search releases the GIL
+
+    def match_allocate(
+        self, spec: Jobspec, or_reserve: bool = False, now: float = 0
+    ) -> Allocation | Reservation | NoFit:
+        """Take the resources now; failing that, with `or_reserve`, at the first time that they are free."""
+        _check(spec)
+        if not 0 <= now <= _LATEST:
+            raise ValueError(f"now must be from 0 to {_LATEST} seconds, not {now}")
+        now = math.floor(now)
+        with self._lock:
+            if now:
+                self._ledger.expire(now)
+            booking = self._timetable.book(spec, now, or_reserve)
+            if booking is None:
+                return self._no_fit(spec, now)
+            hold = self._ledger.open(expires=None if booking.end == FOREVER else booking.end)
+            hold.booking, hold.start = booking, booking.start
+            return (Allocation if booking.start == now else Reservation)(hold.jobid, booking)
+
+    def cancel(self, jobid: int) -> bool:
+        """Free a job's resources. False if it has none: it has ended, was cancelled, or never was."""
+        with self._lock:
+            return self._ledger.cancel(jobid) is not None
+
+    def satisfiable(self, spec: Jobspec) -> bool:
+        """Whether it would fit with nothing taken and nothing down."""
+        _check(spec)
+        with self._lock:
+            return self._timetable.satisfiable(spec)
+
+    def set_status(self, path: str, up: bool) -> None:
+        """A vertex that is down hides all beneath it from later matches. Jobs keep what they have."""
+        with self._lock:
+            vertex = self._find(path)
+            self._store.set_up(vertex, up)
+            self._timetable.changed(vertex)
+
+    def set_property(self, path: str, key: str, value: str) -> None:
+        with self._lock:
+            vertex = self._find(path)
+            self._store.set_properties(vertex, {**self._store.properties(vertex), key: str(value)})
+            self._timetable.changed(vertex)
+            if self._policy.variation:
+                self._timetable.rescore()
+
+    def _find(self, path: str) -> int:
+        vertex = self._graph.find(path.rstrip("/"))
+        if vertex is None:
+            raise ValueError(f"the graph has no vertex at {path!r}")
+        return vertex
+
+    def _no_fit(self, spec: Jobspec, now: int) -> NoFit:
+        satisfiable = self._timetable.satisfiable(spec)
+        clauses = [
+            f"{self._store.path(vertex)} has {found} {kind} {'free' if satisfiable else 'in all'} that would do, "
+            f"of {wanted} wanted"
+            for kind, vertex, wanted, found in self._timetable.shortages(spec, now)
+        ]
+        nothing = "the jobspec would hold nothing: it needs a slot or `exclusive: true`"
+        return NoFit("; for example, ".join(clauses) or nothing, satisfiable)
+
+
+def _check(spec: object) -> None:
+    if not isinstance(spec, Jobspec):
+        raise TypeError(f"expected what load_jobspec returns, not {type(spec).__name__}")

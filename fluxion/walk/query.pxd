@@ -1,0 +1,53 @@
+from libc.stdint cimport int64_t, uint8_t
+
+from fluxion.walk.atlas cimport Atlas, Span
+
+cdef enum:
+    SLOT = -2  # as a type
+    UNKNOWN_TYPE = -3
+    BLOCK_BITS = 6
+
+ctypedef struct Asks:  # sibling requests
+    int first, count
+
+ctypedef struct Ask:
+    int type
+    int exclusive  # 1, 0, or NONE where the request does not say
+    int64_t least, most  # the ends of its series
+    int64_t operand
+    char operator  # 0 where the counts are listed in `values`
+    int64_t* values
+    int n_values
+    Asks inner
+    int slot  # among `inner`, or NONE
+    int64_t* blocks  # for a top-level ask: the least `not_before` in each block of its type's ranking
+    const int* ranking
+    int n_ranked
+
+
+cdef class Query:
+    cdef Atlas atlas
+    cdef Ask* asks
+    cdef int n_asks
+    cdef Asks top
+    cdef list requests  # by ask
+    cdef list rankings  # own what the asks point to
+    cdef uint8_t* whole  # by type: it is held with all beneath it
+    cdef uint8_t* barred  # by spot, or NULL: the node breaks the constraint
+    cdef object satisfiable  # None until known
+
+    # What is learnt. A spot that failed goes on failing until one of the jobs in its way ends, or is
+    # cancelled, so each failure is paid for once, and a match costs about what it returns.
+    cdef bint learns
+    cdef int64_t* not_before  # by spot
+    cdef int learnt_below  # every spot with a `not_before` is below this
+    cdef int64_t since, duration  # it holds from this time on, and for jobs at least this long
+    cdef bint depends_above  # some spot failed for a job on one of its ancestors
+    cdef int example  # a spot that failed
+
+    cdef int _compile(self, tuple requests, Asks* asks) except -1
+    cdef void forget(self) noexcept nogil
+    cdef void reconsider(self, const Span* spans, int count) noexcept nogil
+
+
+cdef int64_t largest_within(const Ask* ask, int64_t supply) noexcept nogil

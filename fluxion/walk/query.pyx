@@ -1,0 +1,142 @@
+"""Compiles a jobspec's resources and constraint for one atlas. See query.pxd."""
+
+from libc.stdint cimport int64_t, uint8_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from fluxion.memory cimport zeroed
+from fluxion.store cimport NODE
+from fluxion.walk.atlas cimport NONE, Atlas, Span, Spot
+
+from jobspec import tree
+
+cdef int64_t UNBOUNDED = (<int64_t>1) << 62
+MAX_ASKS = 4096
+
+
+cdef int64_t largest_within(const Ask* ask, int64_t supply) noexcept nogil:
+    """The largest of the ask's counts that the supply covers; 0 if none."""
+    cdef int64_t following, count = ask.least
+    cdef int place
+    supply = min(supply, ask.most)
+    if supply < count:
+        return 0
+    for place in range(ask.n_values):
+        count = ask.values[place] if ask.values[place] <= supply else count
+    if ask.operator == b"+":
+        return supply - (supply - count) % ask.operand
+    while ask.operator and count > (ask.operator == b"^") and ask.operand > 1:
+        following = count
+        for _ in range(1 if ask.operator == b"*" else min(ask.operand - 1, 64)):
+            if following > supply // (ask.operand if ask.operator == b"*" else count):
+                return count
+            following *= ask.operand if ask.operator == b"*" else count
+        count = following
+    return count
+
+
+cdef int _size(tuple requests, int depth) except -1:
+    cdef long size = len(requests)
+    for request in requests:
+        size += _size(request.children, depth + 1) if depth < 64 else MAX_ASKS
+        if size > MAX_ASKS:
+            raise ValueError(f"a jobspec has at most {MAX_ASKS} requests, 64 deep")
+    return size
+
+
+cdef class Query:
+    def __cinit__(self, Atlas atlas not None, tuple resources not None, constraint):
+        cdef int number
+        cdef Spot* spot
+        self.atlas, self.requests, self.rankings, self.learns, self.example = atlas, [], [], True, NONE
+        self.asks = <Ask*>zeroed(_size(resources, 0), sizeof(Ask))
+        self.whole = <uint8_t*>zeroed(len(atlas.store.type_names), 1)
+        self.whole[NODE] = atlas.whole_nodes
+        self.not_before = <int64_t*>calloc(atlas.size, sizeof(int64_t))  # mostly never touched
+        if self.not_before == NULL:
+            raise MemoryError
+        self._compile(resources, &self.top)
+        if atlas.weights == NULL and all([request.type != tree.SLOT for request in resources]):
+            for number in range(self.top.count):
+                _rank(self, &self.asks[number])
+        if constraint is not None:
+            self.barred, store = <uint8_t*>zeroed(atlas.size, 1), atlas.store
+            for number in range(atlas.size):
+                spot = &atlas.spots[number]
+                if spot.is_node:
+                    facts = store.name(spot.vertex), store.rank(spot.vertex), store.properties(spot.vertex)
+                    self.barred[number] = not constraint.admits(*facts)
+
+    def __dealloc__(self):
+        for number in range(self.n_asks):
+            free(self.asks[number].values)
+            free(self.asks[number].blocks)
+        free(self.asks)
+        free(self.whole)
+        free(self.barred)
+        free(self.not_before)
+
+    cdef int _compile(self, tuple requests, Asks* asks) except -1:
+        cdef Ask* ask
+        cdef int number, inner
+        asks[0] = Asks(self.n_asks, len(requests))
+        self.n_asks += asks.count
+        self.requests += requests
+        for number, request in enumerate(requests):
+            ask = &self.asks[asks.first + number]
+            ask.type = SLOT if request.type == tree.SLOT else self.atlas.store.type_numbers.get(request.type, UNKNOWN_TYPE)
+            ask.exclusive = NONE if request.exclusive is None else request.exclusive
+            if request.exclusive and ask.type >= 0:
+                self.whole[ask.type] = True
+            _set_count(ask, request.count)
+            self._compile(request.children, &ask.inner)
+            ask.slot = NONE
+            for inner in range(ask.inner.first, ask.inner.first + ask.inner.count):
+                if self.asks[inner].type == SLOT:
+                    ask.slot = inner
+                # With a range in a slot, less supply can make more slots, so a failure proves nothing.
+                self.learns &= ask.type != SLOT or self.asks[inner].least == self.asks[inner].most
+        return 0
+
+    cdef void forget(self) noexcept nogil:
+        cdef int number
+        memset(self.not_before, 0, self.learnt_below * sizeof(int64_t))
+        for number in range(self.top.count):
+            if self.asks[number].blocks != NULL:
+                memset(self.asks[number].blocks, 0, (1 + (self.asks[number].n_ranked >> BLOCK_BITS)) * sizeof(int64_t))
+        self.learnt_below = self.since = self.duration = self.depends_above = 0
+
+    cdef void reconsider(self, const Span* spans, int count) noexcept nogil:
+        """These spans are gone."""
+        cdef int place, number, spot
+        if self.depends_above:
+            self.forget()
+        for place in range(count):
+            spot = spans[place].spot
+            if spot < self.learnt_below and self.not_before[spot]:
+                self.not_before[spot] = 0
+                for number in range(self.top.count):
+                    if self.asks[number].blocks != NULL and self.asks[number].type == self.atlas.spots[spot].type:
+                        self.asks[number].blocks[self.atlas.places[spot] >> BLOCK_BITS] = 0
+
+
+cdef int _set_count(Ask* ask, count) except -1:
+    values = getattr(count, "values", ())
+    if count.min < 1 or count.operand < 1:
+        raise ValueError(f"a count must be at least 1, not {count}")
+    ask.least, ask.operand = min(count.min, UNBOUNDED), min(count.operand, UNBOUNDED)
+    ask.operator, ask.most = 0 if values else ord(count.operator), UNBOUNDED
+    ask.values, ask.n_values = <int64_t*>zeroed(len(values), sizeof(int64_t)), len(values)
+    for place, value in enumerate(values):
+        ask.values[place] = min(value, UNBOUNDED)
+    ask.most = max(largest_within(ask, UNBOUNDED if count.max is None else min(count.max, UNBOUNDED)), ask.least)
+    return 0
+
+
+cdef int _rank(Query query, Ask* ask) except -1:
+    cdef const int[:] ranking = query.atlas.ranking(ask.type)
+    query.rankings.append(ranking)
+    ask.n_ranked = len(ranking)
+    ask.ranking = &ranking[0] if ask.n_ranked else NULL
+    ask.blocks = <int64_t*>zeroed(1 + (ask.n_ranked >> BLOCK_BITS), sizeof(int64_t))
+    return 0

@@ -1,0 +1,200 @@
+"""Books what the walker finds, and finds the first time at which it finds something."""
+
+from libc.stdint cimport int64_t
+from libc.stdlib cimport free
+
+from fluxion.memory cimport Stack, stack_clear, stack_push, zeroed
+from fluxion.walk.atlas cimport NONE, Atlas, Span, Spot
+from fluxion.walk.query cimport Query
+from fluxion.walk.walker cimport Choice, Shortage, Walker
+
+from bisect import bisect_left, bisect_right, insort
+
+from fluxion.results import Resource
+
+HORIZON = 3_153_600_000
+FOREVER = 1 << 62
+KEPT_QUERIES = 16
+
+cdef enum:
+    UNSEEN, TOUCHED, HELD, WHOLE
+
+cdef object ONE_SHARED = Resource(1, False), ONE_HELD = Resource(1, True)
+
+
+cdef class Booking:
+    cdef Timetable timetable  # None once released
+    cdef Atlas atlas
+    cdef Span* spans
+    cdef int size
+    cdef bint running
+    cdef readonly int64_t start, end
+
+    def __dealloc__(self):
+        free(self.spans)
+
+    def release(self):
+        if self.timetable is not None:
+            self.timetable.unbook(self)
+            self.timetable = None
+
+    def resources(self):
+        cdef list paths = self.atlas.store.paths
+        cdef dict resources = {}
+        cdef Spot* spot
+        cdef int place
+        for place in range(self.size):
+            spot = &self.atlas.spots[self.spans[place].spot]
+            if spot.size == 1:
+                resources[paths[spot.vertex]] = ONE_HELD if self.spans[place].held else ONE_SHARED
+            else:
+                resources[paths[spot.vertex]] = Resource(spot.size, bool(self.spans[place].held))
+        return resources
+
+    def vertices(self):
+        cdef int place
+        return {
+            self.atlas.spots[self.spans[place].spot].vertex: (
+                self.atlas.spots[self.spans[place].spot].size, bool(self.spans[place].held)
+            )
+            for place in range(self.size)
+        }
+
+
+cdef class Timetable:
+    cdef Atlas atlas
+    cdef Walker walker
+    cdef dict queries  # least lately used first
+    cdef object last_spec
+    cdef set bookings  # the atlas points into them
+    cdef list ends  # rising, each once
+    cdef dict endings  # how many bookings have each end
+    cdef char* marks  # by spot, while a result is collected
+    cdef Stack collected
+
+    def __cinit__(self, store, policy):
+        self.atlas = Atlas(store, policy)
+        self.walker = Walker(self.atlas)
+        self.queries, self.bookings, self.ends, self.endings = {}, set(), [], {}
+        self.marks = <char*>zeroed(self.atlas.size, 1)
+
+    def __dealloc__(self):
+        free(self.marks)
+        stack_clear(&self.collected)
+
+    def book(self, spec, int64_t now, bint or_later):
+        cdef Query query = self._query(spec)
+        cdef int64_t start = now, duration = min(spec.duration or HORIZON, HORIZON), horizon = now + HORIZON
+        cdef Py_ssize_t later = NONE
+        while True:
+            end = start + duration if start + duration < horizon else FOREVER
+            if self._search(query, now, start, end, False):
+                return self._book(start, end, start == now)
+            if later == NONE:
+                later = bisect_right(self.ends, now) if or_later and self.satisfiable(spec) else len(self.ends)
+            if later == len(self.ends) or self.ends[later] == FOREVER:
+                return None
+            start, later = self.ends[later], later + 1
+
+    def satisfiable(self, spec):
+        cdef Query query = self._query(spec)
+        if query.satisfiable is None:
+            query.satisfiable = self._search(query, 0, 0, 1, True)
+        return query.satisfiable
+
+    def shortages(self, spec, int64_t now):
+        cdef Query query = self._query(spec)
+        cdef int64_t duration = min(spec.duration or HORIZON, HORIZON)
+        cdef Shortage[2] found
+        self._search(query, now, now, now + duration, not self.satisfiable(spec))
+        found[0] = self.walker.shortage
+        found[1] = self.walker.explain()
+        return [
+            (query.requests[each.ask].type, self.atlas.spots[each.spot].vertex, each.wanted, each.found)
+            for each in found
+            if each.ask != NONE
+        ]
+
+    def changed(self, int vertex):
+        self.atlas.spots[self.atlas.spot_of(vertex)].up = self.atlas.store.is_up(vertex)
+        self.queries, self.last_spec = {}, None
+
+    def rescore(self):
+        self.queries, self.last_spec = {}, None
+        self.atlas.score()
+
+    cdef Query _query(self, spec):
+        if spec is not self.last_spec:
+            key = spec.resources, spec.constraint
+            query = self.queries.pop(key, None) or Query(self.atlas, *key)
+            self.queries[key] = self.walker.query = query
+            self.last_spec = spec
+            if len(self.queries) > KEPT_QUERIES:
+                del self.queries[next(iter(self.queries))]
+        return self.walker.query
+
+    cdef bint _search(self, Query query, int64_t now, int64_t start, int64_t end, bint idle) noexcept:
+        """On success the result is in `collected`. One that would hold nothing is a failure."""
+        cdef int place, spot
+        with nogil:
+            self.collected.size = 0
+            if self.walker.search(query, now, start, end, idle):
+                self._collect(self.walker.choices[0].first)
+            for place in range(self.collected.size):
+                spot = self.collected.at[place]
+                self.collected.at[place] = 2 * <int64_t>spot + (self.marks[spot] >= HELD)
+                self.marks[spot] = UNSEEN
+        return self.collected.size > 0
+
+    cdef void _collect(self, int number) noexcept nogil:
+        cdef Choice* choice
+        while number != NONE:
+            choice = &self.walker.choices[number]
+            if choice.exclusive:
+                self._mark(choice.spot, HELD)
+            self._collect(choice.first)
+            number = choice.next
+
+    cdef void _mark(self, int number, char mark) noexcept nogil:
+        """Add the spot, after its ancestors; for a type that is taken whole, with all beneath it that is up."""
+        cdef Spot* spot = &self.atlas.spots[number]
+        cdef int child
+        if self.marks[number] == UNSEEN and spot.parent != NONE and self.marks[spot.parent] == UNSEEN:
+            self._mark(spot.parent, TOUCHED)
+        if self.marks[number] == WHOLE:
+            return
+        if self.marks[number] == UNSEEN:
+            stack_push(&self.collected, number)
+        self.marks[number] = WHOLE if self.walker.query.whole[spot.type] else max(mark, self.marks[number])
+        if self.marks[number] == WHOLE:
+            for child in range(spot.first_child, spot.first_child + spot.children):
+                if self.atlas.spots[child].up:
+                    self._mark(child, WHOLE)
+
+    cdef Booking _book(self, int64_t start, int64_t end, bint running):
+        cdef Booking booking = Booking.__new__(Booking)
+        cdef int place
+        booking.timetable, booking.atlas, booking.running = self, self.atlas, running
+        booking.start, booking.end, booking.size = start, end, self.collected.size
+        booking.spans = <Span*>zeroed(booking.size, sizeof(Span))
+        for place in range(booking.size):
+            booking.spans[place] = Span(
+                start, end, NULL, NULL, self.collected.at[place] >> 1, self.collected.at[place] & 1
+            )
+        self.bookings.add(booking)
+        self.atlas.book(booking.spans, booking.size, running)
+        self.endings[end] = self.endings.get(end, 0) + 1
+        if self.endings[end] == 1:
+            insort(self.ends, end)
+        return booking
+
+    cdef int unbook(self, Booking booking) except -1:
+        cdef Query query
+        self.atlas.unbook(booking.spans, booking.size, booking.running)
+        for query in self.queries.values():
+            query.reconsider(booking.spans, booking.size)
+        self.bookings.remove(booking)
+        self.endings[booking.end] -= 1
+        if not self.endings[booking.end]:
+            del self.endings[booking.end], self.ends[bisect_left(self.ends, booking.end)]
+        return 0
