@@ -1,0 +1,1 @@
+"""Every way of declaring a gang, each read into the one model."""

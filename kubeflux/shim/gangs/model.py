@@ -1,0 +1,77 @@
+"""A gang as it was declared: a tree of roles, each with a floor."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from kuberuntime.cache import Cache
+from kuberuntime.objects.core import Pod
+
+
+@dataclass(slots=True)
+class Role:
+    """Pods, in any state and of any shapes, or else further roles. `minimum` counts all the pods beneath."""
+
+    minimum: int
+    pods: Sequence[Pod] = ()
+    roles: Sequence["Role"] = ()
+    name: str = ""
+    required: str | None = None
+    preferred: str | None = None
+
+    def all_pods(self) -> Iterator[Pod]:
+        yield from self.pods
+        for role in self.roles:
+            yield from role.all_pods()
+
+    @property
+    def floor(self) -> int:
+        return max(self.minimum, sum(role.floor for role in self.roles))
+
+
+@dataclass(slots=True)
+class Declaration:
+    root: Role
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    """The group object's own."""
+    created: str | None = None
+    """Else the gang is as old as its oldest waiting pod."""
+    priority: int | None = None
+    """Else its waiting pods' lowest."""
+    timeout: float | None = None
+    """How long it may stay half bound."""
+    spare: dict[str, int] = field(default_factory=dict)
+    """What the cluster must have free, in all, before the gang starts."""
+    holds: list[str] = field(default_factory=list)
+    """Holds that were taken for these pods before they existed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Incomplete:
+    """Why there is nothing to place yet."""
+
+    message: str
+    reason: str = "WaitingForGang"
+
+
+@dataclass(frozen=True, slots=True)
+class Sources:
+    """What a reader is given."""
+
+    cache: Cache
+    changed: Callable[[str, str], None]
+    """Call with a gang's kind and "namespace/name" when `read` may give another answer."""
+    regroup: Callable[[str], None]
+    """Call with a controller's uid when `group_of` may give another answer for the pods that it owns."""
+
+
+class Reader(Protocol):
+    @property
+    def kind(self) -> str:
+        """Unique among readers, and shown to users."""
+
+    def group_of(self, pod: Pod) -> str | None:
+        """The name, in the pod's namespace, of the gang of this kind that it belongs to."""
+
+    def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+        """`key` is "namespace/name". The pods are in rank order. A ValueError is reported on them."""

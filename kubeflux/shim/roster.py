@@ -1,0 +1,185 @@
+"""Our pods, sorted into gangs, and which gangs need another look."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Reader, Sources
+from kubeflux.shim.gangs.readers import Readers
+from kuberuntime import kinds
+from kuberuntime.cache import Cache
+from kuberuntime.objects.core import Pod, PodSpec, PodStatus
+
+if TYPE_CHECKING:
+    from kubeflux.shim.forming import Forming
+
+ESTIMATED_START = "kubeflux.io/estimated-start"
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """One gang: its pods, and what this process remembers of it."""
+
+    reader: Reader
+    namespace: str
+    name: str
+    key: str
+    """As users see it: "Job default/train"."""
+    pods: dict[str, Pod] = field(default_factory=dict)
+    unbound: int = 0
+    busy: bool = False
+    """It is being bound or released, and is not to be placed meanwhile."""
+    forming: "Forming | None" = None
+    nominated: bool = False
+    """It has preempted, and the room is held for it."""
+    failures: int = 0
+    not_before: float = 0.0
+
+
+class Roster:
+    def __init__(self, cache: Cache, scheduler_names: Iterable[str]) -> None:
+        self.gangs: dict[str, Record] = {}
+        self.assumed: dict[str, str] = {}
+        """The node of each pod, by uid, that we have bound and the watch still shows unbound."""
+        self.dirty: dict[Record, None] = {}
+        self.on_dirty: Callable[[], object] = lambda: None
+        self._record_of: dict[str, Record] = {}
+        self._owned: dict[str, set[str]] = {}
+        self._listeners: list[Callable[[Record, Pod | None, Pod | None], object]] = []
+        self.readers = Readers(Sources(cache, self._on_declaration, self._regroup))
+        self.stores = [cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in scheduler_names]
+        for store in self.stores:
+            store.subscribe(self._on_pod)
+
+    def subscribe(self, listener: Callable[[Record, Pod | None, Pod | None], object]) -> None:
+        """Hear of every later change of a pod: its gang, and the pod before and after."""
+        self._listeners.append(listener)
+
+    def pod(self, uid: str) -> Pod | None:
+        record = self._record_of.get(uid)
+        return record.pods[uid] if record else None
+
+    def record_of(self, uid: str) -> Record | None:
+        return self._record_of.get(uid)
+
+    def node_of(self, pod: Pod) -> str:
+        return pod.spec.node_name or self.assumed.get(pod.metadata.uid, "")
+
+    def assume(self, uid: str, node: str) -> None:
+        if (pod := self.pod(uid)) and not pod.spec.node_name:
+            self.assumed[uid] = node
+
+    def read(self, record: Record) -> Declaration | Incomplete:
+        if not record.pods:
+            return Incomplete(f"{record.key} has no pods")
+        try:
+            return self.readers.read(record.reader, f"{record.namespace}/{record.name}", [*record.pods.values()])
+        except ValueError as error:
+            return Incomplete(f"{record.key}: {error}", reason="SchedulerError")
+
+    def touch(self, record: Record) -> None:
+        self.dirty[record] = None
+        self.on_dirty()
+
+    def forget(self, record: Record) -> None:
+        if self.gangs.get(record.key) is record:
+            del self.gangs[record.key]
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and _same_ask(old, new):
+            record = self._record_of[new.metadata.uid]
+            record.pods[new.metadata.uid] = new
+        elif old and new and self._bound_as_assumed(old, new):
+            record = self._record_of[new.metadata.uid]
+            record.pods[new.metadata.uid] = new
+            record.unbound -= 1
+        else:
+            if old:
+                record = self._leave(old)
+            if new:
+                record = self._join(new)
+        if old and (new is None or new.spec.node_name):
+            self.assumed.pop(old.metadata.uid, None)
+        for listener in self._listeners:
+            listener(record, old, new)
+
+    def _bound_as_assumed(self, old: Pod, new: Pod) -> bool:
+        uid = new.metadata.uid
+        return (
+            bool(new.spec.node_name and not old.spec.node_name)
+            and (uid in self.assumed or self._record_of[uid].busy)
+            and not (new.finished or new.metadata.deletion_timestamp)
+            and old.metadata.labels == new.metadata.labels
+            and old.metadata.owner_references == new.metadata.owner_references
+        )
+
+    def _join(self, pod: Pod) -> Record:
+        meta = pod.metadata
+        reader, name = self.readers.gang_of(pod)
+        key = f"{reader.kind} {meta.namespace}/{name}"
+        record = self.gangs.get(key)
+        if record is None:
+            record = self.gangs[key] = Record(reader, meta.namespace, name, key)
+        record.pods[meta.uid] = pod
+        record.unbound += not pod.spec.node_name
+        self._record_of[meta.uid] = record
+        if owner := meta.controller:
+            self._owned.setdefault(owner.uid, set()).add(meta.uid)
+        self.touch(record)
+        return record
+
+    def _leave(self, pod: Pod) -> Record:
+        uid = pod.metadata.uid
+        record = self._record_of.pop(uid)
+        del record.pods[uid]
+        record.unbound -= not pod.spec.node_name
+        if owner := pod.metadata.controller:
+            self._owned[owner.uid].discard(uid)
+            if not self._owned[owner.uid]:
+                del self._owned[owner.uid]
+        self.touch(record)
+        return record
+
+    def _on_declaration(self, kind: str, key: str) -> None:
+        if record := self.gangs.get(f"{kind} {key}"):
+            self.touch(record)
+
+    def _regroup(self, owner_uid: str) -> None:
+        for uid in list(self._owned.get(owner_uid, ())):
+            pod = self._record_of[uid].pods[uid]
+            self._leave(pod)
+            self._join(pod)
+
+
+def _slim(pod: Pod) -> Pod:
+    """Of a bound pod, only what its gang needs to know: it saves memory, and most updates then call nobody."""
+    spec, status = pod.spec, pod.status
+    if not spec.node_name:
+        return pod
+    return Pod(
+        replace(pod.metadata, resource_version="", generation=0, finalizers=()),
+        PodSpec(
+            scheduler_name=spec.scheduler_name,
+            node_name=spec.node_name,
+            priority=spec.priority,
+            workload_ref=spec.workload_ref,
+            scheduling_group=spec.scheduling_group,
+        ),
+        PodStatus(phase=status.phase, reason=status.reason, start_time=status.start_time),
+    )
+
+
+def _same_ask(old: Pod, new: Pod) -> bool:
+    """Whether only things changed that placing does not read, such as our own reports."""
+    before, after = old.metadata, new.metadata
+    return (
+        old.spec == new.spec
+        and old.finished == new.finished
+        and before.deletion_timestamp == after.deletion_timestamp
+        and before.labels == after.labels
+        and before.owner_references == after.owner_references
+        and old.status.resource_claim_statuses == new.status.resource_claim_statuses
+        and (before.annotations | {ESTIMATED_START: ""}) == (after.annotations | {ESTIMATED_START: ""})
+    )
