@@ -16,7 +16,9 @@ DIRECTIVES = {
     "auto_pickle": False,
 }
 
-sources = sorted(path for package in ("fluxion", "graphs", "sidecar") for path in Path(package).rglob("*.pyx"))
+sources = sorted(
+    path for package in ("fluxion", "graphs", "sidecar") for path in Path(package).rglob("*.pyx")
+)
 extensions = [
     Extension(".".join(path.with_suffix("").parts), [str(path)], extra_compile_args=["-O2", "-g0"])
     for path in sources

@@ -99,14 +99,14 @@ class Ledger:
             self.pools.free(seat)
         return hold
 
-    def expire(self, now: float) -> list[Hold]:
-        """Cancel the holds that are due, and return them."""
-        expired = []
-        while (due := self.next_expiry()) is not None and due <= now:
-            hold = self._by_jobid[heapq.heappop(self._expiries)[1]]
+    def expire(self, now: float) -> None:
+        """Cancel the holds that are due."""
+        while (hold := self.overdue(now)) is not None:
             self.cancel(hold.jobid)
-            expired.append(hold)
-        return expired
+
+    def overdue(self, now: float) -> Hold | None:
+        due = self.next_expiry()
+        return self._by_jobid[self._expiries[0][1]] if due is not None and due <= now else None
 
     def next_expiry(self) -> float | None:
         while self._expiries and not self._is_current(*self._expiries[0]):

@@ -27,7 +27,11 @@ POLICIES = {
     "hinodex": Policy(high=True, node_centric=True, whole_nodes=True),
     "variation": Policy(variation=True),
 }
-_SWITCHES = {"node_centric": "node_centric", "node_exclusive": "whole_nodes", "stop_on_1_matches": "stops_early"}
+_SWITCHES = {
+    "node_centric": "node_centric",
+    "node_exclusive": "whole_nodes",
+    "stop_on_1_matches": "stops_early",
+}
 
 
 def parse_policy(text: str) -> Policy:

@@ -43,14 +43,39 @@ ODD_VALUES = [
 ]
 ODD_BYTES = [
     *(bytes([byte]) for byte in b"[]{}\"',:-#?|>\t\r\n\0\xff"),
-    *(b"&a ", b"*a", b"<<: ", b"\n---\n", b"!!int ", b"!!set ", b"!!binary ", b"!!float ", b"!!bool ", b"? [a]"),
-    *(b"!!omap ", b"!!map ", b"!!timestamp ", b"\\ud800", b"0x", b"1:2:3", b"9" * 5000, b"[" * 5000, b"&amp;"),
+    *(
+        b"&a ",
+        b"*a",
+        b"<<: ",
+        b"\n---\n",
+        b"!!int ",
+        b"!!set ",
+        b"!!binary ",
+        b"!!float ",
+        b"!!bool ",
+        b"? [a]",
+    ),
+    *(
+        b"!!omap ",
+        b"!!map ",
+        b"!!timestamp ",
+        b"\\ud800",
+        b"0x",
+        b"1:2:3",
+        b"9" * 5000,
+        b"[" * 5000,
+        b"&amp;",
+    ),
 ]
 CORE = {"type": "core", "count": {"min": 2, "max": 8, "operator": "*", "operand": 2}, "exclusive": True}
-CONSTRAINT = {"and": [{"hostlist": ["n[0-3]"]}, {"not": [{"ranks": ["1-2"]}]}, {"or": [{"properties": ["^a"]}]}]}
+CONSTRAINT = {
+    "and": [{"hostlist": ["n[0-3]"]}, {"not": [{"ranks": ["1-2"]}]}, {"or": [{"properties": ["^a"]}]}]
+}
 JOBSPEC = {
     "version": 1,
-    "resources": [{"type": "node", "count": "1-4", "with": [{"type": "slot", "count": 1, "label": "a", "with": [CORE]}]}],
+    "resources": [
+        {"type": "node", "count": "1-4", "with": [{"type": "slot", "count": 1, "label": "a", "with": [CORE]}]}
+    ],
     "tasks": [{"command": ["app"], "slot": "a", "count": {"per_slot": 1}}],
     "attributes": {"system": {"duration": 60.5, "constraints": CONSTRAINT}, "user": {"again": CORE}},
 }
@@ -128,7 +153,10 @@ def check_jgf(source: Any) -> None:
 
 FORMATS: dict[str, tuple[Callable[[random.Random], Any], Callable[[Any], object]]] = {
     "jobspec": (some_jobspec, parse_jobspec),
-    "yaml": (lambda rng: damage_bytes(rng, yaml.safe_dump(JOBSPEC).encode()), lambda data: parse_documents(data, "yaml")),
+    "yaml": (
+        lambda rng: damage_bytes(rng, yaml.safe_dump(JOBSPEC).encode()),
+        lambda data: parse_documents(data, "yaml"),
+    ),
     "jgf": (some_jgf, check_jgf),
     "graphml": (lambda rng: damage_bytes(rng, dump_graphml(GRAPH)), parse_graphml),
 }

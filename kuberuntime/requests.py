@@ -122,3 +122,14 @@ def _add(total: _Amounts, more: _Amounts) -> None:
 def _raise_to(total: _Amounts, floor: _Amounts) -> None:
     for name, value in floor.items():
         total[name] = max(total.get(name, 0), value)
+
+
+def host_ports(spec: PodSpec) -> list[tuple[str, str, int]]:
+    """The address, protocol and port of each that the pod keeps while it runs."""
+    sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
+    return [
+        (port.host_ip or "0.0.0.0", port.protocol, number)
+        for container in (*spec.containers, *sidecars)
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0))
+    ]

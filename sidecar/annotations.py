@@ -7,6 +7,7 @@ import msgspec
 
 EXPECTED_RUNTIME = "kubeflux.io/expected-runtime"
 PLACEMENT = "kubeflux.io/placement"
+POD_GROUP = "scheduling.x-k8s.io/pod-group"
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TERM = r"(\d{1,9}(?:\.\d{1,9})?)([smhd])"
@@ -17,6 +18,14 @@ def parse_duration(text: str) -> float:
     if not re.fullmatch(f"(?:{_TERM}){{1,4}}", text.strip(), re.ASCII):
         raise ValueError(f"{text[:40]!r} is not a duration such as 90s, 45m, 2h30m or 1d")
     return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+
+
+def expected_runtime(annotations: Mapping[str, str]) -> float | None:
+    """None also for text that is no duration: the pod may be another scheduler's, and running."""
+    try:
+        return parse_duration(annotations[EXPECTED_RUNTIME]) if EXPECTED_RUNTIME in annotations else None
+    except ValueError:
+        return None
 
 
 class Placement(msgspec.Struct, omit_defaults=True, gc=False):

@@ -15,9 +15,15 @@ if TYPE_CHECKING:
     from kuberuntime.api import Api
     from kuberuntime.cache import Cache
     from kuberuntime.objects.core import Pod
+    from sidecar.news import News
     from sidecar.records import BoundPod, Host, Recipe, Tenant
     from sidecar.settings import Settings
     from sidecar.wire import Attempt, Member, Seat, Shape
+
+
+def blame(word: str, phrase: str) -> str:
+    """A cause of refusal: one word for metrics, and what follows "3 nodes have"."""
+    return f"{word}: {phrase}"
 
 
 class Unmet(Exception):
@@ -44,12 +50,7 @@ class Context:
     settings: Settings
     clock: Callable[[], float]
     """Seconds since 1970."""
-    freed: Callable[[], None]
-    """Say that room came free."""
-    reshaped: Callable[[], None]
-    """Say that what could never fit now might."""
-    retime: Callable[[], None]
-    """Say that `next_due` may be sooner than it was."""
+    news: News
     hosts: dict[str, Host] = field(default_factory=dict)
     """By name."""
     vertices: dict[int, Host] = field(default_factory=dict)
@@ -58,7 +59,7 @@ class Context:
 
 
 class Facet:
-    """Override what you need: a hook that is not overridden is not called."""
+    """Override what you need."""
 
     index = 0
     """Its place in `Recipe.keys` and `BoundPod.extras`. Set once it is built."""
@@ -69,25 +70,21 @@ class Facet:
     # Compiling. Members of one shape whose keys are equal share a recipe, which is kept for later attempts.
 
     def begin(self, attempt: Attempt) -> None:
-        """The members of this attempt are about to be compiled. May raise Unmet."""
+        """The members of this attempt are about to be compiled."""
 
     def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
         """Whether to ask for the key of each of these members. If not, their keys are None."""
-        return True
+        return False
 
     def key(self, shape: Shape, member: Member) -> Hashable:
-        """All that `prepare` depends on, apart from the shape. None adds nothing. May raise Unmet."""
+        """All that `prepare` depends on, apart from the shape; None for nothing. May raise Unmet."""
         return None
 
-    def prepare(self, recipe: Recipe, key: Any, member: Member) -> None:
-        """Add to a new recipe, for a key that is not None. May raise Unmet, having kept nothing."""
+    def prepare(self, recipe: Recipe, key: Any) -> None:
+        """Add to a new recipe, and to its `undo`. May raise Unmet."""
 
-    def drop(self, recipe: Recipe, key: Any) -> None:
-        """Undo one `prepare`. Bound pods may still have tickets that came from it."""
-
-    def word(self, cause: str, recipe: Recipe) -> tuple[str, str] | None:
-        """For a cause of its own: one word for metrics, and what follows "3 nodes have"."""
-        return None
+    def refused(self, recipe: Recipe) -> None:
+        """Pods of this recipe wait."""
 
     # Slots.
 
@@ -129,10 +126,16 @@ class Facet:
 
     # Time, and writes.
 
-    def next_due(self) -> float | None:
+    def tick(self, now: float) -> float | None:
+        """Do what is due, and say when to be called again. `news.alarm` asks for an earlier call."""
         return None
-
-    def tick(self, now: float) -> None: ...
 
     async def run(self, api: Api) -> None:
         """Write to the cluster. Runs only while a shim has a session, and is cancelled when that ends."""
+
+
+def hooked(facets: Sequence[Facet], hook: str) -> list[Any]:
+    """The facets' methods of this name, without those that do nothing."""
+    return [
+        getattr(facet, hook) for facet in facets if getattr(type(facet), hook) is not getattr(Facet, hook)
+    ]

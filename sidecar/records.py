@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -30,6 +30,8 @@ class BoundPod(Struct, frozen=True, gc=False):
     """It does not run to completion."""
     group: str
     """The key of its PodGroup, or ""."""
+    ours: bool
+    """It carries a placement of ours."""
     job: str
     """The key of its Job, or ""."""
     started: float
@@ -67,7 +69,7 @@ class Host(Struct, eq=False):
 
 
 class Recipe(Struct, eq=False):
-    """A pod shape as the search knows it. Facets append to the four lists."""
+    """A pod shape as the search knows it. Facets append to the lists."""
 
     shape: Shape
     keys: tuple[Hashable, ...]
@@ -76,6 +78,8 @@ class Recipe(Struct, eq=False):
     rules: list[Rule] = []
     marks: list[int] = []
     demands: list[tuple[Layer, int]] = []
+    undo: list[Callable[[], object]] = []
+    """Called, last first, when the recipe is dropped. Bound pods may still have tickets that came from it."""
     id: int = -1
     """The shape's number in the PoolBook."""
     pins: int = 0

@@ -281,8 +281,6 @@ class Changes(Message):
     """Uids of pods that the sidecar has seen bound. They need no restating."""
     lost: list[str] = []
     """Uids whose slot went with its node."""
-    lapsed: list[str] = []
-    """Holds whose time ran out."""
 
 
 class Books(Protocol):

@@ -110,7 +110,9 @@ def is_memory(resource: str) -> bool:
 
 
 def tabulate(zones: tuple[str, ...], resources: tuple[str, ...], amounts: Amounts) -> Table:
-    cells = [min(max(amounts.get(zone, {}).get(name, 0), 0), MAX_AMOUNT) for name in resources for zone in zones]
+    cells = [
+        min(max(amounts.get(zone, {}).get(name, 0), 0), MAX_AMOUNT) for name in resources for zone in zones
+    ]
     return (*cells, *[0] * (2 * len(zones)))
 
 

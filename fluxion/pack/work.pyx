@@ -173,7 +173,9 @@ cdef class Work:
                 rows[domain] += min(rooms[domain], mosts[place])
         return rows
 
-    cdef void rank(self, int part, Scope scope, int number, int must, int want, Order order, Stack* keys) noexcept nogil:
+    cdef void rank(
+        self, int part, Scope scope, int number, int must, int want, Order order, Stack* keys
+    ) noexcept nogil:
         """The domains that may have room for `must` of the part's pods, as a heap of keys."""
         cdef Index* index = self.tables.index(number)
         cdef int64_t* rows = self.room_of(part, scope, number, must > 0)

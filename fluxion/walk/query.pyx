@@ -84,7 +84,9 @@ cdef class Query:
         self.requests += requests
         for number, request in enumerate(requests):
             ask = &self.asks[asks.first + number]
-            ask.type = SLOT if request.type == tree.SLOT else self.atlas.store.type_numbers.get(request.type, UNKNOWN_TYPE)
+            ask.type = (
+                SLOT if request.type == tree.SLOT else self.atlas.store.type_numbers.get(request.type, UNKNOWN_TYPE)
+            )
             ask.exclusive = NONE if request.exclusive is None else request.exclusive
             if request.exclusive and ask.type >= 0:
                 self.whole[ask.type] = True

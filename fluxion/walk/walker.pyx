@@ -196,7 +196,7 @@ cdef class Walker:
         cdef Spot* here = &self.spots[spot]
         cdef int place, child, number, before, open = asks.count, base = self.tallies.size
         cdef int64_t* tally  # for each ask, its whole runs and what has been gathered towards the next
-        for place in range(2 * asks.count):
+        for _ in range(2 * asks.count):
             stack_push(&self.tallies, 0)
         for place in range(here.first_child, here.first_child + here.children):
             child, before = self.atlas.order[place], self.n_candidates
@@ -241,13 +241,17 @@ cdef class Walker:
                 if run == slots and number == members.first:
                     self.ticks += 1
                     self._offer(
-                        Candidate(-1 if self.atlas.high else 1, _tie(self, spot) + run, self._new_choice(NONE, False), slot, 1)
+                        Candidate(
+                            -1 if self.atlas.high else 1, _tie(self, spot) + run, self._new_choice(NONE, False), slot, 1
+                        )
                     )
                     slots += 1
                 if run == slots:
                     break
                 self._adopt(self.candidates[top + run].choice, self.candidates[place].choice)
-                self.candidates[top + run].merit += self.candidates[place].merit * (-1 if self.atlas.cuts_worst_first else 1)
+                self.candidates[top + run].merit += self.candidates[place].merit * (
+                    -1 if self.atlas.cuts_worst_first else 1
+                )
                 got = _plus(got, self.candidates[place].size)
                 if got >= count:
                     run, got = run + 1, 0
@@ -294,7 +298,9 @@ cdef class Walker:
     cdef int _new_choice(self, int spot, bint exclusive) noexcept nogil:
         if self.n_choices == self.choice_room:
             self.choice_room = 2 * self.choice_room + 256
-            self.choices = <Choice*>regrow(self.choices, self.n_choices * sizeof(Choice), self.choice_room * sizeof(Choice))
+            self.choices = <Choice*>regrow(
+                self.choices, self.n_choices * sizeof(Choice), self.choice_room * sizeof(Choice)
+            )
         self.choices[self.n_choices] = Choice(spot, exclusive, NONE, NONE)
         self.n_choices += 1
         return self.n_choices - 1

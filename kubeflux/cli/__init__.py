@@ -21,6 +21,8 @@ def main() -> None:
 def _fail(error: BaseException, status: int) -> None:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
-    message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    message = (
+        f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+    )
     print("kubeflux:", "\n".join(map(printable, message.splitlines())), file=sys.stderr)
     sys.exit(status)

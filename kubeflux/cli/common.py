@@ -27,7 +27,9 @@ Http = Annotated[
 ]
 TlsCert = Annotated[Path | None, typer.Option("--tls-cert", help="Our certificate (PEM).")]
 TlsKey = Annotated[Path | None, typer.Option("--tls-key", help="The key of that certificate (PEM).")]
-TlsCa = Annotated[Path | None, typer.Option("--tls-ca", help="The authority that signs the other side (PEM).")]
+TlsCa = Annotated[
+    Path | None, typer.Option("--tls-ca", help="The authority that signs the other side (PEM).")
+]
 Insecure = Annotated[bool, typer.Option("--insecure", help="Allow plain text on an address beyond loopback.")]
 
 

@@ -123,7 +123,7 @@ def _selects(spec: Manifest, node_metadata: Manifest) -> bool:
 
 
 def _holds(rule: Manifest, facts: dict[str, str]) -> bool:
-    value, values, operator = facts.get(rule["key"]), rule.get("values", ()), rule["operator"]
+    value, values, operator = facts.get(rule["key"]), rule.get("values", ()), str(rule["operator"])
     if operator in ("In", "NotIn"):
         return (value in values) == (operator == "In")
     if operator in ("Exists", "DoesNotExist"):

@@ -84,7 +84,7 @@ class Cluster:
                 raise outcome
 
     def background(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(work, name=work.__qualname__)
+        task = asyncio.create_task(work, name=getattr(work, "__qualname__", None))
         self._tasks.append(task)
         return task
 

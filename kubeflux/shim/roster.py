@@ -49,7 +49,9 @@ class Roster:
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[Record, Pod | None, Pod | None], object]] = []
         self.readers = Readers(Sources(cache, self._on_declaration, self._regroup))
-        self.stores = [cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in scheduler_names]
+        self.stores = [
+            cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in scheduler_names
+        ]
         for store in self.stores:
             store.subscribe(self._on_pod)
 
@@ -75,7 +77,9 @@ class Roster:
         if not record.pods:
             return Incomplete(f"{record.key} has no pods")
         try:
-            return self.readers.read(record.reader, f"{record.namespace}/{record.name}", [*record.pods.values()])
+            return self.readers.read(
+                record.reader, f"{record.namespace}/{record.name}", [*record.pods.values()]
+            )
         except ValueError as error:
             return Incomplete(f"{record.key}: {error}", reason="SchedulerError")
 

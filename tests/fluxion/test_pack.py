@@ -5,7 +5,17 @@ import pytest
 from fluxion.pack import Plan
 from fluxion.pack.model import NEVER, RESERVED, UNKNOWN, Bound, Rule, Terms, Verdict
 from jobspec.tree import SLOT, Request
-from tests.support.packing import build, cluster, gang, is_feasible, is_valid, occupy, pods, racks, random_case
+from tests.support.packing import (
+    build,
+    cluster,
+    gang,
+    is_feasible,
+    is_valid,
+    occupy,
+    pods,
+    racks,
+    random_case,
+)
 
 NOW = Terms()
 

@@ -28,7 +28,9 @@ class PodGroupReader:
         group = self._groups.get(key)
         if group is None:
             why = self._groups.unreadable.get(key)
-            return Incomplete(f"PodGroup {key} cannot be read: {why}" if why else f"PodGroup {key} does not exist")
+            return Incomplete(
+                f"PodGroup {key} cannot be read: {why}" if why else f"PodGroup {key} does not exist"
+            )
         spec = group.spec
         return Declaration(
             Role(max(spec.min_member, 1), pods),

@@ -46,7 +46,11 @@ class Readers:
             return declared
         pod = next((pod for pod in pods if not pod.spec.node_name), pods[0])
         job = self.job_of(pod)
-        asks = {**pod.metadata.annotations, **(job.metadata.annotations if job else {}), **declared.annotations}
+        asks = {
+            **pod.metadata.annotations,
+            **(job.metadata.annotations if job else {}),
+            **declared.annotations,
+        }
         declared.annotations = asks
         declared.root.required = declared.root.required or asks.get(REQUIRED_TOPOLOGY) or None
         declared.root.preferred = declared.root.preferred or asks.get(PREFERRED_TOPOLOGY) or None

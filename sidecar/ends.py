@@ -1,0 +1,61 @@
+"""When a bound pod is expected to end."""
+
+from functools import partial
+
+from msgspec import Struct
+
+from fluxion.pack.model import NEVER, UNKNOWN
+from kuberuntime import kinds
+from kuberuntime.objects.apps import Job
+from kuberuntime.objects.gangs import PodGroup
+from kuberuntime.objects.meta import parse_time
+from kuberuntime.store import Store
+from sidecar.annotations import expected_runtime
+from sidecar.facet import Context
+from sidecar.records import BoundPod
+from sidecar.tenancy import Tenancy
+
+
+class _Timing(Struct, frozen=True, gc=False):
+    key: str
+    runtime: float | None
+    deadline: float | None = None
+    """When the Job controller will stop its pods."""
+
+
+class Ends:
+    def __init__(self, context: Context, tenancy: Tenancy, pods: Store[BoundPod]) -> None:
+        self._tenants, self._tenancy, self._pods = context.tenants, tenancy, pods
+        self._groups = context.cache.digest(kinds.POD_GROUP, _of_group)
+        self._jobs = context.cache.digest(kinds.JOB, _of_job)
+        pods.index("group", lambda pod: (pod.group,) if pod.group else ())
+        pods.index("job", lambda pod: (pod.job,) if pod.job else ())
+        self._groups.subscribe(partial(self._on_timing, "group"))
+        self._jobs.subscribe(partial(self._on_timing, "job"))
+
+    def of(self, pod: BoundPod) -> float:
+        """The expected run time of its PodGroup, else its Job, else its own; and no later than a deadline."""
+        group, job = self._groups.get(pod.group), self._jobs.get(pod.job)
+        runtime = (group and group.runtime) or (job and job.runtime) or pod.runtime
+        end = pod.started + runtime if runtime else NEVER if pod.service else UNKNOWN
+        if pod.deadline:
+            end = min(end, pod.started + pod.deadline)
+        return min(end, job.deadline) if job and job.deadline else end
+
+    def _on_timing(self, index: str, old: _Timing | None, new: _Timing | None) -> None:
+        timing = new or old
+        for pod in self._pods.lookup(index, timing.key) if timing else ():
+            if (tenant := self._tenants.get(pod.uid)) and tenant.pod:
+                self._tenancy.set_end(tenant, self.of(pod))
+
+
+def _of_group(group: PodGroup) -> _Timing | None:
+    runtime = expected_runtime(group.metadata.annotations)
+    return _Timing(group.metadata.key, runtime) if runtime else None
+
+
+def _of_job(job: Job) -> _Timing | None:
+    runtime, limit = expected_runtime(job.metadata.annotations), job.spec.active_deadline_seconds
+    started = job.status.start_time or job.metadata.creation_timestamp
+    deadline = parse_time(started) + limit if limit and started else None
+    return _Timing(job.metadata.key, runtime, deadline) if runtime or deadline else None

@@ -1,0 +1,298 @@
+"""The sidecar's decisions on a cluster. It does no I/O, and reads the time from the clock that it is given."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from fluxion.ledger import Hold, Ledger
+from fluxion.pack import Plan, model
+from fluxion.pack.model import NEVER, UNKNOWN, Refusal, Terms
+from fluxion.store import Store
+from kuberuntime.cache import Cache
+from kuberuntime.objects.meta import format_time
+from kuberuntime.quantity import format_amount
+from sidecar import wire
+from sidecar.compiler import Compiled, Compiler
+from sidecar.facet import Context, Facet, Unmet, hooked
+from sidecar.facets.levels import Levels
+from sidecar.facets.neighbours import Neighbours
+from sidecar.facets.nodes import NodeFilters
+from sidecar.mirror import Mirror
+from sidecar.news import News
+from sidecar.planner import Planner
+from sidecar.preemption import Preemption
+from sidecar.records import Recipe, Tenant
+from sidecar.settings import Settings
+from sidecar.tenancy import Tenancy
+from sidecar.wire import Attempt, Placed, Refused, Seat, SessionLost, Verdict
+from sidecar.wording import listed, word_refusal
+
+_ABOVE_ALL = 2**31 - 1
+_SHIM = "shim "
+
+
+def first_jobid(now: float) -> int:
+    """Microseconds pass faster than jobs are matched, so no id is used again after a restart."""
+    return int(now * 1e6)
+
+
+class Engine:
+    def __init__(self, cache: Cache, settings: Settings, clock: Callable[[], float] = time.time) -> None:
+        self.ledger = Ledger(Store(), first_jobid(clock()))
+        self.news = News()
+        self.context = context = Context(cache, self.ledger.pools, settings, clock, self.news)
+        levels = Levels(context)
+        self.facets: list[Facet] = [levels, NodeFilters(context), Neighbours(context)]
+        for index, facet in enumerate(self.facets):
+            facet.index = index
+        self.tenancy = Tenancy(context, self.ledger, self.facets)
+        self.compiler = Compiler(context, self.facets, levels)
+        self.planner = Planner(context, self.tenancy)
+        self.mirror = Mirror(context, self.tenancy, self.facets)
+        self.session = ""
+        self._preemption = Preemption(context, self.tenancy)
+        self._book, self._clock = context.book, clock
+        self._fill, self._refused = hooked(self.facets, "fill"), hooked(self.facets, "refused")
+        self._epoch, self._sessions, self._shim = uuid.uuid4().hex[:12], 0, _SHIM
+
+    # The shim's calls
+
+    def open(self, request: wire.Open) -> wire.Opened:
+        self._sessions += 1
+        self.session, self._shim = f"{self._epoch}-{self._sessions}", _SHIM + request.shim
+        self.planner.clear()
+        self.news.take()
+        restated = {seat.uid for each in request.restated for seat in each.seats}
+        fenced, orphans = set(request.fenced), []
+        for hold in self.ledger.holds():
+            for slot in self.tenancy.slots_of(hold) if hold.expires is None else ():
+                if slot.uid in restated or (hold.owner == self._shim) or slot.uid in fenced:
+                    self.tenancy.evict(slot)
+                else:
+                    orphans.append(wire.Orphan(slot.uid, slot.namespace, slot.name))
+        for each in request.restated:
+            self._restate(each)
+        return wire.Opened(self.session, orphans)
+
+    def match(self, request: wire.Match) -> wire.Matched:
+        self.check(request.session)
+        if request.replan:
+            self.planner.clear()
+        outcomes = []
+        for attempt in request.attempts:
+            outcomes.append(outcome := self.attempt(attempt, self._shim, request))
+            if isinstance(outcome, Refused) and outcome.preemptible:
+                break
+        return wire.Matched(outcomes)
+
+    def preempt(self, request: wire.Preempt) -> wire.Preempted:
+        self.check(request.session)
+        attempt = request.attempt
+        try:
+            compiled = self.compiler.compile(attempt)
+            with self._without(self._replaced(attempt)) as replaced:
+                terms = self.terms(attempt)
+                with self._preemption.choose(request, compiled.request, terms) as (plan, victims):
+                    seats = (
+                        self._commit(attempt, compiled, plan, terms, self._shim, replaced).seats
+                        if plan
+                        else []
+                    )
+        except (Unmet, ValueError):
+            return wire.Preempted()
+        if seats:
+            self.planner.drop([attempt.gang])
+        return wire.Preempted(seats, victims)
+
+    def release(self, request: wire.Release) -> None:
+        self.check(request.session)
+        for key in request.holds:
+            if hold := self.ledger.find(key):
+                self.tenancy.cancel(hold)
+        for uid in request.slots:
+            if slot := self.tenancy.slot(uid):
+                self.tenancy.evict(slot)
+        if self.planner.drop(request.reservations):
+            self.news.freed()
+
+    def check(self, session: str) -> None:
+        if session != self.session:
+            raise SessionLost("the sidecar has restarted, or serves a newer session")
+
+    def tick(self) -> float | None:
+        """Do what is due. Returns when something next will be."""
+        now = self._clock()
+        while (hold := self.ledger.overdue(now)) is not None:
+            self.tenancy.cancel(hold)
+        dues = [self.ledger.next_expiry(), *(facet.tick(now) for facet in self.facets)]
+        return min((due for due in dues if due is not None), default=None)
+
+    # One attempt
+
+    def attempt(self, attempt: Attempt, owner: str, match: wire.Match | None = None) -> Placed | Refused:
+        """Place the gang and hold its room, or say why not. With `match`, a refusal may get a start."""
+        if attempt.ttl and (hold := self.ledger.find(attempt.key)):
+            self.ledger.renew(hold, self._clock() + attempt.ttl)
+            return Placed(
+                hold.jobid, [Seat(slot.uid, slot.host.name) for slot in self.tenancy.slots_of(hold)]
+            )
+        self.planner.drop([attempt.gang])
+        try:
+            compiled = self.compiler.compile(attempt)
+            with self._without(self._replaced(attempt)) as replaced:
+                self._check_spare(attempt)
+                terms = self.terms(attempt)
+                plan = self._book.plan(compiled.request, terms)
+                if isinstance(plan, Refusal):
+                    return self._refuse(attempt, compiled, plan, terms, match)
+                return self._commit(attempt, compiled, plan, terms, owner, replaced)
+        except Unmet as unmet:
+            verdict = Verdict.ERROR if unmet.error else Verdict.NOT_NOW if unmet.for_now else Verdict.NEVER
+            return Refused(verdict, unmet.cause, unmet.message, self.news.revision)
+        except ValueError as error:
+            return Refused(Verdict.ERROR, "error", str(error), self.news.revision)
+
+    def terms(self, attempt: Attempt) -> Terms:
+        now = self._clock()
+        end = now + attempt.runtime if attempt.runtime else NEVER if attempt.service else UNKNOWN
+        return Terms(
+            now, end, _ABOVE_ALL if attempt.urgent else attempt.priority, self.context.settings.search_budget
+        )
+
+    def _check_spare(self, attempt: Attempt) -> None:
+        for name, wanted in attempt.spare.items():
+            if (free := self._book.total_free(name)) < wanted:
+                amounts = (
+                    f"{format_amount(name, wanted)} {name}, and the cluster has {format_amount(name, free)}"
+                )
+                raise Unmet("resources", f"minResources asks for {amounts} free", for_now=True)
+
+    def _replaced(self, attempt: Attempt) -> list[Tenant]:
+        """The slots that these pods may use: their own, and those that were held for them."""
+        tenants, slots = self.context.tenants, {}
+        for key in (attempt.key, *attempt.replaces):
+            slots.update({slot.uid: slot for slot in self.tenancy.slots_of(self.ledger.find(key))})
+        slots.update({uid: slot for uid in attempt.vacated if (slot := self.tenancy.slot(uid))})
+        for leaf in attempt.tree.leaves():
+            for member in leaf.members:
+                if (tenant := tenants.get(member.uid)) is not None:
+                    if tenant.pod is not None:
+                        raise Unmet("gang", f"pod {member.name} has just been bound", for_now=True)
+                    slots[member.uid] = tenant
+        return list(slots.values())
+
+    @contextmanager
+    def _without(self, slots: list[Tenant]) -> Iterator[list[Tenant]]:
+        """Suppose that they were free. Those that are evicted meanwhile must be taken out of the list."""
+        if slots:
+            self._book.suspend([slot.seat for slot in slots])
+        try:
+            yield slots
+        finally:
+            if slots:
+                self._book.resume([slot.seat for slot in slots])
+
+    def _commit(
+        self,
+        attempt: Attempt,
+        compiled: Compiled,
+        plan: Plan,
+        terms: Terms,
+        owner: str,
+        replaced: list[Tenant],
+    ) -> Placed:
+        seats = self._book.commit(plan, terms.end, attempt.priority)
+        chosen = [
+            (member, recipe, self.context.vertices[node], seat)
+            for (recipe, members), nodes, taken in zip(compiled.slots, plan.nodes, seats, strict=True)
+            for member, node, seat in zip(members, nodes, taken, strict=False)
+        ]
+        if replaced:
+            self._use_up(
+                attempt, replaced, {member.uid: recipe.shape.requests for member, recipe, _, _ in chosen}
+            )
+        hold = self.ledger.open(attempt.key, owner, terms.now + attempt.ttl if attempt.ttl else None)
+        hold.start, hold.end = terms.now, terms.end
+        add_slot, priority, gang = self.tenancy.add_slot, attempt.priority, attempt.gang
+        slots = [add_slot(hold, *each, priority, terms.end, gang) for each in chosen]
+        placed = [(slot, Seat(slot.uid, slot.host.name)) for slot in slots]
+        try:
+            for fill in self._fill:
+                fill(placed)
+        except Unmet:
+            self.tenancy.cancel(hold)
+            raise
+        if attempt.ttl:
+            self.news.alarm()
+        return Placed(hold.jobid, [seat for _, seat in placed], plan.closeness)
+
+    def _use_up(self, attempt: Attempt, replaced: list[Tenant], sizes: dict[str, dict[str, int]]) -> None:
+        """Each placed pod takes the place of its own slot, or else of one of its size."""
+        earlier, own = self.ledger.find(attempt.key), {slot.uid for slot in replaced}
+        unmatched = [size for uid, size in sizes.items() if uid not in own]
+        kept = []
+        for slot in replaced:
+            assert slot.recipe is not None
+            if slot.uid not in sizes and not (earlier and slot.jobid == earlier.jobid):
+                if slot.recipe.shape.requests not in unmatched:
+                    kept.append(slot)
+                    continue
+                unmatched.remove(slot.recipe.shape.requests)
+            self.tenancy.evict(slot)
+        replaced[:] = kept
+
+    def _refuse(
+        self, attempt: Attempt, compiled: Compiled, refusal: Refusal, terms: Terms, match: wire.Match | None
+    ) -> Refused:
+        cause, message = word_refusal(refusal, compiled, len(self.context.hosts))
+        refused = Refused(Verdict(refusal.verdict.value), cause, message, self.news.revision)
+        refused.general = not any(key for recipe, _ in compiled.slots for key in recipe.keys)
+        for recipe, _ in compiled.slots:
+            for hook in self._refused:
+                hook(recipe)
+        if refusal.verdict is not model.Verdict.NOT_NOW:
+            return refused
+        ahead = self.planner.in_the_way(terms.priority)
+        if ahead and self._book.plan_floors(
+            compiled.request, Terms(terms.now, terms.end, _ABOVE_ALL, terms.budget)
+        ):
+            start = min(planned.start for _, planned in ahead)
+            when = f" from {format_time(start)}" if start < UNKNOWN else ""
+            lasting = "would not end by then" if attempt.runtime else "has no expected run time"
+            refused.cause = "reserved"
+            refused.message = f"the free room is reserved{when} for {listed([gang for gang, _ in ahead])}"
+            refused.message += f", and this gang {lasting}" if when else ""
+        if attempt.preempt and self._preemption.could_help(attempt.priority, compiled.request, terms):
+            refused.preemptible = True
+        elif match is not None and match.reservations and not attempt.optional:
+            self.planner.plan(attempt, compiled, terms, match, refused)
+        return refused
+
+    def _restate(self, restated: wire.Restated) -> None:
+        attempt, seats = restated.attempt, {seat.uid: seat for seat in restated.seats}
+        hold: Hold | None = None
+        end = self.terms(attempt).end
+        for recipe, members in self._recipes_for(attempt):
+            for member in members:
+                if (seat := seats.get(member.uid)) is None:
+                    continue
+                if member.uid in self.context.tenants:
+                    self.news.confirmed(member.uid)
+                elif (host := self.context.hosts.get(seat.node)) is None:
+                    self.news.lost(member.uid)
+                else:
+                    hold = hold or self.ledger.find(attempt.key) or self.ledger.open(attempt.key, self._shim)
+                    number = self._book.seat(host.vertex, recipe.id, end, attempt.priority)
+                    slot = self.tenancy.add_slot(
+                        hold, member, recipe, host, number, attempt.priority, end, attempt.gang
+                    )
+                    for facet in self.facets:
+                        facet.restore(slot, seat)
+
+    def _recipes_for(self, attempt: Attempt) -> Sequence[tuple[Recipe, list[wire.Member]]]:
+        try:
+            return self.compiler.compile(attempt).slots
+        except Unmet:
+            leaves = attempt.tree.leaves()
+            return [(self.compiler.bare(attempt.shapes[leaf.shape or 0]), leaf.members) for leaf in leaves]

@@ -1,0 +1,75 @@
+"""Which node labels describe the network, and how they nest."""
+
+import re
+from collections.abc import Iterator
+
+from kuberuntime import kinds
+from sidecar.facet import Context, Facet
+from sidecar.records import Host
+
+_ZONES = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone")
+_FABRICS = (  # widest first
+    tuple(f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock", "host")),
+    tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in range(1, 5)),
+    tuple(f"network.topology.nvidia.com/{level}" for level in ("core", "spine", "leaf")),
+)
+_TOPOGRAPH_TIER = re.compile(r"fabric\.topograph\.run/tier-([0-9]{1,2})")  # 0 is the nearest
+_NVLINK = (
+    "network.topology.nvidia.com/accelerator",
+    "accelerator.topograph.run/domain",
+    "accelerator.topograph.run/sub-domain",
+    "topology.k8s.aws/ultraserver-id",
+    "nvidia.com/gpu.clique",
+)
+_HOSTNAME = "kubernetes.io/hostname"
+
+
+class Levels(Facet):
+    """The config's levels, else those of Kueue's Topology objects, else the well-known labels."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._seen: set[str] = set()
+        self._chains: list[tuple[str, ...]] | None = None
+        self._topologies = [context.cache.store(kind) for kind in kinds.KUEUE_TOPOLOGIES]
+        for store in self._topologies:
+            store.subscribe(lambda _old, _new: self._forget())
+
+    def node_added(self, host: Host) -> None:
+        if not self._seen.issuperset(host.labels):
+            self._seen.update(host.labels)
+            self._forget()
+
+    def node_changed(self, host: Host) -> None:
+        self.node_added(host)
+
+    def settle(self) -> list[tuple[str, ...]]:
+        """Each chain of keys that some node has, widest first. The first chain orders ranks."""
+        if self._chains is None:
+            self._seen = {key for host in self.context.hosts.values() for key in host.labels}
+            present = (tuple(key for key in chain if key in self._seen) for chain in self._candidates())
+            self._chains = [chain for chain in present if chain]
+            self.context.book.set_levels(
+                [key for chain in self._chains[:1] for key in chain if key != _HOSTNAME]
+            )
+        return self._chains
+
+    def from_(self, key: str) -> tuple[str, ...]:
+        """The key, and then each wider level."""
+        for chain in self.settle():
+            if key in chain:
+                return chain[chain.index(key) :: -1]
+        return (key,)
+
+    def _candidates(self) -> Iterator[tuple[str, ...]]:
+        yield self.context.settings.topology_levels
+        for store in self._topologies:
+            for _, topology in sorted(store.items()):
+                yield tuple(level.node_label for level in topology.spec.levels)
+        tiers = {int(found[1]): key for key in self._seen if (found := _TOPOGRAPH_TIER.fullmatch(key))}
+        fabrics = (*_FABRICS, tuple(tiers[tier] for tier in sorted(tiers, reverse=True)))
+        fabric = next((keys for keys in fabrics if self._seen.intersection(keys)), ())
+        yield (*_ZONES, *fabric, *_NVLINK, _HOSTNAME)
+
+    def _forget(self) -> None:
+        self._chains = None

@@ -1,0 +1,163 @@
+"""Turns the cluster's nodes and bound pods, of every scheduler, into changes of the graph and its books."""
+
+from collections.abc import Mapping, Sequence
+from sys import intern
+from typing import Any
+
+from msgspec import Struct
+
+from kuberuntime import kinds
+from kuberuntime.objects.core import Node, Pod, Taint
+from kuberuntime.objects.meta import find_condition, parse_time
+from kuberuntime.quantity import amount
+from kuberuntime.requests import pod_requests
+from sidecar.annotations import POD_GROUP, expected_runtime, read_placement
+from sidecar.ends import Ends
+from sidecar.facet import Context, Facet, hooked
+from sidecar.records import BoundPod, Host
+from sidecar.tenancy import Tenancy
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+_BOUND_AND_UNFINISHED = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+_KEPT_MAPPINGS = 8192
+
+
+class _NodeDigest(Struct, frozen=True, gc=False):
+    uid: str
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    allocatable: Mapping[str, int]
+
+
+class Mirror:
+    def __init__(self, context: Context, tenancy: Tenancy, facets: Sequence[Facet]) -> None:
+        self._context, self._tenancy, self._facets = context, tenancy, facets
+        self._store = tenancy.ledger.store
+        self._added, self._changed = hooked(facets, "node_added"), hooked(facets, "node_changed")
+        self._removed, self._digests = hooked(facets, "node_removed"), hooked(facets, "digest")
+        self._no_extras = (None,) * len(facets)
+        self._shared: dict[tuple[Any, ...], Any] = {}
+        self._homeless: dict[str, dict[str, BoundPod]] = {}  # by the name of a node that is not there
+        self.pods = context.cache.digest(kinds.POD, self._digest_pod, _BOUND_AND_UNFINISHED)
+        self._ends = Ends(context, tenancy, self.pods)
+        context.cache.digest(kinds.NODE, self._digest_node).subscribe(self._on_node)
+        self.pods.subscribe(self._on_pod)
+
+    def _digest_node(self, node: Node) -> _NodeDigest:
+        taints = node.spec.taints
+        if node.spec.unschedulable and CORDON not in taints:
+            taints = (CORDON, *taints)
+        allocatable = {name: amount(name, value) for name, value in node.status.allocatable.items()}
+        labels = {intern(key): intern(value) for key, value in node.metadata.labels.items()}
+        return _NodeDigest(node.uid, intern(node.metadata.name), labels, taints, self._share(allocatable))
+
+    def _digest_pod(self, pod: Pod) -> BoundPod:
+        meta, spec = pod.metadata, pod.spec
+        placement, owner, group = (
+            read_placement(meta.annotations),
+            meta.controller,
+            meta.labels.get(POD_GROUP),
+        )
+        extras: tuple[Any, ...] = self._no_extras
+        for digest in self._digests:
+            if (extra := digest(pod)) is not None:
+                at = digest.__self__.index
+                extras = (*extras[:at], extra, *extras[at + 1 :])
+        return BoundPod(
+            uid=meta.uid,
+            namespace=intern(meta.namespace),
+            name=meta.name,
+            node=intern(spec.node_name),
+            labels=self._share(meta.labels),
+            requests=self._share(pod_requests(pod)),
+            priority=spec.priority,
+            scheduler=intern(spec.scheduler_name),
+            terminating=meta.deletion_timestamp is not None,
+            service=spec.restart_policy == "Always",
+            group=intern(f"{meta.namespace}/{group}") if group else "",
+            ours=placement is not None,
+            job=intern(f"{meta.namespace}/{owner.name}") if owner and owner.kind == "Job" else "",
+            started=placement.at if placement else _bound_at(pod),
+            runtime=expected_runtime(meta.annotations) or (placement.runtime if placement else None),
+            deadline=spec.active_deadline_seconds,
+            extras=extras,
+        )
+
+    def _share(self, mapping: Mapping[str, Any]) -> Any:
+        """One copy for all the pods of a job, and all the nodes of a kind."""
+        if len(self._shared) >= _KEPT_MAPPINGS:
+            self._shared.clear()
+        return self._shared.setdefault(tuple(mapping.items()), mapping)
+
+    def _on_node(self, old: _NodeDigest | None, new: _NodeDigest | None) -> None:
+        if old is not None and new is not None:
+            self._change_node(self._context.hosts[new.name], new)
+        elif new is not None:
+            self._add_node(new)
+        elif old is not None:
+            self._remove_node(self._context.hosts[old.name])
+        self._context.news.reshaped()
+
+    def _add_node(self, node: _NodeDigest) -> None:
+        context = self._context
+        vertex = self._store.add_vertex(0, "node", node.name, properties=node.labels)
+        context.book.set_node(vertex, node.allocatable)
+        host = Host(node.name, vertex, node.labels, node.taints, node.allocatable)
+        context.hosts[host.name] = context.vertices[vertex] = host
+        for added in self._added:
+            added(host)
+        for pod in self._homeless.pop(host.name, {}).values():
+            self._tenancy.add_pod(pod, host, self._ends.of(pod))
+
+    def _change_node(self, host: Host, node: _NodeDigest) -> None:
+        if node.labels != host.labels:
+            self._store.set_properties(host.vertex, node.labels)
+            self._context.book.relabel(host.vertex)
+        if node.allocatable != host.allocatable:
+            self._context.book.set_node(host.vertex, node.allocatable)
+        host.labels, host.taints, host.allocatable = node.labels, node.taints, node.allocatable
+        for changed in self._changed:
+            changed(host)
+
+    def _remove_node(self, host: Host) -> None:
+        for tenant in list(host.tenants.values()):
+            if tenant.pod is None:
+                self._tenancy.lose(tenant)
+            else:
+                self._homeless.setdefault(host.name, {})[tenant.uid] = tenant.pod
+                self._tenancy.evict(tenant)
+        for removed in self._removed:
+            removed(host)
+        self._context.book.remove_node(host.vertex)
+        self._store.remove_vertex(host.vertex)
+        del self._context.hosts[host.name], self._context.vertices[host.vertex]
+
+    def _on_pod(self, old: BoundPod | None, new: BoundPod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        host = self._context.hosts.get(pod.node)
+        if host is None:
+            self._on_homeless(pod, gone=new is None)
+        elif new is None:
+            self._tenancy.evict(host.tenants[pod.uid])
+        elif old is None:
+            self._tenancy.add_pod(new, host, self._ends.of(new))
+        else:
+            self._tenancy.change_pod(host.tenants[pod.uid], new, self._ends.of(new))
+
+    def _on_homeless(self, pod: BoundPod, gone: bool) -> None:
+        waiting = self._homeless.setdefault(pod.node, {})
+        waiting[pod.uid] = pod
+        if slot := self._tenancy.slot(pod.uid):
+            self._tenancy.lose(slot)
+        if gone:
+            del waiting[pod.uid]
+            if not waiting:
+                del self._homeless[pod.node]
+
+
+def _bound_at(pod: Pod) -> float:
+    scheduled = find_condition(pod.status.conditions, "PodScheduled")
+    moment = (scheduled and scheduled.last_transition_time) or pod.status.start_time
+    return parse_time(moment or pod.metadata.creation_timestamp or "1970-01-01T00:00:00Z")

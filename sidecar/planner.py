@@ -1,0 +1,84 @@
+"""Start estimates, and the reservations that make the first of them come true."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from fluxion.pack import Plan
+from fluxion.pack.model import NEVER, UNKNOWN, Terms
+from sidecar.compiler import Compiled
+from sidecar.facet import Context
+from sidecar.records import Recipe
+from sidecar.tenancy import Tenancy
+from sidecar.wire import Attempt, Match, Refused
+
+_BEHIND_SHOWN = 8
+
+
+class Planned(Struct):
+    reservation: int
+    binding: bool
+    start: float
+    end: float
+    priority: int
+    nodes: int
+    recipes: list[Recipe]
+
+
+class Planner:
+    def __init__(self, context: Context, tenancy: Tenancy) -> None:
+        self.plans: dict[str, Planned] = {}
+        """By gang, in the order that they were made."""
+        self._book, self._news, self._tenancy = context.book, context.news, tenancy
+        self._looks = 0
+
+    def plan(
+        self, attempt: Attempt, compiled: Compiled, terms: Terms, match: Match, refused: Refused
+    ) -> None:
+        """Fill in when the gang will start, or behind whom it waits; and keep the room, if it is its turn."""
+        may_bind = sum(planned.binding for planned in self.plans.values()) < match.reservations
+        if not (may_bind or self._looks < match.estimates):
+            return
+        self._looks += 1
+        plan = self._book.earliest(compiled.request, terms)
+        if plan is None:
+            return
+        refused.behind = self.behind(plan)
+        if plan.at < UNKNOWN:
+            refused.start = plan.at
+        elif plan.at == NEVER or not (attempt.drain and may_bind):
+            return
+        end = plan.at + attempt.runtime if attempt.runtime and plan.at < UNKNOWN else max(terms.end, UNKNOWN)
+        recipes = [recipe for recipe, _ in compiled.slots]
+        for recipe in recipes:
+            recipe.pins += 1
+        reservation = self._book.reserve(plan, end, attempt.priority, may_bind)
+        nodes = len({node for slot in plan.nodes for node in slot})
+        self.plans[attempt.gang] = Planned(
+            reservation, may_bind, plan.at, end, attempt.priority, nodes, recipes
+        )
+        refused.reserved = may_bind
+
+    def behind(self, plan: Plan) -> list[str]:
+        """The jobs that end last come first. If the start is unknown, only those that make it so."""
+        tenants = (self._tenancy.by_seat[seat] for seat in reversed(plan.after))
+        gangs = dict.fromkeys(each.gang for each in tenants if plan.at < UNKNOWN or each.end >= plan.at)
+        return list(gangs)[:_BEHIND_SHOWN]
+
+    def in_the_way(self, priority: int) -> list[tuple[str, Planned]]:
+        return [
+            (gang, each) for gang, each in self.plans.items() if each.binding and each.priority >= priority
+        ]
+
+    def drop(self, gangs: Iterable[str]) -> bool:
+        """True if any of them had room kept."""
+        dropped = [self.plans.pop(gang) for gang in gangs if gang in self.plans]
+        for planned in dropped:
+            self._book.unreserve(planned.reservation)
+            for recipe in planned.recipes:
+                recipe.pins -= 1
+        return any(planned.binding for planned in dropped)
+
+    def clear(self) -> None:
+        self._looks = 0
+        self.drop(list(self.plans))

@@ -1,0 +1,169 @@
+"""Who has a seat on which node. Nothing else seats or frees a pod.
+
+A slot is room held for a pod. A bound pod is a fact, and is seated whether or not it fits. When the pod of a
+slot is seen bound, the slot becomes that fact in place, so nothing counts twice or is free in between.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from fluxion.ledger import Hold, Ledger
+from sidecar.facet import Context, Facet, hooked
+from sidecar.records import BoundPod, Host, Recipe, Tenant
+from sidecar.wire import Member
+
+_KEPT_SIZES = 4096
+
+
+class Tenancy:
+    def __init__(self, context: Context, ledger: Ledger, facets: Sequence[Facet]) -> None:
+        self.ledger = ledger
+        self.by_seat: dict[int, Tenant] = {}
+        self.priorities: Counter[int] = Counter()
+        """Of the bound pods."""
+        self._book, self._news, self._tenants = context.book, context.news, context.tenants
+        self._seated, self._bound = hooked(facets, "seated"), hooked(facets, "bound")
+        self._changed, self._leaving = hooked(facets, "changed"), hooked(facets, "leaving")
+        self._sizes: dict[tuple[tuple[str, int], ...], int] = {}
+
+    def add_slot(
+        self,
+        hold: Hold,
+        member: Member,
+        recipe: Recipe,
+        host: Host,
+        seat: int,
+        priority: int,
+        end: float,
+        gang: str,
+    ) -> Tenant:
+        namespace = recipe.shape.namespace
+        slot = Tenant(member.uid, namespace, member.name, member.labels, host, seat, priority, end, gang)
+        slot.member, slot.recipe, slot.jobid = member, recipe, hold.jobid
+        recipe.pins += 1
+        hold.seats[slot.uid] = seat
+        self._enter(slot)
+        return slot
+
+    def slot(self, uid: str) -> Tenant | None:
+        tenant = self._tenants.get(uid)
+        return tenant if tenant is not None and tenant.pod is None else None
+
+    def slots_of(self, hold: Hold | None) -> list[Tenant]:
+        return [self._tenants[uid] for uid in hold.seats] if hold else []
+
+    def cancel(self, hold: Hold) -> None:
+        for slot in self.slots_of(hold):
+            self.evict(slot)
+        self.ledger.cancel(hold.jobid)
+
+    def add_pod(self, pod: BoundPod, host: Host, end: float) -> None:
+        slot = self.slot(pod.uid)
+        if slot is not None and self._is_the_shims(slot):
+            self._news.confirmed(pod.uid)
+        slot = slot or self._expecting(pod, host)
+        if slot is not None and slot.host is host:
+            self._occupy(slot, pod, end)
+            return
+        if slot is not None:
+            self.evict(slot)
+        seat = self._book.seat(host.vertex, self._size(pod.requests), end, pod.priority)
+        self.priorities[pod.priority] += 1
+        self._enter(
+            Tenant(pod.uid, pod.namespace, pod.name, pod.labels, host, seat, pod.priority, end, pod.gang, pod)
+        )
+        self._news.moved()
+
+    def change_pod(self, tenant: Tenant, pod: BoundPod, end: float) -> None:
+        old, tenant.pod, tenant.labels, tenant.gang = tenant.pod, pod, pod.labels, pod.gang
+        assert old is not None
+        if pod.requests != old.requests:
+            self._book.resize(tenant.seat, self._size(pod.requests))
+            self._news.freed()
+        self.set_end(tenant, end)
+        for changed in self._changed:
+            changed(tenant, old)
+
+    def set_end(self, tenant: Tenant, end: float) -> None:
+        if end != tenant.end:
+            tenant.end = end
+            self._book.set_end(tenant.seat, end)
+            self._news.moved()
+
+    def evict(self, tenant: Tenant, quietly: bool = False) -> None:
+        """Free a slot's or a pod's seat. `quietly` is for room that has already gone to someone else."""
+        for leaving in self._leaving:
+            leaving(tenant)
+        if tenant.pod is None:
+            self._detach(tenant)
+        else:
+            self.priorities[tenant.priority] -= 1
+            if not self.priorities[tenant.priority]:
+                del self.priorities[tenant.priority]
+        self._book.free(tenant.seat)
+        del self._tenants[tenant.uid], tenant.host.tenants[tenant.uid], self.by_seat[tenant.seat]
+        if not quietly:
+            self._news.freed()
+
+    def lose(self, slot: Tenant) -> None:
+        """Its node has gone."""
+        if self._is_the_shims(slot):
+            self._news.lost(slot.uid)
+        self.evict(slot)
+
+    def _enter(self, tenant: Tenant) -> None:
+        self._tenants[tenant.uid] = tenant.host.tenants[tenant.uid] = self.by_seat[tenant.seat] = tenant
+        for seated in self._seated:
+            seated(tenant)
+
+    def _occupy(self, slot: Tenant, pod: BoundPod, end: float) -> None:
+        assert slot.recipe is not None
+        if pod.requests != slot.recipe.shape.requests:
+            self._book.resize(slot.seat, self._size(pod.requests))
+            self._news.freed()
+        held_as = slot.uid
+        del self._tenants[held_as], slot.host.tenants[held_as]
+        self._tenants[pod.uid] = slot.host.tenants[pod.uid] = slot
+        slot.uid, slot.namespace, slot.name, slot.labels = pod.uid, pod.namespace, pod.name, pod.labels
+        slot.pod, slot.gang, slot.priority = pod, pod.gang, pod.priority
+        self.priorities[pod.priority] += 1
+        for bound in self._bound:
+            bound(slot)
+        self._detach(slot, held_as)
+        self.set_end(slot, end)
+
+    def _detach(self, slot: Tenant, held_as: str = "") -> None:
+        """Take the seat out of its hold, which ends with its last seat."""
+        hold = self.ledger.get(slot.jobid)
+        assert hold is not None and slot.recipe is not None
+        del hold.seats[held_as or slot.uid]
+        if not hold.seats:
+            self.ledger.cancel(hold.jobid)
+        slot.recipe.pins -= 1
+        slot.member, slot.recipe, slot.jobid = None, None, 0
+
+    def _is_the_shims(self, slot: Tenant) -> bool:
+        hold = self.ledger.get(slot.jobid)
+        return hold is not None and hold.expires is None
+
+    def _expecting(self, pod: BoundPod, host: Host) -> Tenant | None:
+        """A slot that a client took for this pod's group, on its node if there is one."""
+        hold = self.ledger.find(group_hold(pod.group)) if pod.group else None
+        if hold is None:
+            return None
+        here = (each for each in host.tenants.values() if each.jobid == hold.jobid)
+        return next(here, None) or self._tenants[next(iter(hold.seats))]
+
+    def _size(self, requests: Mapping[str, int]) -> int:
+        key = tuple(requests.items())
+        shape = self._sizes.get(key)
+        if shape is None:
+            if len(self._sizes) >= _KEPT_SIZES:
+                self._book.drop_shape(self._sizes.pop(next(iter(self._sizes))))
+            shape = self._sizes[key] = self._book.add_shape({**requests, "pods": 1})
+        return shape
+
+
+def group_hold(group: str) -> str:
+    """The key of a hold that the pods of a PodGroup ("namespace/name") use up, whoever binds them."""
+    return f"group {group}"

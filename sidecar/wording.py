@@ -1,0 +1,78 @@
+"""Puts a refusal's evidence into words."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from fluxion.pack.model import RESERVED, Refusal, Shortfall, Verdict
+from kuberuntime.quantity import format_amount
+from sidecar.compiler import Compiled
+
+_CAUSES_SHOWN = 5
+_NAMES_SHOWN = 3
+
+
+def word_refusal(refusal: Refusal, compiled: Compiled, nodes: int) -> tuple[str, str]:
+    """One word for metrics, and the message."""
+    if not nodes:
+        return "resources", "the cluster has no nodes"
+    if refusal.topology is not None:
+        if refusal.best_domain is None:
+            return "topology", f"no node with room has the label {refusal.topology}"
+        domain, room = refusal.best_domain
+        return "topology", (
+            f"the pods must share one {refusal.topology}, and the roomiest ({domain}) has room for {room}"
+        )
+    lacking = [each for each in refusal.shortfalls if each.room_for < each.wanted]
+    shown = (lacking or refusal.shortfalls)[:2]
+    words: Counter[str] = Counter()
+    clauses = [_word_shortfall(each, compiled, nodes, words) for each in shown]
+    if refusal.verdict is Verdict.GAVE_UP:
+        clauses.insert(0, "the search gave up, though a fit may exist")
+    elif not lacking:
+        clauses.insert(0, "the pods do not fit together")
+    return max(words, key=words.__getitem__, default="resources"), "; ".join(clauses)
+
+
+def tally(shortfall: Shortfall, requests: Mapping[str, int]) -> list[tuple[int, str, str]]:
+    """How many nodes each cause removed or limited, most first: the count, one word, and a phrase."""
+    causes = Counter(shortfall.rejected) + Counter(shortfall.exhausted)
+    ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0]))
+    return [(count, *_word_cause(cause, shortfall, requests)) for cause, count in ranked]
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" + "s" * (number != 1)
+
+
+def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words: Counter[str]) -> str:
+    recipe, members = compiled.slots[shortfall.slot]
+    causes = tally(shortfall, recipe.shape.requests)
+    for count, word, _ in causes:
+        words[word] += count
+    like = f" like {members[0].name}" if len(compiled.slots) > 1 else ""
+    room = f"room for {shortfall.room_for} of {counted(shortfall.wanted, 'pod')}{like}"
+    reasons = ", ".join(
+        f"{n} {'has' if n == 1 else 'have'} {phrase}" for n, _, phrase in causes[:_CAUSES_SHOWN]
+    )
+    return f"{room}: of {counted(nodes, 'node')}, {reasons}" if reasons else room
+
+
+def _word_cause(cause: str, shortfall: Shortfall, requests: Mapping[str, int]) -> tuple[str, str]:
+    word, is_worded, phrase = cause.partition(": ")
+    if is_worded:
+        return word, phrase
+    if cause == RESERVED:
+        return "reserved", "room reserved for a gang ahead"
+    if cause == "pods":
+        return "resources", "no free pod slot"
+    if cause not in requests:
+        return "resources", f"too little {cause}"
+    amounts = f"{format_amount(cause, requests[cause])} a pod"
+    if cause in shortfall.most_free and cause not in shortfall.exhausted:
+        amounts += f", at most {format_amount(cause, max(shortfall.most_free[cause], 0))} free"
+    return "resources", f"too little {cause} ({amounts})"
