@@ -27,6 +27,9 @@ format: $(VENV)/.tools
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+proto: $(VENV)/.tools
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. sidecar/proto/*.proto
+
 dist: $(VENV)/.tools
 	$(BIN)/python -m build
 

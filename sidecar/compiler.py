@@ -76,7 +76,8 @@ class Compiler:
 
     def _recipe(self, shape: Shape, keys: tuple[Hashable, ...]) -> Recipe:
         name = (_encode(shape), keys)
-        recipe = self._recipes[name] = self._recipes.pop(name, None) or self._make(shape, keys)
+        recipe = self._recipes.pop(name) if name in self._recipes else self._make(shape, keys)
+        self._recipes[name] = recipe
         return recipe
 
     def _make(self, shape: Shape, keys: tuple[Hashable, ...]) -> Recipe:

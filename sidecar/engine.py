@@ -42,7 +42,7 @@ class Engine:
         self.ledger = Ledger(Store(), first_jobid(clock()))
         self.news = News()
         self.context = context = Context(cache, self.ledger.pools, settings, clock, self.news)
-        levels = Levels(context)
+        self.levels = levels = Levels(context)
         self.facets: list[Facet] = [levels, NodeFilters(context), Neighbours(context)]
         for index, facet in enumerate(self.facets):
             facet.index = index

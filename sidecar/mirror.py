@@ -44,7 +44,9 @@ class Mirror:
         context.cache.digest(kinds.NODE, self._digest_node).subscribe(self._on_node)
         self.pods.subscribe(self._on_pod)
 
-    def _digest_node(self, node: Node) -> _NodeDigest:
+    def _digest_node(self, node: Node) -> _NodeDigest | None:
+        if self._context.settings.excluded_label in node.metadata.labels:
+            return None
         taints = node.spec.taints
         if node.spec.unschedulable and CORDON not in taints:
             taints = (CORDON, *taints)

@@ -32,6 +32,8 @@ class Numa(Section, frozen=True):
 class Settings(Section, frozen=True):
     topology_levels: tuple[str, ...] = ()
     """Node label keys, widest first. Kueue's Topology objects and the well-known labels need no entry."""
+    excluded_label: str = ""
+    """Nodes with this label key are left out of the graph."""
     search_budget: Positive = 200_000
     """Steps of backtracking for one gang."""
     hold_ttl: Duration = "10m"

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from fluxion.ledger import Hold, Ledger
 from sidecar.facet import Context, Facet, hooked
 from sidecar.records import BoundPod, Host, Recipe, Tenant
-from sidecar.wire import Member
+from sidecar.wire import Member, group_hold
 
 _KEPT_SIZES = 4096
 
@@ -86,9 +86,10 @@ class Tenancy:
 
     def set_end(self, tenant: Tenant, end: float) -> None:
         if end != tenant.end:
+            if abs(end - tenant.end) > 1:  # a bind takes a moment, and that is no news
+                self._news.moved()
             tenant.end = end
             self._book.set_end(tenant.seat, end)
-            self._news.moved()
 
     def evict(self, tenant: Tenant, quietly: bool = False) -> None:
         """Free a slot's or a pod's seat. `quietly` is for room that has already gone to someone else."""
@@ -162,8 +163,3 @@ class Tenancy:
                 self._book.drop_shape(self._sizes.pop(next(iter(self._sizes))))
             shape = self._sizes[key] = self._book.add_shape({**requests, "pods": 1})
         return shape
-
-
-def group_hold(group: str) -> str:
-    """The key of a hold that the pods of a PodGroup ("namespace/name") use up, whoever binds them."""
-    return f"group {group}"

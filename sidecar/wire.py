@@ -21,6 +21,11 @@ class Message(Struct, omit_defaults=True, gc=False):
     pass
 
 
+def group_hold(group: str) -> str:
+    """The key of a hold that the pods of a PodGroup ("namespace/name") use up, whoever binds them."""
+    return f"group {group}"
+
+
 # A gang
 
 
@@ -50,6 +55,8 @@ class Shape(Message):
     avoid: list[str] = []
     """Nodes whose kubelet has lately refused a member."""
     spreading: bool = False
+    one_per_node: str = ""
+    """No two pods that give the same name here share a node."""
 
 
 class Member(Message):

@@ -94,6 +94,12 @@ class Neighbours(Facet):
             else:
                 cause = blame("affinity", "a pod nearby whose anti-affinity repels this one")
                 recipe.rules.append(Rule(counter.id, Bound.AT_MOST, cause))
+        if shape.one_per_node:
+            held.append(self._of_tag(("port", shape.one_per_node)))
+            recipe.marks.append(held[-1].id)
+            recipe.rules.append(
+                Rule(held[-1].id, Bound.AT_MOST, blame("resources", "a part of this job already"))
+            )
         for counter, rule in self._rules(shape):
             held.append(counter)
             recipe.rules.append(rule(may_go_first=counter in matched))

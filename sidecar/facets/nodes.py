@@ -31,7 +31,7 @@ class NodeFilters(Facet):
 
     def prepare(self, recipe: Recipe, key: Any) -> None:
         shape, add = recipe.shape, partial(self._sieves.add_to, recipe)
-        affinity = shape.affinity and shape.affinity.node_affinity
+        affinity = shape.affinity.node_affinity if shape.affinity else None
         if shape.node_selector or affinity:
             asked = (shape.node_selector, affinity)
             add(encode(("labels", asked)), partial(judge_labels, *asked))

@@ -9,8 +9,8 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGroup
 from kuberuntime.quantity import amount
-
-LABEL = "scheduling.x-k8s.io/pod-group"
+from sidecar.annotations import POD_GROUP
+from sidecar.wire import group_hold
 
 
 class PodGroupReader:
@@ -22,7 +22,7 @@ class PodGroupReader:
         self._groups.subscribe(self._on_group)
 
     def group_of(self, pod: Pod) -> str | None:
-        return pod.metadata.labels.get(LABEL) or None
+        return pod.metadata.labels.get(POD_GROUP) or None
 
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         group = self._groups.get(key)
@@ -38,6 +38,7 @@ class PodGroupReader:
             created=group.metadata.creation_timestamp,
             timeout=spec.schedule_timeout_seconds or None,
             spare={name: amount(name, total) for name, total in spec.min_resources.items() if name != "pods"},
+            holds=[group_hold(key)],
         )
 
     def _on_group(self, old: PodGroup | None, new: PodGroup | None) -> None:

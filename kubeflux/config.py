@@ -1,0 +1,127 @@
+"""The config file of the long-running commands. docs/config.md is the reference."""
+
+import re
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from jobspec.documents import load_document
+from sidecar.settings import Duration, Positive, Section, Settings
+
+NotNegative = Annotated[int, Meta(ge=0)]
+
+
+class PluginConfig(Section, frozen=True):
+    name: str
+    args: dict[str, Any] = {}
+    weight: Annotated[int, Meta(gt=0, le=1000)] = 1
+    timeout: Duration = "30s"
+
+
+class ProfileConfig(Section, frozen=True):
+    scheduler_name: Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] = "kubeflux"
+    strategy: Literal["pack", "spread"] = "pack"
+    plugins: tuple[PluginConfig, ...] = ()
+
+
+class Backfill(Section, frozen=True):
+    enabled: bool = True
+    depth: Positive = 1
+    estimates: NotNegative = 16
+    drain_after: Duration = "15m"
+
+
+class Preemption(Section, frozen=True):
+    enabled: bool = True
+
+
+class Gangs(Section, frozen=True):
+    timeout: Duration = "2m"
+    avoid_refusing_node: Duration = "5m"
+
+
+class ClientConfig(Section, frozen=True):
+    qps: Annotated[float, Meta(ge=0)] = 0
+    burst: Positive = 100
+    concurrency: Positive = 64
+    bind_timeout: Duration = "5s"
+
+
+class LeaderElection(Section, frozen=True):
+    namespace: str = "kube-system"
+    name: str = ""
+    """Else the first profile's scheduler name."""
+
+
+class Extender(Section, frozen=True):
+    scheduler_names: tuple[str, ...] = ("default-scheduler",)
+    gather_timeout: Duration = "20s"
+
+
+class Kueue(Section, frozen=True):
+    enabled: bool = True
+    hold: Duration = "5m"
+
+
+class Config(Section, frozen=True):
+    version: Literal[1] = 1
+    profiles: Annotated[tuple[ProfileConfig, ...], Meta(min_length=1)] = (ProfileConfig(),)
+    backfill: Backfill = Backfill()
+    preemption: Preemption = Preemption()
+    gangs: Gangs = Gangs()
+    client: ClientConfig = ClientConfig()
+    leader_election: LeaderElection = LeaderElection()
+    extender: Extender = Extender()
+    kueue: Kueue = Kueue()
+    sidecar: Settings = Settings()
+
+    def named(self, names: list[str] | None) -> "Config":
+        """With a profile for each of these names, and no other. A new name gets the first profile's settings."""
+        if not names:
+            return self
+        known = {profile.scheduler_name: msgspec.to_builtins(profile) for profile in self.profiles}
+        first = msgspec.to_builtins(self.profiles[0])
+        profiles = [known.get(name, first | {"schedulerName": name}) for name in dict.fromkeys(names)]
+        return parse_config(msgspec.to_builtins(self) | {"profiles": profiles}, "--scheduler-name")
+
+
+def load_config(path: Path | None) -> Config:
+    return parse_config(load_document(path), str(path)) if path else Config()
+
+
+def parse_config(document: object, name: str) -> Config:
+    try:
+        config = msgspec.convert({} if document is None else document, Config)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{name}: {_explain(str(error))}") from None
+    names = [profile.scheduler_name for profile in config.profiles]
+    if twice := [each for each in names if names.count(each) > 1]:
+        raise ValueError(f"{name}: profiles: two have the schedulerName {twice[0]}")
+    return config
+
+
+def nearest(word: str, known: list[str]) -> str:
+    """The end of a message about an unknown name."""
+    close = get_close_matches(word, known, 1, 0.5)
+    return f"did you mean {close[0]}?" if close else f"the choices are {', '.join(known) or 'none'}"
+
+
+def _explain(problem: str) -> str:
+    message, _, path = problem.partition(" - at `$")
+    path = path.rstrip("`").lstrip(".")
+    if unknown := re.match(r"Object contains unknown field `(.*)`", message, re.DOTALL):
+        message = f"there is no key {unknown[1]!r}; {nearest(unknown[1], _keys_at(path))}"
+    elif "[smhd]" in message:
+        message = "expected a duration such as 90s, 45m, 2h30m or 1d"
+    return f"{path}: {message}" if path else message
+
+
+def _keys_at(path: str) -> list[str]:
+    section: Any = msgspec.inspect.type_info(Config)
+    for step in re.findall(r"[A-Za-z]+", path):
+        section = next(field.type for field in section.fields if field.encode_name == step)
+        section = getattr(section, "item_type", section)
+    return [field.encode_name for field in section.fields]

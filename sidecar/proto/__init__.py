@@ -1,0 +1,1 @@
+"""The public gRPC protocols. `make proto` generates the modules from the .proto files."""

@@ -1,0 +1,36 @@
+"""A live cluster as a graph that Fluxion can load: network domains, nodes, and what each can allocate."""
+
+from graphs import Graph, GraphBuilder
+from sidecar.engine import Engine
+from sidecar.mirror import CORDON
+
+GPU = "nvidia.com/gpu"
+_HOSTNAME = "kubernetes.io/hostname"
+_MAX_UNITS = 4096  # of cores or GPUs on one node; more than that are written as one pool
+
+
+def cluster_graph(engine: Engine) -> Graph:
+    builder = GraphBuilder()
+    root = builder.add(None, "cluster")
+    keys = [key for chain in engine.levels.settle()[:1] for key in chain if key != _HOSTNAME]
+    domains: dict[tuple[int, str], int] = {}
+    for rank, (name, host) in enumerate(sorted(engine.context.hosts.items())):
+        parent = root
+        for depth, key in enumerate(keys):
+            if value := host.labels.get(key):
+                kind = "rack" if depth == len(keys) - 1 else key.rpartition("/")[2]
+                label = f"{kind}-{value}"
+                if (parent, label) not in domains:
+                    domains[parent, label] = builder.add(parent, kind, len(domains), name=label)
+                parent = domains[parent, label]
+        up = all(taint.key != CORDON.key for taint in host.taints)
+        node = builder.add(parent, "node", rank, name=name, rank=rank, up=up, properties=host.labels)
+        gpus = sum(amount for resource, amount in host.allocatable.items() if resource.endswith("/gpu"))
+        for kind, count in (("core", host.allocatable.get("cpu", 0) // 1000), ("gpu", gpus)):
+            for number in range(count if count <= _MAX_UNITS else 1):
+                builder.add(node, kind, number, size=1 if count <= _MAX_UNITS else count, rank=rank)
+        if memory := host.allocatable.get("memory", 0) >> 30:
+            whole, pool = divmod(memory, 16)
+            for number, size in enumerate([16] * min(whole, _MAX_UNITS) + [pool] * bool(pool)):
+                builder.add(node, "memory", number, size=size, unit="GB", rank=rank)
+    return builder.build()
