@@ -16,6 +16,7 @@ class LocalBooks:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._news, self._alarm = asyncio.Event(), asyncio.Event()
+        self.opened = asyncio.Event()
         self._streams = 0
         self._streams_changed = asyncio.Event()
         engine.news.on_news, engine.news.alarm = lambda: self._news.set(), self._alarm.set
@@ -26,6 +27,7 @@ class LocalBooks:
         opened = self.engine.open(request)
         self._news.set()  # the last session's stream ends
         self._news = asyncio.Event()
+        self.opened.set()
         return opened
 
     async def match(self, request: wire.Match) -> wire.Matched:

@@ -102,7 +102,7 @@ class Engine:
         except (Unmet, ValueError):
             return wire.Preempted()
         if seats:
-            self.planner.drop([attempt.gang])
+            self.planner.drop(attempt.gang)
         return wire.Preempted(seats, victims)
 
     def release(self, request: wire.Release) -> None:
@@ -113,8 +113,6 @@ class Engine:
         for uid in request.slots:
             if slot := self.tenancy.slot(uid):
                 self.tenancy.evict(slot)
-        if self.planner.drop(request.reservations):
-            self.news.freed()
 
     def check(self, session: str) -> None:
         if session != self.session:
@@ -137,7 +135,7 @@ class Engine:
             return Placed(
                 hold.jobid, [Seat(slot.uid, slot.host.name) for slot in self.tenancy.slots_of(hold)]
             )
-        self.planner.drop([attempt.gang])
+        self.planner.drop(attempt.gang)
         try:
             compiled = self.compiler.compile(attempt)
             with self._without(self._replaced(attempt)) as replaced:

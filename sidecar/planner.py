@@ -1,7 +1,5 @@
 """Start estimates, and the reservations that make the first of them come true."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 
 from fluxion.pack import Plan
@@ -70,15 +68,13 @@ class Planner:
             (gang, each) for gang, each in self.plans.items() if each.binding and each.priority >= priority
         ]
 
-    def drop(self, gangs: Iterable[str]) -> bool:
-        """True if any of them had room kept."""
-        dropped = [self.plans.pop(gang) for gang in gangs if gang in self.plans]
-        for planned in dropped:
+    def drop(self, gang: str) -> None:
+        if (planned := self.plans.pop(gang, None)) is not None:
             self._book.unreserve(planned.reservation)
             for recipe in planned.recipes:
                 recipe.pins -= 1
-        return any(planned.binding for planned in dropped)
 
     def clear(self) -> None:
         self._looks = 0
-        self.drop(list(self.plans))
+        for gang in list(self.plans):
+            self.drop(gang)

@@ -271,8 +271,6 @@ class Release(Message):
     holds: list[str] = []
     slots: list[str] = []
     """By pod uid."""
-    reservations: list[str] = []
-    """By gang."""
 
 
 class Changes(Message):

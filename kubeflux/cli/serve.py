@@ -1,3 +1,172 @@
+"""`kubeflux run`, `sidecar` and `shim`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from kubeflux.cli.common import (
+    DEFAULT_ADDRESS,
+    ConfigFile,
+    Context,
+    Http,
+    Insecure,
+    Kubeconfig,
+    TlsCa,
+    TlsCert,
+    TlsKey,
+)
+
+if TYPE_CHECKING:
+    from kubeflux.config import Config
+    from kubeflux.daemon import Daemon
+
 commands = typer.Typer()
+
+Listen = Annotated[str, typer.Option(metavar="ADDR", help="Serve gRPC at host:port or unix:PATH.")]
+Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Short for --listen 127.0.0.1:PORT.")]
+Label = Annotated[str, typer.Option(metavar="KEY", help="Leave out the nodes that have this label.")]
+Policy = Annotated[str, typer.Option(help="Which vertices a jobspec takes on a graph file.")]
+Names = Annotated[
+    list[str] | None,
+    typer.Option("--scheduler-name", help="Answer to this name; may be repeated. [default: kubeflux]"),
+]
+LeaderElect = Annotated[bool, typer.Option("--leader-elect", help="Work only while holding a Lease.")]
+Extender = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Also serve a stock kube-scheduler here.")
+]
+
+
+@commands.command()
+def run(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    listen: Listen = DEFAULT_ADDRESS,
+    port: Port = None,
+    label: Label = "",
+    policy: Policy = "lonode",
+    scheduler_name: Names = None,
+    leader_elect: LeaderElect = False,
+    extender: Extender = None,
+    config: ConfigFile = None,
+    http: Http = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """Schedule a cluster: the sidecar and the shim, in one process.
+
+    Example: kubeflux run --kubeconfig ~/.kube/config
+    """
+    from kubeflux.daemon import Options, run_daemon
+    from kubeflux.shim_service import add_shim
+    from kubeflux.sidecar_service import add_cluster_sidecar
+    from sidecar.access import Access
+
+    async def assemble(daemon: "Daemon") -> None:
+        client, cache = await daemon.connect(_lease(settings) if leader_elect else None)
+        add_shim(daemon, client, cache, add_cluster_sidecar(daemon, client, cache, address), extender)
+
+    access, address = Access(tls_cert, tls_key, tls_ca, insecure), _address(listen, port)
+    access.uses_tls(address)
+    settings = _sidecar_config(config, label, policy).named(scheduler_name)
+    run_daemon(Options(settings, access, http, kubeconfig, context), assemble)
+
+
+@commands.command()
+def sidecar(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    graph: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Match on this JGF file, not a cluster.")
+    ] = None,
+    listen: Listen = DEFAULT_ADDRESS,
+    port: Port = None,
+    label: Label = "",
+    policy: Policy = "lonode",
+    external_service: Annotated[bool, typer.Option("--external-service", hidden=True)] = False,
+    config: ConfigFile = None,
+    http: Http = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """Serve the matcher over gRPC, on a live cluster or a JGF file.
+
+    Example: kubeflux sidecar --graph cluster.json --listen 127.0.0.1:4242
+    """
+    from kubeflux.daemon import Options, run_daemon
+    from kubeflux.sidecar_service import add_cluster_sidecar, add_graph_sidecar
+    from sidecar.access import Access
+
+    async def assemble(daemon: "Daemon") -> None:
+        if graph is None:
+            add_cluster_sidecar(daemon, *await daemon.connect(), address)
+        else:
+            add_graph_sidecar(daemon, graph, policy, address)
+
+    if graph is not None and (kubeconfig or label):
+        raise ValueError("--graph goes with neither --kubeconfig nor --label")
+    access, address = Access(tls_cert, tls_key, tls_ca, insecure), _address(listen, port)
+    access.uses_tls(address)
+    run_daemon(Options(_sidecar_config(config, label, policy), access, http, kubeconfig, context), assemble)
+
+
+@commands.command()
+def shim(
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    sidecar: Annotated[
+        str, typer.Option(metavar="ADDR", help="Where the sidecar listens.")
+    ] = DEFAULT_ADDRESS,
+    scheduler_name: Names = None,
+    leader_elect: LeaderElect = False,
+    extender: Extender = None,
+    config: ConfigFile = None,
+    http: Http = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """Schedule a cluster through a sidecar, waiting for it if need be.
+
+    Example: kubeflux shim --sidecar 127.0.0.1:4242 --leader-elect
+    """
+    from kubeflux.config import load_config
+    from kubeflux.daemon import Options, run_daemon
+    from kubeflux.shim_service import add_shim
+    from sidecar.access import Access
+    from sidecar.channels import connect_async
+    from sidecar.private import RemoteBooks
+
+    async def assemble(daemon: "Daemon") -> None:
+        channel = await daemon.stack.enter_async_context(connect_async(sidecar, access))
+        client, cache = await daemon.connect(_lease(settings) if leader_elect else None)
+        add_shim(daemon, client, cache, RemoteBooks(channel, sidecar), extender)
+
+    access, settings = Access(tls_cert, tls_key, tls_ca, insecure), load_config(config).named(scheduler_name)
+    run_daemon(Options(settings, access, http, kubeconfig, context), assemble)
+
+
+def _address(listen: str, port: int | None) -> str:
+    if port and listen != DEFAULT_ADDRESS:
+        raise ValueError("give --listen or --port, not both")
+    return f"127.0.0.1:{port}" if port else listen
+
+
+def _sidecar_config(path: Path | None, label: str, policy: str) -> "Config":
+    from msgspec.structs import replace
+
+    from fluxion.policy import parse_policy
+    from kubeflux.config import load_config
+
+    parse_policy(policy)
+    config = load_config(path)
+    return replace(config, sidecar=replace(config.sidecar, excluded_label=label)) if label else config
+
+
+def _lease(config: "Config") -> str:
+    return config.leader_election.name or config.profiles[0].scheduler_name

@@ -1,8 +1,8 @@
 """Our pods, sorted into gangs, and which gangs need another look."""
 
+from asyncio import TimerHandle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -12,10 +12,18 @@ from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod, PodSpec, PodStatus
 
-if TYPE_CHECKING:
-    from kubeflux.shim.forming import Forming
-
 ESTIMATED_START = "kubeflux.io/estimated-start"
+PREEMPTED = "PreemptionByScheduler"
+
+
+@dataclass(slots=True)
+class Forming:
+    """A gang has begun to bind, and has not reached its minimum."""
+
+    attempt: str
+    since: float
+    deadline: float
+    error: str = ""
 
 
 @dataclass(slots=True, eq=False)
@@ -31,11 +39,17 @@ class Record:
     unbound: int = 0
     busy: bool = False
     """It is being bound or released, and is not to be placed meanwhile."""
-    forming: "Forming | None" = None
+    interrupt: Callable[[], object] | None = None
+    """Ends the wait of a flight that has bound nothing yet."""
+    forming: Forming | None = None
+    kept: frozenset[str] = frozenset()
+    """Uids of slots that are held between attempts, while it is forming or nominated."""
     nominated: bool = False
     """It has preempted, and the room is held for it."""
+    preempt_after: float = 0.0
     failures: int = 0
     not_before: float = 0.0
+    timer: TimerHandle | None = None
 
 
 class Roster:
@@ -88,6 +102,8 @@ class Roster:
         self.on_dirty()
 
     def forget(self, record: Record) -> None:
+        if record.timer is not None:
+            record.timer.cancel()
         if self.gangs.get(record.key) is record:
             del self.gangs[record.key]
 
@@ -162,6 +178,7 @@ def _slim(pod: Pod) -> Pod:
     spec, status = pod.spec, pod.status
     if not spec.node_name:
         return pod
+    preempted = tuple(each for each in status.conditions if each.reason == PREEMPTED)
     return Pod(
         replace(pod.metadata, resource_version="", generation=0, finalizers=()),
         PodSpec(
@@ -171,7 +188,7 @@ def _slim(pod: Pod) -> Pod:
             workload_ref=spec.workload_ref,
             scheduling_group=spec.scheduling_group,
         ),
-        PodStatus(phase=status.phase, reason=status.reason, start_time=status.start_time),
+        PodStatus(status.phase, status.reason, conditions=preempted, start_time=status.start_time),
     )
 
 

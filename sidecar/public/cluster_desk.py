@@ -125,7 +125,7 @@ class ClusterDesk:
         key = key or uuid.uuid4().hex
         shapes, parts = [], []
         for number, request in enumerate(spec.resources):
-            if request.type not in ("node", SLOT) or request.exclusive and request.type == "node":
+            if request.type not in ("node", SLOT) or (request.exclusive and request.type == "node"):
                 raise ValueError(f"resources[{number}]: on a cluster this must be a slot, or a shared node")
             amounts = _sum(request.children, 1)
             count = request.count

@@ -71,7 +71,7 @@ class GraphDesk:
         for part in parts:
             self._matcher.cancel(part.jobid)
         self._keys.pop(job.key, None)
-        self._owners -= {job.owner: 1}  # type: ignore[arg-type]
+        self._owners -= {job.owner: 1}
         if len(self._ends) > 2 * len(self._jobs) + 64:
             self._ends = sorted(entry for entry in self._ends if entry[1] in self._jobs)
         return job

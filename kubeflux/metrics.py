@@ -1,0 +1,38 @@
+"""What /metrics shows. Those that begin with scheduler_ have the names and labels of kube-scheduler's."""
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+PENDING = Gauge("scheduler_pending_pods", "Pods that wait, by queue.", ["queue"])
+ATTEMPTS = Counter(
+    "scheduler_schedule_attempts", "Attempts to place a gang, by result.", ["profile", "result"]
+)
+TIME_TO_SCHEDULE = Histogram(
+    "scheduler_pod_scheduling_sli_duration_seconds",
+    "From the making of a gang's oldest waiting pod to its last bind.",
+    buckets=[0.01 * 4**power for power in range(13)],
+)
+MATCH_TIME = Histogram(
+    "scheduler_scheduling_algorithm_duration_seconds",
+    "A batch's call to the sidecar, for each gang in it.",
+    buckets=[0.00005 * 3**power for power in range(11)],
+)
+PREEMPTIONS = Counter("scheduler_preemption_attempts", "Preemptions that chose victims.")
+VICTIMS = Histogram(
+    "scheduler_preemption_victims", "Pods in each preemption.", buckets=[2**n for n in range(11)]
+)
+LEADER = Gauge("leader_election_master_status", "1 while this process schedules.", ["name"])
+
+BINDS = Counter("kubeflux_binds", "Pods bound.")
+REFUSALS = Counter("kubeflux_refusals", "Attempts that found no fit, by cause.", ["cause"])
+HALF_BOUND = Gauge(
+    "kubeflux_half_bound_gangs", "Gangs that have begun to bind and not reached their minimum."
+)
+RELEASED = Counter("kubeflux_released_gangs", "Half-bound gangs whose members were deleted at the deadline.")
+HOLDS = Gauge("kubeflux_holds", "Open holds in the sidecar's ledger.")
+NODES = Gauge("kubeflux_nodes", "Nodes in the sidecar's graph.")
+WATCH_LAG = Gauge(
+    "kubeflux_watch_silence_seconds", "The longest that any watch has not heard from the API server."
+)
+UNSENT = Gauge("kubeflux_unsent_reports", "Conditions and Events that are yet to be written.")

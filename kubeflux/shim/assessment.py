@@ -1,0 +1,170 @@
+"""What a gang needs now, given which of its members are bound, waiting or missing."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from kubeflux.framework import Gang
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
+from kubeflux.shim.roster import Record, Roster
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import parse_time
+from sidecar.annotations import EXPECTED_RUNTIME, parse_duration
+from sidecar.wording import counted
+
+
+@dataclass(slots=True)
+class Need:
+    """A role, reduced to what is still to be placed."""
+
+    role: Role
+    pods: int
+    """How many more it takes to reach the floor."""
+    waiting: list[Pod]
+    parts: list["Need"]
+    beside: list[str]
+    """The nodes of its live members."""
+    counted: int
+    """Members that count towards the floor: those that are bound and live, or have succeeded."""
+
+    def all_waiting(self) -> Iterator[Pod]:
+        yield from self.waiting
+        for part in self.parts:
+            yield from part.all_waiting()
+
+    def floor_among(self, placed: Collection[str]) -> list[str]:
+        """The uids of as few of the placed pods as meet every floor."""
+        chosen = dict.fromkeys(uid for part in self.parts for uid in part.floor_among(placed))
+        for pod in self.all_waiting():
+            if len(chosen) >= self.pods:
+                break
+            if pod.metadata.uid in placed:
+                chosen[pod.metadata.uid] = None
+        return list(chosen)
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A gang with enough members waiting."""
+
+    record: Record
+    declared: Declaration
+    need: Need
+    gang: Gang
+    runtime: float | None
+    since: float
+    """When its oldest waiting pod was made."""
+
+    @property
+    def optional(self) -> bool:
+        """The gang runs without these pods."""
+        return len(self.need.beside) >= max(self.declared.root.floor, 1)
+
+    @property
+    def urgent(self) -> bool:
+        """Room is being wasted until it is placed."""
+        return self.record.nominated or bool(self.need.pods and self.need.beside)
+
+
+def assess(
+    roster: Roster, record: Record, held_back: Callable[[Pod], str | None]
+) -> Candidate | Incomplete | None:
+    """None if no pod is waiting. `held_back` says why a pod is not ready, if it is not."""
+    pending = waiting_pods(roster, record)
+    if not pending:
+        return None
+    declared = roster.read(record)
+    if isinstance(declared, Incomplete):
+        return declared
+    reasons = {pod.metadata.uid: why for pod in pending if (why := held_back(pod))}
+    ready = {pod.metadata.uid for pod in pending} - reasons.keys()
+    need = _need(declared.root, roster, ready)
+    pods = list(need.all_waiting())
+    if (short := _short(need)) is not None or not pods:
+        return _incomplete(record, short, next(iter(reasons.values()), None))
+    try:
+        runtime = _runtime(roster, declared, pods)
+    except ValueError as error:
+        return Incomplete(f"{record.key}: {EXPECTED_RUNTIME}: {error}", reason="SchedulerError")
+    since = parse_time(min(pod.metadata.creation_timestamp or "1970-01-01T00:00:00Z" for pod in pods))
+    priority = min(pod.spec.priority for pod in pods) if declared.priority is None else declared.priority
+    created = parse_time(declared.created) if declared.created else since
+    gang = Gang(
+        record.reader.kind,
+        record.namespace,
+        record.name,
+        priority,
+        created,
+        need.pods,
+        pods,
+        declared.annotations,
+    )
+    return Candidate(record, declared, need, gang, runtime, since)
+
+
+def waiting_pods(roster: Roster, record: Record) -> list[Pod]:
+    if not record.unbound:
+        return []
+    return [
+        pod
+        for pod in record.pods.values()
+        if not (roster.node_of(pod) or pod.metadata.deletion_timestamp or pod.finished)
+    ]
+
+
+def live_pods(roster: Roster, pods: Collection[Pod]) -> list[Pod]:
+    return [
+        pod for pod in pods if roster.node_of(pod) and not (pod.metadata.deletion_timestamp or pod.finished)
+    ]
+
+
+def has_reached(role: Role, roster: Roster) -> bool:
+    """Whether enough members were ever bound, whatever has become of them."""
+    bound = sum(bool(roster.node_of(pod)) for pod in role.all_pods())
+    return bound >= role.minimum and all(has_reached(each, roster) for each in role.roles)
+
+
+def _need(role: Role, roster: Roster, ready: Collection[str]) -> Need:
+    parts = [_need(each, roster, ready) for each in role.roles]
+    waiting = [pod for pod in role.pods if pod.metadata.uid in ready]
+    beside, count = [], 0
+    if len(waiting) < len(role.pods):
+        beside = [roster.node_of(pod) for pod in live_pods(roster, role.pods)]
+        count = len(beside) + sum(pod.status.phase == "Succeeded" for pod in role.pods)
+    for part in parts:
+        beside += part.beside
+        count += part.counted
+    return Need(
+        role, max(role.minimum - count, sum(part.pods for part in parts)), waiting, parts, beside, count
+    )
+
+
+def _short(need: Need) -> Need | None:
+    """The innermost role that has too few members."""
+    for part in need.parts:
+        if (short := _short(part)) is not None:
+            return short
+    present = sum(1 for _ in need.all_waiting()) if need.parts else len(need.waiting)
+    return need if present < need.pods else None
+
+
+def _incomplete(record: Record, short: Need | None, held_back: str | None) -> Incomplete:
+    if short is None or (held_back and short.role.minimum <= 1 and not short.role.name):
+        return Incomplete(held_back or f"{record.key} does not list this pod yet")
+    present = short.counted + sum(1 for _ in short.all_waiting())
+    whose = f"{short.role.name} of {record.key}" if short.role.name else record.key
+    message = f"{whose} needs {counted(short.counted + short.pods, 'pod')}, and has {present} ready"
+    return Incomplete(f"{message}; {held_back}" if held_back else message)
+
+
+def _runtime(roster: Roster, declared: Declaration, pods: list[Pod]) -> float | None:
+    """The annotation, or a deadline if that comes first."""
+    job = roster.readers.job_of(pods[0])
+    deadlines = [pod.spec.active_deadline_seconds for pod in pods]
+    limits = [
+        parse_duration(declared.annotations[EXPECTED_RUNTIME])
+        if EXPECTED_RUNTIME in declared.annotations
+        else None,
+        job.spec.active_deadline_seconds if job else None,
+        max(each or 0 for each in deadlines) if all(deadlines) else None,
+    ]
+    return min((limit for limit in limits if limit), default=None)

@@ -1,0 +1,170 @@
+"""One try at binding a placed gang: Reserve, Permit, PreBind, Bind and PostBind.
+
+A flight does not end while any of its binds is in doubt, so whoever reads its outcome may release the rest.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from kubeflux import metrics
+from kubeflux.shim.draft import Draft, Rejected
+from kubeflux.shim.host import Profile
+from kubeflux.shim.link import Link
+from kubeflux.shim.reporter import Reporter
+from kubeflux.shim.roster import Forming, Roster
+from kubeflux.shim.writes import fence
+from kuberuntime.api import Api
+from kuberuntime.errors import ApiError, Conflict, NotFound
+from kuberuntime.objects.core import Pod
+from sidecar.annotations import PLACEMENT, VERSION, Placement
+
+_ADMISSION_WAIT = 10.0
+_TRIES = 3
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True, slots=True)
+class Airfield:
+    """What all flights share."""
+
+    api: Api
+    roster: Roster
+    link: Link
+    reporter: Reporter
+    clock: Callable[[], float]
+    gate: asyncio.Semaphore
+    """Binds wait here, so that their deadlines count only the time on the wire."""
+    timeout: float
+    """How long a gang that names no time may stay half bound."""
+
+
+class Flight:
+    def __init__(self, field: Airfield, profile: Profile, cycle: Draft) -> None:
+        self.failure: Rejected | None = None
+        self.unbound = {pod.metadata.uid: pod for pod in cycle.gang.pods if pod.metadata.uid in cycle.seats}
+        self._field, self._profile, self._cycle = field, profile, cycle
+        self._record = cycle.candidate.record
+        self._halted = False
+        self._peers: dict[str, list[str]] = {}
+        self._began = 0.0
+
+    async def prepare(self) -> None:
+        cycle, forming = self._cycle, self._record.forming
+        cycle.placement = [(pod, cycle.seats[uid].node) for uid, pod in self.unbound.items()]
+        try:
+            async with asyncio.timeout(forming.deadline - self._field.clock() if forming else None) as wait:
+                self._record.interrupt = lambda: None if wait.expired() else wait.reschedule(0)
+                await self._profile.prepare(cycle)
+        except TimeoutError:
+            self._halted = True
+        except Rejected as error:
+            self._halted, self.failure = True, error
+        finally:
+            self._record.interrupt = None
+
+    async def bind(self) -> None:
+        if not self._halted and all(map(self._bindable, self.unbound)):
+            await self._bind_all()
+        if self.unbound:
+            self._cycle.placement = [(pod, self._cycle.seats[uid].node) for uid, pod in self.unbound.items()]
+            await self._profile.notify("unreserve", self._cycle)
+
+    async def _bind_all(self) -> None:
+        """The minimum goes first. An extra that took the place of one of those would confuse `Placement.peers`."""
+        candidate, record = self._cycle.candidate, self._record
+        floor, self._began = candidate.need.floor_among(self.unbound), self._field.clock()
+        if len(floor) > 1 and not candidate.need.counted and record.forming is None:
+            deadline = self._began + (candidate.declared.timeout or self._field.timeout)
+            record.forming = Forming(self._cycle.attempt.key, self._began, deadline)
+        if record.forming is not None and len(floor) > 1:
+            ring = zip(floor, floor[-1:] + floor[:-1], floor[1:] + floor[:1], strict=True)
+            self._peers = {uid: [before, after] for uid, before, after in ring}
+        await self._bind_in_turn(floor)
+        if self.unbound.keys().isdisjoint(floor):
+            record.forming = None
+            await self._bind_in_turn(list(self.unbound))
+
+    async def _bind_in_turn(self, uids: Sequence[str]) -> None:
+        seats = self._cycle.seats
+        earlier: list[str] = []
+        for turn in sorted({seats[uid].turn for uid in uids}):
+            now = [uid for uid in uids if seats[uid].turn == turn]
+            if turn:
+                nodes = {seats[uid].node for uid in now}
+                await self._until_admitted([uid for uid in earlier if seats[uid].node in nodes])
+            await (self._bind(now[0]) if len(now) == 1 else asyncio.gather(*map(self._bind, now)))
+            earlier = now
+
+    async def _until_admitted(self, uids: Sequence[str]) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_ADMISSION_WAIT):
+                for uid in (each for each in uids if each not in self.unbound):
+                    while (pod := self._field.roster.pod(uid)) and pod.status.phase == "Pending":
+                        if pod.status.start_time:
+                            break
+                        await asyncio.sleep(0.05)
+
+    def _bindable(self, uid: str) -> Pod | None:
+        pod = self._field.roster.pod(uid)
+        return pod if pod and uid in self._field.link.held and not pod.metadata.deletion_timestamp else None
+
+    async def _bind(self, uid: str) -> None:
+        seat, forming = self._cycle.seats[uid], self._record.forming
+        attempt, began = (
+            (forming.attempt, forming.since) if forming else (self._cycle.attempt.key, self._began)
+        )
+        placement = Placement(
+            VERSION,
+            attempt,
+            round(began, 3),
+            self._cycle.attempt.runtime,
+            seat.zones,
+            self._peers.get(uid, []),
+        )
+        annotations = {PLACEMENT: _encode(placement).decode()}
+        async with self._field.gate:
+            pod = None if self._halted else self._bindable(uid)
+            for _ in range(_TRIES):
+                if pod is None or pod.spec.node_name:
+                    break
+                pod = await self._post(pod, seat.node, annotations)
+        if pod is not None and pod.spec.node_name:
+            await self._landed(self.unbound.pop(uid), pod.spec.node_name)
+
+    async def _post(self, pod: Pod, node: str, annotations: dict[str, str]) -> Pod | None:
+        """The pod as it is now, if it is bound or worth another try."""
+        meta = pod.metadata
+        try:
+            await self._profile.bind(self._cycle, pod, node, annotations)
+            return Pod(meta, msgspec.structs.replace(pod.spec, node_name=node))
+        except NotFound:
+            return None
+        except (ApiError, OSError, Rejected) as error:
+            problem = error
+        why = f"cannot bind pod {meta.name} to {node}: {str(problem) or 'the API server did not answer in time'}"
+        stale = isinstance(problem, Conflict)
+        if isinstance(problem, ApiError) and not (stale or problem.transient):
+            self.failure = Rejected(why, cause="bind")
+            return None
+        self._halted |= not stale
+        fresh = await fence(self._field.api, meta.key, meta.uid, meta.resource_version)
+        if fresh is None or fresh.spec.node_name:
+            return fresh
+        if stale and fresh.spec == pod.spec and not fresh.metadata.deletion_timestamp:
+            return fresh
+        self.failure = Rejected(why, cause="bind")
+        return None
+
+    async def _landed(self, pod: Pod, node: str) -> None:
+        self._field.roster.assume(pod.metadata.uid, node)
+        self._cycle.bound.append(pod.metadata.uid)
+        metrics.BINDS.inc()
+        self._field.reporter.event(
+            pod, "Scheduled", f"Successfully assigned {pod.metadata.key} to {node}", "Binding"
+        )
+        if self._profile.hooks["post_bind"]:
+            await self._profile.notify("post_bind", self._cycle, pod, node)

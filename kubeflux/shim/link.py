@@ -1,0 +1,86 @@
+"""The shim's session with its sidecar, and the slots that it must restate when it opens the next."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+from sidecar import wire
+from sidecar.wire import Attempt, Books, Seat
+
+
+class Link:
+    def __init__(self, books: Books, wake: Callable[[], object]) -> None:
+        """`wake` is called when there is something to `flush`."""
+        self.held: dict[str, tuple[Attempt, Seat]] = {}
+        """By pod uid: the slots whose pods no sidecar has seen bound."""
+        self.session = ""
+        self.identity = uuid.uuid4().hex[:12]
+        self.on_open: list[Callable[[], object]] = []
+        self._books, self._wake = books, wake
+        self._slots: set[str] = set()
+        self._holds: set[str] = set()
+        self._flushing = asyncio.Lock()
+
+    async def open(self, fence: Callable[[Sequence[wire.Orphan]], Awaitable[object]]) -> None:
+        """An earlier shim's slots are released only once its binds can no longer land."""
+        self.session = ""
+        opened = await self._books.open(wire.Open(self.identity, self._restated()))
+        while opened.orphans:
+            await fence(opened.orphans)
+            fenced = [orphan.uid for orphan in opened.orphans]
+            opened = await self._books.open(wire.Open(self.identity, self._restated(), fenced))
+        self.session = opened.session
+        for listener in self.on_open:
+            listener()
+
+    async def follow(self, listener: Callable[[wire.Changes], object]) -> None:
+        async for changes in self._books.changes(self.session):
+            for uid in (*changes.confirmed, *changes.lost):
+                self.held.pop(uid, None)
+            listener(changes)
+
+    async def match(
+        self, attempts: list[Attempt], replan: bool = False, reservations: int = 0, estimates: int = 0
+    ) -> list[wire.Placed | wire.Refused]:
+        await self.flush()
+        matched = await self._books.match(wire.Match(self.session, attempts, replan, reservations, estimates))
+        for attempt, outcome in zip(attempts, matched.outcomes, strict=False):
+            if isinstance(outcome, wire.Placed) and not attempt.ttl:
+                self._remember(attempt, outcome.seats)
+        return matched.outcomes
+
+    async def preempt(self, attempt: Attempt, running: list[wire.Running]) -> wire.Preempted:
+        await self.flush()
+        preempted = await self._books.preempt(wire.Preempt(self.session, attempt, running))
+        self._remember(attempt, preempted.seats)
+        return preempted
+
+    def release(self, uids: Iterable[str]) -> None:
+        """Only for pods that no bind of ours can still reach."""
+        for uid in uids:
+            if self.held.pop(uid, None) is not None:
+                self._slots.add(uid)
+                self._wake()
+
+    def release_hold(self, key: str) -> None:
+        self._holds.add(key)
+        self._wake()
+
+    async def flush(self) -> None:
+        """A release must not overtake a later match of the same pod, so every call waits for it."""
+        async with self._flushing:
+            if self._slots or self._holds:
+                slots, holds = set(self._slots), set(self._holds)
+                await self._books.release(wire.Release(self.session, sorted(holds), sorted(slots)))
+                self._slots -= slots
+                self._holds -= holds
+
+    def _remember(self, attempt: Attempt, seats: list[Seat]) -> None:
+        for seat in seats:
+            self.held[seat.uid] = attempt, seat
+
+    def _restated(self) -> list[wire.Restated]:
+        restated: dict[int, wire.Restated] = {}
+        for attempt, seat in self.held.values():
+            restated.setdefault(id(attempt), wire.Restated(attempt, [])).seats.append(seat)
+        return list(restated.values())

@@ -1,0 +1,135 @@
+"""Puts a shim together."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from kubeflux.config import Config, ProfileConfig
+from kubeflux.framework import Gang, Node
+from kubeflux.shim.assessment import Candidate
+from kubeflux.shim.draft import Rejected
+from kubeflux.shim.flight import Airfield
+from kubeflux.shim.host import Profile
+from kubeflux.shim.link import Link
+from kubeflux.shim.plugins import basics
+from kubeflux.shim.plugins.preemption import Preemption
+from kubeflux.shim.plugins.refusals import KubeletRefusals
+from kubeflux.shim.queue import GangQueue
+from kubeflux.shim.reporter import Reporter
+from kubeflux.shim.roster import Record, Roster
+from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.backlog import Backlog
+from kuberuntime.cache import Cache
+from kuberuntime.events import EventRecorder
+from sidecar.annotations import parse_duration
+from sidecar.wire import Books, Placed
+
+
+class Parts:
+    tasks: asyncio.TaskGroup
+    """Outlives sessions: binds go on while the sidecar is away."""
+
+    def __init__(
+        self,
+        config: Config,
+        api: Api,
+        cache: Cache,
+        books: Books,
+        clock: Callable[[], float] = time.time,
+        guests: Mapping[str, object] = {},
+    ) -> None:
+        """`guests` are other schedulers whose gangs we place, each with the plugin that waits for its consent."""
+        self.config, self.api, self.cache, self.clock = config, api, cache, clock
+        self.wake = asyncio.Event()
+        self.backlog = Backlog(concurrency=min(config.client.concurrency, 16))
+        names = [profile.scheduler_name for profile in config.profiles]
+        self.recorders = {name: EventRecorder(api, self.backlog, name) for name in names}
+        self.roster = Roster(cache, [*names, *guests])
+        self.roster.on_dirty = self.wake.set
+        backfill = config.backfill
+        self.queue = GangQueue(max(backfill.depth, backfill.estimates) if backfill.enabled else 0)
+        self.link = Link(books, self.wake.set)
+        self.reporter = Reporter(api, self.backlog, self.roster, self.recorders, clock)
+        gate = asyncio.Semaphore(config.client.concurrency)
+        timeout = parse_duration(config.gangs.timeout)
+        self.airfield = Airfield(api, self.roster, self.link, self.reporter, clock, gate, timeout)
+        self.on_placed: list[Callable[[Record, Placed], object]] = []
+        self.sweeps: list[Callable[[], Awaitable[object]]] = []
+        """Each clears, at the start, what an earlier shim left on objects other than pods."""
+        self.profiles = self._profiles(guests)
+        self.nodes: Collection[Node] = ()
+        if any(profile.judges_nodes for profile in self.profiles.values()):
+            self._watch_nodes()
+        self._last_sort_key: Any = None
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self.tasks.create_task(work)
+
+    def profile_of(self, record: Record) -> Profile:
+        pod = next(iter(record.pods.values()), None)
+        return self.profiles[pod.spec.scheduler_name] if pod else next(iter(self.profiles.values()))
+
+    def sort_key(self, gang: Gang) -> Any:
+        profile = next(iter(self.profiles.values()))
+        key = profile.sort_key(gang)
+        try:  # here it fails one gang; in the queue's heap it would fail them all
+            sorted([key, key if self._last_sort_key is None else self._last_sort_key])
+        except TypeError as error:
+            raise Rejected(
+                f"plugin {profile.hooks['sort_key'][0].plugin} failed in sort_key: {error}"
+            ) from None
+        self._last_sort_key = key
+        return key
+
+    def may_preempt(self, candidate: Candidate) -> bool:
+        pods = candidate.gang.pods
+        allowed = self.config.preemption.enabled and pods[0].spec.scheduler_name in self.recorders
+        return (
+            allowed and not candidate.optional and all(pod.spec.preemption_policy != "Never" for pod in pods)
+        )
+
+    def placed(self, record: Record, placed: Placed) -> None:
+        for listener in self.on_placed:
+            listener(record, placed)
+
+    def wake_all(self) -> None:
+        self.queue.wake_all()
+        self.wake.set()
+
+    def _profiles(self, guests: Mapping[str, object]) -> dict[str, Profile]:
+        config, api = self.config, self.api
+        first = [
+            basics.SchedulingGates(),
+            basics.NodeResources(),
+            basics.NodeRules(),
+            basics.PodRules(),
+            KubeletRefusals(self.roster, parse_duration(config.gangs.avoid_refusing_node), self.wake_all),
+        ]
+        last = [basics.PrioritySort(), basics.DefaultBinder(api, parse_duration(config.client.bind_timeout))]
+        profiles = {}
+        for each in config.profiles:
+            recorder = self.recorders[each.scheduler_name]
+            preemption = Preemption(api, self.roster, self.link, recorder, self.spawn, self.clock)
+            profiles[each.scheduler_name] = Profile(each, first, [preemption, *last])
+        sorters = {tuple(hook.plugin for hook in profile.hooks["sort_key"]) for profile in profiles.values()}
+        if len(sorters) > 1 or len(sorters.pop()) > 2:
+            raise ValueError(
+                "profiles share one queue, so they must all have the same QueueSort plugin, or none"
+            )
+        for name, consent in guests.items():
+            if name in profiles:
+                raise ValueError(f"extender.schedulerNames: {name} is also the name of one of our profiles")
+            profiles[name] = Profile(ProfileConfig(name), first, [consent, *last])
+        return profiles
+
+    def _watch_nodes(self) -> None:
+        def without_version(node: Node) -> Node:
+            return Node(replace(node.metadata, resource_version=""), node.spec, node.status)
+
+        store = self.cache.digest(kinds.NODE, without_version)
+        store.subscribe(lambda _old, _new: self.wake_all())
+        self.nodes = store.values()

@@ -1,0 +1,76 @@
+"""The queue's order, scheduling gates, what a pod's spec asks of a node, and the Binding."""
+
+from collections.abc import Mapping
+
+from kubeflux.framework import Gang, Pod, Status
+from kubeflux.shim.draft import Draft
+from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.objects.core import Container, PodSpec
+from kuberuntime.requests import host_ports, pod_requests
+
+
+class PrioritySort:
+    def sort_key(self, gang: Gang) -> tuple[int, float]:
+        return -gang.priority, gang.created
+
+
+class SchedulingGates:
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        if gates := pod.spec.scheduling_gates:
+            return Status.unschedulable(f"pod {pod.metadata.name} has the scheduling gate {gates[0].name}")
+        return None
+
+
+class NodeResources:
+    per_shape = True
+
+    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+        spec = pod.spec
+        cycle.shape.requests = pod_requests(pod)
+        cycle.shape.containers = PodSpec(
+            containers=tuple(Container(resources=each.resources) for each in spec.containers),
+            init_containers=tuple(
+                Container(resources=each.resources, restart_policy=each.restart_policy)
+                for each in spec.init_containers
+            ),
+            resources=spec.resources,
+        )
+
+
+class NodeRules:
+    per_shape = True
+
+    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+        cycle.shape.tolerations = list(pod.spec.tolerations)
+        cycle.shape.node_selector = pod.spec.node_selector
+        cycle.shape.affinity = pod.spec.affinity
+
+
+class PodRules:
+    per_shape = True
+
+    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+        cycle.shape.ports = host_ports(pod.spec)
+        cycle.shape.spread = list(pod.spec.topology_spread_constraints)
+
+
+class DefaultBinder:
+    def __init__(self, api: Api, timeout: float) -> None:
+        self._api, self._timeout = api, timeout
+
+    async def bind(self, cycle: Draft, pod: Pod, node: str, annotations: Mapping[str, str]) -> None:
+        """The version makes the bind void once the pod has changed, which is what `fence` relies on."""
+        meta = pod.metadata
+        binding = {
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {
+                "name": meta.name,
+                "uid": meta.uid,
+                "resourceVersion": meta.resource_version,
+                "annotations": annotations,
+            },
+            "target": {"kind": "Node", "name": node},
+        }
+        await self._api.post(kinds.POD, meta.key, binding, subresource="binding", timeout=self._timeout)

@@ -1,0 +1,367 @@
+"""The scheduling loop: review the gangs that changed, match a batch, and start a flight for each that fits."""
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from kubeflux import metrics
+from kubeflux.framework import Status
+from kubeflux.shim import forming
+from kubeflux.shim.assessment import Candidate, assess, live_pods, waiting_pods
+from kubeflux.shim.draft import Draft, Rejected
+from kubeflux.shim.drafting import draft
+from kubeflux.shim.flight import Flight
+from kubeflux.shim.gangs.model import Incomplete
+from kubeflux.shim.parts import Parts
+from kubeflux.shim.plugins.preemption import AGAIN_AFTER
+from kubeflux.shim.queue import Entry
+from kubeflux.shim.recovery import fence_orphans, take_over
+from kubeflux.shim.reporter import Report
+from kubeflux.shim.roster import Record
+from kuberuntime.objects.core import Pod
+from sidecar.annotations import parse_duration
+from sidecar.wire import Changes, Placed, Refused, SessionLost
+
+_BATCH_PODS = 256
+_PODS_IN_FLIGHT = 512
+_REVIEWS = 1024  # between batches, so that a flood of changes holds up no bind
+_RECHECK = 15.0  # how often an estimate that has passed moves on
+_LONGEST_BACKOFF = 10.0
+_AFTER_RELEASE = 30.0
+
+log = structlog.get_logger()
+
+
+class Scheduler:
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._config, self._clock = parts, parts.config, parts.clock
+        self._roster, self._queue, self._link, self._reporter = (
+            parts.roster,
+            parts.queue,
+            parts.link,
+            parts.reporter,
+        )
+        self._wake = parts.wake
+        self._drain_after = parse_duration(parts.config.backfill.drain_after)
+        self._attempts = 0
+        self._flights: set[asyncio.Task[None]] = set()
+        self._in_flight = 0
+        self._stopping = False
+        parts.roster.subscribe(self._on_pod)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as self._parts.tasks:
+            await take_over(self._parts)
+            complaint = ""
+            while True:
+                try:
+                    await self._link.open(lambda orphans: fence_orphans(self._parts.api, orphans))
+                    log.info("scheduling", names=list(self._parts.profiles), session=self._link.session)
+                    complaint = ""
+                    await self._work_in_session()
+                except* SessionLost as lost:
+                    if not complaint:
+                        log.warning("waiting for the sidecar", why=(complaint := str(lost.exceptions[0])))
+                self._link.session = ""
+                await asyncio.sleep(0.05)
+
+    async def stop(self) -> None:
+        """Start nothing more, and finish the binds in flight."""
+        self._stopping = True
+        for record in self._roster.gangs.values():
+            if record.interrupt is not None:
+                record.interrupt()
+        while self._flights:
+            await asyncio.wait(self._flights)
+
+    async def _work_in_session(self) -> None:
+        self._queue.clear()
+        for record in self._roster.gangs.values():
+            if record.unbound:
+                self._roster.touch(record)
+        async with asyncio.TaskGroup() as session:
+            session.create_task(self._link.follow(self._on_changes))
+            while True:
+                self._wake.clear()
+                if not await self._step():
+                    await self._link.flush()
+                    await self._sleep()
+
+    async def _sleep(self) -> None:
+        due = math.inf if self._stopping or self._in_flight >= _PODS_IN_FLIGHT else self._queue.next_sweep
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None if due == math.inf else max(due - self._clock(), 0.001)):
+                await self._wake.wait()
+
+    async def _step(self) -> bool:
+        """False if there was nothing to do."""
+        if self._stopping:
+            return False
+        dirty = self._roster.dirty
+        while dirty:  # all of them before any match, or the queue's order would be that of arrival
+            for record in list(dirty)[:_REVIEWS]:
+                del dirty[record]
+                self._review(record)
+            if len(dirty) < _REVIEWS:
+                continue
+            await asyncio.sleep(0)
+        if self._in_flight >= _PODS_IN_FLIGHT:
+            return False
+        began = self._clock()
+        self._queue.sweep(began)
+        batch = await self._next_batch()
+        if not (batch or self._queue.replan):
+            return False
+        retried = sum(entry.refused is not None for entry, _ in batch)
+        placed = await self._match(batch)
+        if retried > placed:
+            now = self._clock()
+            self._queue.spent((now - began) * (retried - placed) / len(batch), now)
+        await asyncio.sleep(0)
+        return True
+
+    # Reviewing
+
+    def _review(self, record: Record) -> None:
+        self._queue.remove(record)
+        if record.busy or self._watch_forming(record):
+            return
+        if not record.pods:
+            self._settle(record)
+            self._roster.forget(record)
+            return
+        profile = self._parts.profile_of(record)
+        try:
+            found = assess(self._roster, record, profile.held_back)
+            if isinstance(found, Candidate) and record.not_before > self._clock():
+                self._touch_at(record, record.not_before)
+            elif isinstance(found, Candidate):
+                self._queue.add(found, self._parts.sort_key(found.gang))
+        except Rejected as error:
+            self._fail(record, error)
+            return
+        if found is None:
+            self._settle(record)
+        elif isinstance(found, Incomplete):
+            self._let_go(record)
+            self._reporter.report(record, Report(found.reason, "gang", found.message))
+            if profile.polls:
+                self._touch_at(record, self._clock() + _LONGEST_BACKOFF)
+
+    def _watch_forming(self, record: Record) -> bool:
+        """True if the gang's time is up, and it is being released."""
+        if record.forming is None:
+            return False
+        if forming.is_settled(self._roster, record):
+            record.forming = None
+            self._let_go(record)
+        elif self._clock() < record.forming.deadline:
+            self._touch_at(record, record.forming.deadline)
+        else:
+            record.busy = True
+            self._parts.spawn(self._disband(record))
+        return record.busy
+
+    async def _disband(self, record: Record) -> None:
+        assert record.forming is not None
+        latest = self._reporter.latest(record)
+        waited = record.forming.deadline - record.forming.since
+        error = latest.message if latest else record.forming.error or "its other members could not be bound"
+        why = f"{record.key} was released after {waited:.0f}s half bound: {error}"
+        log.warning("releasing", gang=record.key, why=why)
+        metrics.RELEASED.inc()
+        await forming.disband(self._parts.api, self._roster, self._reporter, record, why)
+        record.forming, record.busy = None, False
+        record.not_before = self._clock() + min(waited, _AFTER_RELEASE)
+        self._let_go(record)
+        self._roster.touch(record)
+
+    def _settle(self, record: Record) -> None:
+        """No pod of it waits."""
+        self._let_go(record)
+        self._reporter.clear(record)
+
+    def _let_go(self, record: Record) -> None:
+        """Release what was kept for it, unless it is half bound."""
+        record.nominated = False
+        if record.kept and record.forming is None:
+            self._link.release(record.kept)
+            record.kept = frozenset()
+
+    def _fail(self, record: Record, error: Rejected) -> None:
+        self._queue.remove(record)
+        self._let_go(record)
+        if record.forming is not None:
+            record.forming.error = str(error)
+        record.failures += 1
+        longest = 2 if record.forming else _LONGEST_BACKOFF
+        record.not_before = self._clock() + min(0.25 * 2 ** min(record.failures, 8), longest)
+        self._touch_at(record, record.not_before)
+        metrics.ATTEMPTS.labels(self._parts.profile_of(record).name, "error").inc()
+        self._reporter.report(record, Report(error.reason, error.cause, f"{record.key}: {error}"))
+
+    def _touch_at(self, record: Record, moment: float) -> None:
+        if record.forming is not None:
+            moment = min(moment, record.forming.deadline)
+        if record.timer is not None:
+            record.timer.cancel()
+        record.timer = asyncio.get_running_loop().call_later(
+            moment - self._clock() + 0.001, self._roster.touch, record
+        )
+
+    # Matching
+
+    async def _next_batch(self) -> list[tuple[Entry, Draft]]:
+        batch, pods = [], 0
+        while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
+            candidate, now = entry.candidate, self._clock()
+            record = candidate.record
+            self._attempts += 1
+            key = f"{self._link.identity}-{self._attempts}"
+            try:
+                cycle = await draft(candidate, self._parts.profile_of(record), self._parts.nodes, key)
+            except Rejected as error:
+                self._fail(record, error)
+                continue
+            attempt = cycle.attempt
+            attempt.urgent |= record.nominated
+            attempt.drain = now - candidate.since >= self._drain_after
+            attempt.preempt = self._parts.may_preempt(candidate) and now >= record.preempt_after
+            attempt.optional |= record.nominated  # it has its room, and needs no reservation
+            batch.append((entry, cycle))
+            pods += len(candidate.gang.pods)
+        return batch
+
+    async def _match(self, batch: list[tuple[Entry, Draft]]) -> int:
+        """Returns how many gangs were placed."""
+        backfill, began = self._config.backfill, self._clock()
+        replan, self._queue.replan = self._queue.replan, False
+        attempts = [cycle.attempt for _, cycle in batch]
+        outcomes = await self._link.match(
+            attempts, replan, backfill.depth * backfill.enabled, backfill.estimates
+        )
+        metrics.MATCH_TIME.observe((self._clock() - began) / max(len(outcomes), 1))
+        answered = list(zip(batch, outcomes, strict=False))
+        for (
+            entry,
+            cycle,
+        ), outcome in answered:  # first, and without a pause: nothing else would release these
+            if isinstance(outcome, Placed):
+                self._launch(entry, cycle, outcome)
+        for entry, _ in batch[len(outcomes) :]:
+            self._queue.activate(entry)
+        for (entry, cycle), outcome in answered:
+            if isinstance(outcome, Refused):
+                await self._refuse(entry, cycle, outcome)
+        return sum(isinstance(outcome, Placed) for outcome in outcomes)
+
+    async def _refuse(self, entry: Entry, cycle: Draft, refused: Refused) -> None:
+        record, cycle.refused = entry.candidate.record, refused
+        profile = self._parts.profile_of(record)
+        metrics.ATTEMPTS.labels(profile.name, "unschedulable").inc()
+        metrics.REFUSALS.labels(refused.cause).inc()
+        try:
+            await profile.post_filter(cycle, Status.unschedulable(refused.message))
+        except Rejected as error:
+            self._fail(record, error)
+            return
+        now = self._clock()
+        self._queue.park(entry, cycle.attempt, refused)
+        if refused.preemptible:
+            record.preempt_after = now + AGAIN_AFTER
+        if record.nominated and cycle.attempt.preempt and not cycle.seats:
+            self._let_go(record)
+            self._roster.touch(record)
+        elif record.nominated:
+            self._touch_at(record, record.preempt_after)
+            if not cycle.seats:
+                return
+        elif refused.preemptible:  # no victims would do after all, so let it have an estimate
+            self._queue.activate(entry)
+        if refused.start is not None:
+            self._queue.sweep_by(max(refused.start + 1, now + _RECHECK))
+        elif refused.behind and not cycle.attempt.drain:
+            self._queue.sweep_by(entry.candidate.since + self._drain_after)
+        report = Report.of(record.key, refused)
+        report.nominated = {uid: seat.node for uid, seat in cycle.seats.items()}
+        self._reporter.report(record, report)
+
+    # Binding
+
+    def _launch(self, entry: Entry, cycle: Draft, placed: Placed) -> None:
+        record = entry.candidate.record
+        cycle.seats = {seat.uid: seat for seat in placed.seats}
+        self._link.release(record.kept - cycle.seats.keys())
+        record.busy, record.nominated, record.kept = True, False, frozenset()
+        self._queue.placed(entry)
+        self._reporter.clear(record)
+        self._parts.placed(record, placed)
+        task = self._parts.spawn(self._fly(record, cycle))
+        self._flights.add(task)
+        task.add_done_callback(self._flights.discard)
+
+    async def _fly(self, record: Record, cycle: Draft) -> None:
+        profile = self._parts.profile_of(record)
+        flight = Flight(self._parts.airfield, profile, cycle)
+        await flight.prepare()
+        await self._ahead_of_reports(flight.bind(), len(cycle.seats))
+        record.busy = False
+        self._release_gone(cycle)
+        if record.forming is not None and not live_pods(self._roster, record.pods.values()):
+            record.forming = None
+        record.kept = frozenset(flight.unbound)
+        self._let_go(record)
+        if flight.failure is not None:
+            self._fail(record, flight.failure)
+        elif not flight.unbound:
+            record.failures = 0
+            metrics.ATTEMPTS.labels(profile.name, "scheduled").inc()
+            metrics.TIME_TO_SCHEDULE.observe(self._clock() - cycle.candidate.since)
+            nodes = len({seat.node for seat in cycle.seats.values()})
+            log.info("placed", gang=record.key, pods=len(cycle.seats), nodes=nodes)
+        if record.forming or not record.pods or waiting_pods(self._roster, record):
+            self._roster.touch(record)
+
+    async def _ahead_of_reports(self, binds: Coroutine[Any, Any, None], pods: int) -> None:
+        self._in_flight += pods
+        self._parts.backlog.hold()
+        try:
+            await binds
+        finally:
+            self._parts.backlog.resume()
+            self._in_flight -= pods
+            if self._in_flight < _PODS_IN_FLIGHT <= self._in_flight + pods:
+                self._wake.set()
+
+    # News
+
+    def _on_changes(self, changes: Changes) -> None:
+        self._queue.hear(changes)
+        for uid in changes.lost:
+            if record := self._roster.record_of(uid):
+                self._roster.touch(record)
+                if record.interrupt is not None:
+                    record.interrupt()
+        if self._queue.next_sweep < math.inf:
+            self._wake.set()
+
+    def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod is None or pod.metadata.uid not in self._link.held:
+            return
+        gone = new is None or new.finished
+        if (gone or pod.metadata.deletion_timestamp) and record.interrupt is not None:
+            record.interrupt()
+        if gone and not record.busy and pod.metadata.uid not in record.kept:
+            self._link.release([pod.metadata.uid])  # the sidecar's watch may never show it bound
+
+    def _release_gone(self, cycle: Draft) -> None:
+        """Pods that were bound, and ended before the flight did."""
+        for uid in cycle.bound:
+            pod = self._roster.pod(uid)
+            if pod is None or pod.finished:
+                self._link.release([uid])

@@ -1,0 +1,65 @@
+"""Writes to pods that must not be given up."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import structlog
+
+from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.errors import ApiError, Conflict, NotFound
+from kuberuntime.objects.core import Pod
+
+T = TypeVar("T")
+FENCE = "kubeflux.io/fence"
+
+log = structlog.get_logger()
+
+
+async def persist(what: str, write: Callable[[], Awaitable[T]], for_ever: bool = True) -> T | None:
+    """Repeat until it works. None if the object is gone; or, unless `for_ever`, if the server refuses."""
+    delay = 0.05
+    while True:
+        try:
+            return await write()
+        except NotFound:
+            return None
+        except (ApiError, OSError) as error:
+            refused = isinstance(error, ApiError) and not (error.transient or isinstance(error, Conflict))
+            if delay > 1 or refused:
+                log.warning(f"cannot {what}", error=str(error) or type(error).__name__)
+            if refused and not for_ever:
+                return None
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, 2)
+
+
+async def fence(api: Api, key: str, uid: str, version: str | None = None) -> Pod | None:
+    """The pod, once no earlier bind can land on it; None if it is gone.
+
+    Every Binding names the version of its pod, so any change of the pod voids it. If all the binds in doubt
+    named `version`, a pod that has changed since needs no write.
+    """
+
+    async def once() -> Pod | None:
+        pod = await api.get(kinds.POD, key)
+        meta = pod.metadata
+        if meta.uid != uid:
+            return None
+        if pod.spec.node_name or meta.deletion_timestamp or version not in (None, meta.resource_version):
+            return pod
+        change = {"resourceVersion": meta.resource_version, "annotations": {FENCE: meta.resource_version}}
+        return await api.patch(kinds.POD, key, {"metadata": change}, subresource="status")
+
+    return await persist(f"fence pod {key}", once)
+
+
+async def delete_pod(api: Api, key: str, uid: str) -> None:
+    async def once() -> None:
+        try:
+            await api.delete(kinds.POD, key, uid=uid)
+        except Conflict:  # another pod has the name now
+            return
+
+    await persist(f"delete pod {key}", once, for_ever=False)
