@@ -1,12 +1,16 @@
 """Adds a shim, and the controllers that go with it, to a daemon."""
 
 from collections import Counter
+from functools import partial
 
 from kubeflux import metrics
+from kubeflux.controllers.gang_status import GangStatus
 from kubeflux.daemon import Daemon
 from kubeflux.shim.assessment import waiting_pods
+from kubeflux.shim.extender import Extender
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.scheduler import Scheduler
+from kubeflux.status_page import serve_http, tls_for
 from kuberuntime.client import Client
 from kuberuntime.informers import InformerCache
 from sidecar.wire import Books
@@ -15,9 +19,15 @@ from sidecar.wire import Books
 def add_shim(
     daemon: Daemon, client: Client, cache: InformerCache, books: Books, extender: str | None
 ) -> None:
-    parts = Parts(daemon.config, client, cache, books)
+    consent = Extender()
+    guests = dict.fromkeys(daemon.config.extender.scheduler_names if extender else (), consent)
+    consent.parts = parts = Parts(daemon.config, client, cache, books, guests=guests)
+    if extender:
+        tls = tls_for(extender, daemon.options.access)
+        daemon.manager.add("extender", partial(serve_http, consent.application(), extender, tls))
     scheduler = Scheduler(parts)
     daemon.manager.add("reports", parts.backlog.run, lambda: parts.backlog.flush(timeout=1))
+    daemon.when_leading("gang status", cache, GangStatus(parts).run)
     daemon.when_leading("scheduler", cache, scheduler.run, scheduler.stop)
     daemon.status.checks.append(
         lambda: "the sidecar is away" if daemon.leading and not parts.link.session else None

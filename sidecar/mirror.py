@@ -19,6 +19,7 @@ from sidecar.tenancy import Tenancy
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _BOUND_AND_UNFINISHED = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+_JOB = ("batch/v1", "Job")
 _KEPT_MAPPINGS = 8192
 
 
@@ -79,7 +80,9 @@ class Mirror:
             service=spec.restart_policy == "Always",
             group=intern(f"{meta.namespace}/{group}") if group else "",
             ours=placement is not None,
-            job=intern(f"{meta.namespace}/{owner.name}") if owner and owner.kind == "Job" else "",
+            job=intern(f"{meta.namespace}/{owner.name}")
+            if owner and (owner.api_version, owner.kind) == _JOB
+            else "",
             started=placement.at if placement else _bound_at(pod),
             runtime=expected_runtime(meta.annotations) or (placement.runtime if placement else None),
             deadline=spec.active_deadline_seconds,

@@ -158,13 +158,13 @@ def _incomplete(record: Record, short: Need | None, held_back: str | None) -> In
 
 def _runtime(roster: Roster, declared: Declaration, pods: list[Pod]) -> float | None:
     """The annotation, or a deadline if that comes first."""
-    job = roster.readers.job_of(pods[0])
+    job = roster.readers.owners.of(pods[0])
     deadlines = [pod.spec.active_deadline_seconds for pod in pods]
     limits = [
         parse_duration(declared.annotations[EXPECTED_RUNTIME])
         if EXPECTED_RUNTIME in declared.annotations
         else None,
-        job.spec.active_deadline_seconds if job else None,
+        job.deadline if job else None,
         max(each or 0 for each in deadlines) if all(deadlines) else None,
     ]
     return min((limit for limit in limits if limit), default=None)

@@ -12,6 +12,7 @@ from kubeflux.framework import Gang, Node
 from kubeflux.shim.assessment import Candidate
 from kubeflux.shim.draft import Rejected
 from kubeflux.shim.flight import Airfield
+from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.host import Profile
 from kubeflux.shim.link import Link
 from kubeflux.shim.plugins import basics
@@ -57,7 +58,11 @@ class Parts:
         gate = asyncio.Semaphore(config.client.concurrency)
         timeout = parse_duration(config.gangs.timeout)
         self.airfield = Airfield(api, self.roster, self.link, self.reporter, clock, gate, timeout)
-        self.on_placed: list[Callable[[Record, Placed], object]] = []
+        self.on_placed: list[Callable[[Record, Placed, bool], object]] = []
+        """The flag says that none of the gang was placed before."""
+        self.refusals = KubeletRefusals(
+            self.roster, parse_duration(config.gangs.avoid_refusing_node), self.wake_all
+        )
         self.sweeps: list[Callable[[], Awaitable[object]]] = []
         """Each clears, at the start, what an earlier shim left on objects other than pods."""
         self.profiles = self._profiles(guests)
@@ -92,9 +97,12 @@ class Parts:
             allowed and not candidate.optional and all(pod.spec.preemption_policy != "Never" for pod in pods)
         )
 
-    def placed(self, record: Record, placed: Placed) -> None:
-        for listener in self.on_placed:
-            listener(record, placed)
+    def passes_through(self, record: Record) -> bool:
+        """Whether these pods are a guest's, and no gang, so that their own scheduler places them."""
+        if self.profile_of(record).name in self.recorders:
+            return False
+        declared = self.roster.read(record)
+        return not isinstance(declared, Incomplete) and declared.root.floor <= 1
 
     def wake_all(self) -> None:
         self.queue.wake_all()
@@ -107,7 +115,7 @@ class Parts:
             basics.NodeResources(),
             basics.NodeRules(),
             basics.PodRules(),
-            KubeletRefusals(self.roster, parse_duration(config.gangs.avoid_refusing_node), self.wake_all),
+            self.refusals,
         ]
         last = [basics.PrioritySort(), basics.DefaultBinder(api, parse_duration(config.client.bind_timeout))]
         profiles = {}

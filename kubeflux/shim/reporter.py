@@ -116,7 +116,7 @@ class Reporter:
 
     def latest(self, record: Record) -> Report | None:
         said = self._said.get(record)
-        return said and (said.later or said.report)
+        return (said.later or said.report) if said else None
 
     def clear(self, record: Record) -> None:
         if (said := self._said.pop(record, None)) and said.timer:

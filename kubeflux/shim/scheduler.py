@@ -135,6 +135,8 @@ class Scheduler:
             self._roster.forget(record)
             return
         profile = self._parts.profile_of(record)
+        if self._parts.passes_through(record):
+            return
         try:
             found = assess(self._roster, record, profile.held_back)
             if isinstance(found, Candidate) and record.not_before > self._clock():
@@ -299,7 +301,8 @@ class Scheduler:
         record.busy, record.nominated, record.kept = True, False, frozenset()
         self._queue.placed(entry)
         self._reporter.clear(record)
-        self._parts.placed(record, placed)
+        for listener in self._parts.on_placed:
+            listener(record, placed, not entry.candidate.need.counted)
         task = self._parts.spawn(self._fly(record, cycle))
         self._flights.add(task)
         task.add_done_callback(self._flights.discard)

@@ -19,6 +19,7 @@ class JobStatus(Model, frozen=True):
     active: int = 0
     succeeded: int = 0
     failed: int = 0
+    failed_indexes: str = ""
     start_time: str | None = None
     completion_time: str | None = None
     conditions: tuple[Condition, ...] = ()

@@ -20,7 +20,7 @@ _NODE_AFFINITY = 2
 
 _SELECTOR = blame("selector", "labels that the node selector does not match")
 _AFFINITY = blame("selector", "labels that the node affinity does not match")
-_AVOIDED = blame("kubelet", "a kubelet that lately refused a member")
+_AVOIDED = blame("kubelet", "lately refused a member of this gang")
 
 
 class NodeFilters(Facet):

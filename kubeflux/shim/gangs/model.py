@@ -2,10 +2,17 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
+from msgspec.structs import replace
+
+from kuberuntime import kinds
 from kuberuntime.cache import Cache
+from kuberuntime.kinds import Kind, metadata_of
 from kuberuntime.objects.core import Pod
+from kuberuntime.store import Store
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -63,6 +70,32 @@ class Sources:
     """Call with a gang's kind and "namespace/name" when `read` may give another answer."""
     regroup: Callable[[str], None]
     """Call with a controller's uid when `group_of` may give another answer for the pods that it owns."""
+
+    def declarations(self, kind: Kind[T], shown_as: str) -> Store[T]:
+        """The objects of a kind whose names are those of gangs. An update of their status calls nobody."""
+
+        def declared(group: Any) -> Any:
+            blank = {"status": type(group.status)()} if hasattr(group, "status") else {}
+            return replace(group, metadata=replace(group.metadata, resource_version=""), **blank)
+
+        store: Store[T] = self.cache.digest(kind, declared)
+        store.subscribe(lambda old, new: self.changed(shown_as, metadata_of(new or old).key))
+        return store
+
+    def priority(self, name: str) -> int | None:
+        found = self.cache.store(kinds.PRIORITY_CLASS).get(name)
+        return found.value if found else None
+
+
+def missing(store: Store[Any], kind: str, key: str) -> Incomplete:
+    why = store.unreadable.get(key)
+    return Incomplete(f"{kind} {key} cannot be read: {why}" if why else f"{kind} {key} does not exist")
+
+
+def positive(text: str, what: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text) > 0):
+        raise ValueError(f"{what} must be a whole number above 0, not {text[:40]!r}")
+    return int(text)
 
 
 class Reader(Protocol):

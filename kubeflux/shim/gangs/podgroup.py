@@ -1,13 +1,12 @@
-"""scheduler-plugins' PodGroup."""
+"""scheduler-plugins' PodGroup, and Fluence's labels, which stand in for one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from msgspec.structs import replace
-
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, missing, positive
+from kubeflux.shim.gangs.owners import GROUP_SIZE, Owners
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
-from kuberuntime.objects.gangs import PodGroup
+from kuberuntime.objects.meta import Quantity
 from kuberuntime.quantity import amount
 from sidecar.annotations import POD_GROUP
 from sidecar.wire import group_hold
@@ -16,36 +15,38 @@ from sidecar.wire import group_hold
 class PodGroupReader:
     kind = "PodGroup"
 
-    def __init__(self, sources: Sources) -> None:
-        self._changed = sources.changed
-        self._groups = sources.cache.digest(kinds.POD_GROUP, _declared)
-        self._groups.subscribe(self._on_group)
+    def __init__(self, sources: Sources, owners: Owners) -> None:
+        self._groups, self._owners = sources.declarations(kinds.POD_GROUP, self.kind), owners
 
     def group_of(self, pod: Pod) -> str | None:
-        return pod.metadata.labels.get(POD_GROUP) or None
+        return pod.metadata.labels.get(POD_GROUP) or self._owners.label(pod, POD_GROUP)
 
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         group = self._groups.get(key)
         if group is None:
-            why = self._groups.unreadable.get(key)
-            return Incomplete(
-                f"PodGroup {key} cannot be read: {why}" if why else f"PodGroup {key} does not exist"
-            )
-        spec = group.spec
+            size = self._size_by_labels(pods)
+            if size is None:
+                return missing(self._groups, self.kind, key)
+            return Declaration(Role(size, pods), holds=[group_hold(key)])
+        spec, meta = group.spec, group.metadata
         return Declaration(
             Role(max(spec.min_member, 1), pods),
-            annotations=group.metadata.annotations,
-            created=group.metadata.creation_timestamp,
+            meta.annotations,
+            meta.creation_timestamp,
             timeout=spec.schedule_timeout_seconds or None,
-            spare={name: amount(name, total) for name, total in spec.min_resources.items() if name != "pods"},
+            spare=spare(spec.min_resources),
             holds=[group_hold(key)],
         )
 
-    def _on_group(self, old: PodGroup | None, new: PodGroup | None) -> None:
-        if group := new or old:
-            self._changed(self.kind, group.metadata.key)
+    def _size_by_labels(self, pods: Sequence[Pod]) -> int | None:
+        """Fluence's rule: the label, else the size of an owner that names the group."""
+        owner, label = self._owners.of(pods[0]), self._owners.label(pods[0], GROUP_SIZE)
+        if owner and owner.kind == "StatefulSet" and owner.at_once == 1:
+            return 1 if label or POD_GROUP in owner.labels else None
+        if label:
+            return positive(label, GROUP_SIZE)
+        return owner.at_once if owner and POD_GROUP in owner.labels else None
 
 
-def _declared(group: PodGroup) -> PodGroup:
-    """Without what a status update changes."""
-    return PodGroup(replace(group.metadata, resource_version=""), group.spec)
+def spare(min_resources: Mapping[str, Quantity]) -> dict[str, int]:
+    return {name: amount(name, total) for name, total in min_resources.items() if name != "pods"}

@@ -37,8 +37,11 @@ class KubeletRefusals:
             and new.status.reason.startswith(_REFUSALS)
         ):
             for name in _names(record, new):
-                self._avoided.setdefault(name, set()).add(new.spec.node_name)
-                asyncio.get_running_loop().call_later(self._duration, self._forgive, name, new.spec.node_name)
+                self.avoid(name, new.spec.node_name, self._duration)
+
+    def avoid(self, name: str, node: str, seconds: float) -> None:
+        self._avoided.setdefault(name, set()).add(node)
+        asyncio.get_running_loop().call_later(seconds, self._forgive, name, node)
 
     def _forgive(self, name: str, node: str) -> None:
         self._avoided.get(name, set()).discard(node)

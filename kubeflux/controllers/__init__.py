@@ -1,0 +1,1 @@
+"""Reconcilers that run beside the scheduler, or on their own."""

@@ -1,0 +1,113 @@
+"""Keeps the status of PodGroups and PodGangs. Its writes yield to binds."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from kubeflux.shim.parts import Parts
+from kubeflux.shim.roster import Record
+from kuberuntime import kinds
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.gangs import PodGang, PodGroup
+from kuberuntime.objects.meta import format_time
+from sidecar.wire import Placed
+
+_SETTLING = 0.5
+
+
+def pod_group_status(group: PodGroup, pods: Collection[Pod], now: float) -> dict[str, Any]:
+    """The fields that differ from what the group shows."""
+    old, minimum = group.status, max(group.spec.min_member, 1)
+    phases = Counter(pod.status.phase for pod in pods)
+    running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
+    phase = "Scheduling" if len(pods) >= minimum else "Pending"
+    if succeeded >= minimum:
+        phase = "Finished"
+    elif running + succeeded >= minimum:
+        phase = "Running"
+    elif failed and failed + running + succeeded >= minimum and not phases["Pending"]:
+        phase = "Failed"
+    if old.phase in ("Finished", "Failed") and phase == "Pending":  # its pods are being cleaned up
+        return {}
+    wanted = {"phase": phase, "running": running, "succeeded": succeeded, "failed": failed}
+    changes: dict[str, Any] = {name: value for name, value in wanted.items() if getattr(old, name) != value}
+    if phase != "Pending" and not old.schedule_start_time:
+        changes["scheduleStartTime"] = format_time(now)
+    owners = sorted(
+        {f"{pod.metadata.namespace}/{each.name}" for pod in pods for each in pod.metadata.owner_references}
+    )
+    if owners and not old.occupied_by:
+        changes["occupiedBy"] = ",".join(owners[:8])
+    return changes
+
+
+def pod_gang_status(gang: PodGang, pods: Collection[Pod], score: float | None) -> dict[str, Any]:
+    """Never `conditions`: a merge patch would replace the operator's."""
+    running = {pod.metadata.name for pod in pods if pod.status.phase in ("Running", "Succeeded")}
+    phase = "Starting" if any(pod.spec.node_name for pod in pods) else "Pending"
+    groups = gang.spec.pod_groups
+    if running and all(
+        sum(ref.name in running for ref in each.pod_references) >= each.min_replicas for each in groups
+    ):
+        phase = "Running"
+    if score is not None and score != gang.status.placement_score:
+        return {"phase": phase, "placementScore": score}
+    return {} if phase == (gang.status.phase or "Pending") else {"phase": phase}
+
+
+class GangStatus:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._groups, self._gangs = parts.cache.store(kinds.POD_GROUP), parts.cache.store(kinds.POD_GANG)
+        self._scores: dict[str, float] = {}
+        self._due: set[tuple[str, str]] = set()
+        self._wake = asyncio.Event()
+        parts.on_placed.append(self._on_placed)
+        parts.roster.subscribe(self._on_pod)
+        self._groups.subscribe(partial(self._on_object, "PodGroup"))
+        self._gangs.subscribe(partial(self._on_object, "PodGang"))
+
+    async def run(self) -> None:
+        for record in self._parts.roster.gangs.values():
+            self._on_pod(record, None, None)
+        while True:
+            await self._wake.wait()
+            await asyncio.sleep(_SETTLING)
+            self._wake.clear()
+            due, self._due = self._due, set()
+            for name in due:
+                if self._changes(*name):
+                    self._parts.backlog.submit(name, partial(self._write, *name))
+
+    def _on_placed(self, record: Record, placed: Placed, first: bool) -> None:
+        if first and record.reader.kind == "PodGang":
+            self._scores[f"{record.namespace}/{record.name}"] = round(placed.closeness, 3)
+
+    def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
+        if record.reader.kind in ("PodGroup", "PodGang"):
+            self._due.add((record.reader.kind, f"{record.namespace}/{record.name}"))
+            self._wake.set()
+
+    def _on_object(self, kind: str, old: PodGroup | PodGang | None, new: PodGroup | PodGang | None) -> None:
+        """Only a group that has pods of ours is ours to write."""
+        if new is None and old is not None:
+            self._scores.pop(old.metadata.key, None)
+            self._due.discard((kind, old.metadata.key))
+        elif new is not None and (record := self._parts.roster.gangs.get(f"{kind} {new.metadata.key}")):
+            self._on_pod(record, None, None)
+
+    def _changes(self, kind: str, key: str) -> dict[str, Any]:
+        record = self._parts.roster.gangs.get(f"{kind} {key}")
+        pods = record.pods.values() if record else ()
+        if kind == "PodGroup":
+            group = self._groups.get(key)
+            return pod_group_status(group, pods, self._parts.clock()) if group else {}
+        gang = self._gangs.get(key)
+        return pod_gang_status(gang, pods, self._scores.get(key)) if gang else {}
+
+    async def _write(self, kind: str, key: str) -> None:
+        if changes := self._changes(kind, key):
+            target = kinds.POD_GROUP.raw if kind == "PodGroup" else kinds.POD_GANG.raw
+            await self._parts.api.patch(target, key, {"status": changes}, subresource="status")

@@ -1,0 +1,69 @@
+"""Kubernetes' own gangs: the Workload of 1.35, and the PodGroup of later releases."""
+
+from collections.abc import Sequence
+
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, missing
+from kuberuntime import kinds
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.gangs import SchedulingPolicy, Workload
+
+
+class NativePodGroupReader:
+    kind = "NativePodGroup"
+
+    def __init__(self, sources: Sources) -> None:
+        self._versions = [sources.declarations(kind, self.kind) for kind in kinds.NATIVE_POD_GROUPS]
+
+    def group_of(self, pod: Pod) -> str | None:
+        return pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else None
+
+    def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+        group = next((found for store in self._versions if (found := store.get(key))), None)
+        if group is None:
+            return missing(self._versions[0], "PodGroup (scheduling.k8s.io)", key)
+        spec, meta = group.spec, group.metadata
+        if spec.parent_composite_pod_group_name:
+            raise ValueError("a CompositePodGroup is not supported")
+        required = next((each.key for each in spec.scheduling_constraints.topology), None)
+        root = Role(_minimum(spec.scheduling_policy), pods, required=required)
+        return Declaration(root, meta.annotations, meta.creation_timestamp, spec.priority)
+
+
+class WorkloadReader:
+    """A gang's name is "workload:group:replica"."""
+
+    kind = "Workload"
+
+    def __init__(self, sources: Sources) -> None:
+        self._changed = sources.changed
+        self._workloads = sources.cache.store(kinds.WORKLOAD)
+        self._workloads.subscribe(self._on_workload)
+        self._waiting: dict[str, set[str]] = {}  # a Workload's spec never changes, so only its coming is news
+
+    def group_of(self, pod: Pod) -> str | None:
+        ref = pod.spec.workload_ref
+        return f"{ref.name}:{ref.pod_group}:{ref.pod_group_replica_key}".rstrip(":") if ref else None
+
+    def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+        name, _, rest = key.partition(":")
+        workload = self._workloads.get(name)
+        if workload is None:
+            if len(self._waiting) > 10_000:
+                del self._waiting[next(iter(self._waiting))]
+            self._waiting.setdefault(name, set()).add(key)
+            return missing(self._workloads, self.kind, name)
+        for group in workload.spec.pod_groups:
+            if group.name == rest.partition(":")[0]:
+                meta = workload.metadata
+                return Declaration(
+                    Role(_minimum(group.policy), pods), meta.annotations, meta.creation_timestamp
+                )
+        return Incomplete(f"Workload {name} has no pod group {rest.partition(':')[0]}")
+
+    def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
+        for key in self._waiting.pop(new.metadata.key, ()) if new else ():
+            self._changed(self.kind, key)
+
+
+def _minimum(policy: SchedulingPolicy) -> int:
+    return max(policy.gang.min_count, 1) if policy.gang else 1

@@ -1,0 +1,152 @@
+"""What a gang's size can be read from: Jobs, ReplicaSets with their Deployments, and StatefulSets."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, positive
+from kuberuntime import kinds
+from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import ObjectMeta
+from kuberuntime.store import Store
+from sidecar.annotations import POD_GROUP
+
+GROUP_SIZE = "fluence.group-size"
+OPT_OUT = "kubeflux.io/gang"
+_WATCH_LAG = 2.0
+
+
+class Owner(Struct, frozen=True, gc=False):
+    kind: str
+    key: str
+    uid: str
+    labels: Mapping[str, str]
+    """Only those that declare a gang."""
+    annotations: Mapping[str, str]
+    created: str | None
+    at_once: int
+    """The most pods that it will have made before any of them runs."""
+    done: int = 0
+    """Pods that it will not make again, though they may have been deleted."""
+    deadline: int | None = None
+    parent: str = ""
+    """The key of a ReplicaSet's Deployment."""
+
+
+class Owners:
+    def __init__(self, sources: Sources) -> None:
+        self._regroup, digest = sources.regroup, sources.cache.digest
+        self._stores: dict[tuple[str, str], Store[Owner]] = {
+            ("batch/v1", "Job"): digest(kinds.JOB, _of_job),
+            ("apps/v1", "ReplicaSet"): digest(kinds.REPLICA_SET, _of_replicas),
+            ("apps/v1", "StatefulSet"): digest(kinds.STATEFUL_SET, _of_replicas),
+        }
+        self._sets = self._stores["apps/v1", "ReplicaSet"]
+        self._sets.index("parent", lambda owner: (owner.parent,) if owner.parent else ())
+        self._deployments = digest(kinds.DEPLOYMENT, _of_replicas)
+        self._awaited: dict[str, bool] = {}  # by uid: whether an owner that we have not seen may yet show
+        self._changed = sources.changed
+        for store in (*self._stores.values(), self._deployments):
+            store.subscribe(self._on_owner)
+
+    def of(self, pod: Pod) -> Owner | None:
+        reference = pod.metadata.controller
+        store = self._stores.get((reference.api_version, reference.kind)) if reference else None
+        owner = (
+            store.get(f"{pod.metadata.namespace}/{reference.name}")
+            if reference and store is not None
+            else None
+        )
+        if owner and (parent := self._deployments.get(owner.parent)):
+            return replace(owner, labels={**owner.labels, **parent.labels})
+        return owner
+
+    def label(self, pod: Pod, key: str) -> str | None:
+        """The owner's, else the pod's own."""
+        owner = self.of(pod) if pod.metadata.owner_references else None
+        return (owner.labels.get(key) if owner else None) or pod.metadata.labels.get(key)
+
+    def may_yet_show(self, uid: str) -> bool:
+        """Watches are not ordered with each other, so a pod can be seen before its owner. But not for long."""
+        if uid not in self._awaited:
+            self._awaited[uid] = True
+            asyncio.get_running_loop().call_later(_WATCH_LAG, self._give_up, uid)
+        return self._awaited[uid]
+
+    def _give_up(self, uid: str) -> None:
+        self._awaited[uid] = False
+        self._regroup(uid)
+        del self._awaited[uid]
+
+    def _on_owner(self, old: Owner | None, new: Owner | None) -> None:
+        if new is None:  # its pods stay together until they go too
+            return
+        if old and replace(old, done=new.done) == new:
+            self._changed(new.kind, new.key)
+            return
+        for owner in self._sets.lookup("parent", new.key) if new.kind == "Deployment" else [new]:
+            self._regroup(owner.uid)
+
+
+class OwnerReader:
+    """A Job is a gang unless it opts out. A ReplicaSet or StatefulSet is one if it has Fluence's label."""
+
+    def __init__(self, kind: str, owners: Owners) -> None:
+        self.kind, self._owners = kind, owners
+        self._api_version = "batch/v1" if kind == "Job" else "apps/v1"
+
+    def group_of(self, pod: Pod) -> str | None:
+        reference = pod.metadata.controller
+        if reference is None or (reference.api_version, reference.kind) != (self._api_version, self.kind):
+            return None
+        owner = self._owners.of(pod)
+        if owner is None:
+            return reference.name if self._owners.may_yet_show(reference.uid) else None
+        if owner.annotations.get(OPT_OUT, pod.metadata.annotations.get(OPT_OUT)) == "false":
+            return None
+        return reference.name if self.kind == "Job" or self._owners.label(pod, GROUP_SIZE) else None
+
+    def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+        owner = self._owners.of(pods[0])
+        if owner is None:
+            return Incomplete(f"{self.kind} {key} does not exist")
+        pods = [pod for pod in pods if (mine := pod.metadata.controller) and mine.uid == owner.uid] or pods
+        label = self._owners.label(pods[-1], GROUP_SIZE)
+        size = min(positive(label, GROUP_SIZE), owner.at_once) if label else owner.at_once
+        gone = owner.done - sum(pod.status.phase == "Succeeded" for pod in pods)
+        root = Role(max(size - max(gone, 0), 1), pods)
+        return Declaration(root, owner.annotations, owner.created, holds=[owner_hold(owner.uid)])
+
+
+def owner_hold(uid: str) -> str:
+    """The key of a hold that the pods of this Job, or other owner, use up."""
+    return f"owner {uid}"
+
+
+def _owner(kind: str, meta: ObjectMeta, at_once: int, **more: Any) -> Owner:
+    labels = {key: meta.labels[key] for key in (GROUP_SIZE, POD_GROUP) if key in meta.labels}
+    annotations = {key: value for key, value in meta.annotations.items() if not key.startswith("kubectl.")}
+    return Owner(
+        kind, meta.key, meta.uid, labels, annotations, meta.creation_timestamp, max(at_once, 1), **more
+    )
+
+
+def _of_job(job: Job) -> Owner:
+    spec, status = job.spec, job.status
+    at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
+    ranges = [each.split("-") for each in status.failed_indexes.split(",") if each]
+    given_up = sum(int(each[-1]) - int(each[0]) + 1 for each in ranges)
+    return _owner(
+        "Job", job.metadata, at_once, done=status.succeeded + given_up, deadline=spec.active_deadline_seconds
+    )
+
+
+def _of_replicas(workload: Deployment | ReplicaSet | StatefulSet) -> Owner:
+    meta, parent = workload.metadata, workload.metadata.controller
+    ordered = isinstance(workload, StatefulSet) and workload.spec.pod_management_policy != "Parallel"
+    parent_key = f"{meta.namespace}/{parent.name}" if parent and parent.kind == "Deployment" else ""
+    return _owner(type(workload).__name__, meta, 1 if ordered else workload.spec.replicas, parent=parent_key)

@@ -1,0 +1,49 @@
+"""Volcano's PodGroup."""
+
+from collections.abc import Sequence
+
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, missing
+from kubeflux.shim.gangs.podgroup import spare
+from kuberuntime import kinds
+from kuberuntime.objects.core import Pod
+
+_TASK = "volcano.sh/task-spec"
+
+
+class VolcanoReader:
+    kind = "VolcanoPodGroup"
+
+    def __init__(self, sources: Sources) -> None:
+        self._groups, self._priority = (
+            sources.declarations(kinds.VOLCANO_POD_GROUP, self.kind),
+            sources.priority,
+        )
+
+    def group_of(self, pod: Pod) -> str | None:
+        notes = pod.metadata.annotations
+        return notes.get("scheduling.k8s.io/group-name") or notes.get("scheduling.volcano.sh/group-name")
+
+    def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+        group = self._groups.get(key)
+        if group is None:
+            return missing(self._groups, self.kind, key)
+        spec, meta = group.spec, group.metadata
+        if spec.network_topology and spec.network_topology.mode == "hard":
+            raise ValueError("a hard networkTopology is not supported; use kubeflux.io/required-topology")
+        if spec.sub_group_policy:
+            raise ValueError("subGroupPolicy is not supported; use kubeflux.io/slice-topology")
+        tasks: dict[str, list[Pod]] = {name: [] for name in spec.min_task_member}
+        for pod in pods:
+            task = pod.metadata.annotations.get(_TASK) or pod.metadata.labels.get(_TASK, "")
+            tasks.setdefault(task if task in tasks else "", []).append(pod)
+        roles = [
+            Role(max(spec.min_task_member.get(name, 0), 0), members, name=name)
+            for name, members in tasks.items()
+        ]
+        return Declaration(
+            Role(max(spec.min_member, 1), roles=roles),
+            meta.annotations,
+            meta.creation_timestamp,
+            self._priority(spec.priority_class_name),
+            spare=spare(spec.min_resources),
+        )
