@@ -75,7 +75,7 @@ class Compiler:
         return list(alike.items())
 
     def _recipe(self, shape: Shape, keys: tuple[Hashable, ...]) -> Recipe:
-        name = (_encode(shape), keys)
+        name = (_encode(shape), (*keys, *(facet.edition for facet in self._facets)))
         recipe = self._recipes.pop(name) if name in self._recipes else self._make(shape, keys)
         self._recipes[name] = recipe
         return recipe

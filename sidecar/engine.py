@@ -18,6 +18,7 @@ from sidecar.facet import Context, Facet, Unmet, hooked
 from sidecar.facets.levels import Levels
 from sidecar.facets.neighbours import Neighbours
 from sidecar.facets.nodes import NodeFilters
+from sidecar.facets.numa.facet import Zones
 from sidecar.mirror import Mirror
 from sidecar.news import News
 from sidecar.planner import Planner
@@ -43,7 +44,7 @@ class Engine:
         self.news = News()
         self.context = context = Context(cache, self.ledger.pools, settings, clock, self.news)
         self.levels = levels = Levels(context)
-        self.facets: list[Facet] = [levels, NodeFilters(context), Neighbours(context)]
+        self.facets: list[Facet] = [levels, NodeFilters(context), Neighbours(context), Zones(context)]
         for index, facet in enumerate(self.facets):
             facet.index = index
         self.tenancy = Tenancy(context, self.ledger, self.facets)

@@ -63,6 +63,8 @@ class Facet:
 
     index = 0
     """Its place in `Recipe.keys` and `BoundPod.extras`. Set once it is built."""
+    edition: Hashable = None
+    """When it changes, no earlier recipe is used again."""
 
     def __init__(self, context: Context) -> None:
         self.context = context

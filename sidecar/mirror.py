@@ -80,6 +80,7 @@ class Mirror:
             service=spec.restart_policy == "Always",
             group=intern(f"{meta.namespace}/{group}") if group else "",
             ours=placement is not None,
+            zones=(placement.zones or None) if placement else None,
             job=intern(f"{meta.namespace}/{owner.name}")
             if owner and (owner.api_version, owner.kind) == _JOB
             else "",

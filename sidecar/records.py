@@ -32,6 +32,8 @@ class BoundPod(Struct, frozen=True, gc=False):
     """The key of its PodGroup, or ""."""
     ours: bool
     """It carries a placement of ours."""
+    zones: dict[str, dict[str, int]] | None
+    """What that placement predicted."""
     job: str
     """The key of its Job, or ""."""
     started: float

@@ -136,8 +136,8 @@ class Seat(Message):
     """The `status.allocation` of each ResourceClaim that is not allocated yet."""
     volumes: dict[str, str] = {}
     """For each unbound PersistentVolumeClaim, its PersistentVolume; "" to have one provisioned."""
-    turn: int = 0
-    """Bind it once kubelet has admitted the node's pods of earlier turns."""
+    after: list[str] = []
+    """The uids of pods that kubelet must admit first, for `zones` to come true."""
 
 
 class Placed(Message, tag=True):

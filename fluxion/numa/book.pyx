@@ -1,6 +1,6 @@
 """The zones of every node, as a layer of the search.
 
-We may not know which zones the pods on a node have (see worlds.py), so a node has one table of free amounts
+A caller that does not know which zones the pods on a node have may give it one table of free amounts
 for each possible world, and a ticket has a share in each. A pod fits if kubelet would admit it in all of them.
 Usually there is one world. Kubelet makes the choices, so there is never a second way to serve a demand.
 """
@@ -26,7 +26,7 @@ from fluxion.pack.layer cimport NO_WAY, Layer
 
 from fluxion.numa.kubelet import machine_data, pod_data
 
-CAUSE = "NUMA"
+CAUSE = "numa: no NUMA zone that kubelet would admit the pod to"
 
 cdef enum:
     NONE = -1

@@ -22,7 +22,8 @@ from kuberuntime.errors import ApiError, Conflict, NotFound
 from kuberuntime.objects.core import Pod
 from sidecar.annotations import PLACEMENT, VERSION, Placement
 
-_ADMISSION_WAIT = 10.0
+_BIND_WAIT = 5.0
+_ADMISSION_WAIT = 0.5
 _TRIES = 3
 _encode = msgspec.json.Encoder().encode
 
@@ -83,30 +84,29 @@ class Flight:
         if record.forming is not None and len(floor) > 1:
             ring = zip(floor, floor[-1:] + floor[:-1], floor[1:] + floor[:1], strict=True)
             self._peers = {uid: [before, after] for uid, before, after in ring}
-        await self._bind_in_turn(floor)
+        await self._bind_each(floor)
         if self.unbound.keys().isdisjoint(floor):
             record.forming = None
-            await self._bind_in_turn(list(self.unbound))
+            await self._bind_each(list(self.unbound))
 
-    async def _bind_in_turn(self, uids: Sequence[str]) -> None:
-        seats = self._cycle.seats
-        earlier: list[str] = []
-        for turn in sorted({seats[uid].turn for uid in uids}):
-            now = [uid for uid in uids if seats[uid].turn == turn]
-            if turn:
-                nodes = {seats[uid].node for uid in now}
-                await self._until_admitted([uid for uid in earlier if seats[uid].node in nodes])
-            await (self._bind(now[0]) if len(now) == 1 else asyncio.gather(*map(self._bind, now)))
-            earlier = now
+    async def _bind_each(self, uids: Sequence[str]) -> None:
+        await (self._bind(uids[0]) if len(uids) == 1 else asyncio.gather(*map(self._bind, uids)))
 
-    async def _until_admitted(self, uids: Sequence[str]) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_ADMISSION_WAIT):
-                for uid in (each for each in uids if each not in self.unbound):
-                    while (pod := self._field.roster.pod(uid)) and pod.status.phase == "Pending":
-                        if pod.status.start_time:
-                            break
-                        await asyncio.sleep(0.05)
+    async def _wait_turn(self, earlier: Sequence[str]) -> None:
+        """kubelet chooses NUMA zones as pods reach it. Neither wait is long, since the order is only a prediction."""
+        roster, held = self._field.roster, self._field.link.held
+
+        def unbound(pod: Pod) -> bool:
+            return pod.metadata.uid in held and not roster.node_of(pod)
+
+        def unadmitted(pod: Pod) -> bool:
+            return bool(roster.node_of(pod)) and pod.status.phase == "Pending" and not pod.status.start_time
+
+        for limit, pending in ((_BIND_WAIT, unbound), (_ADMISSION_WAIT, unadmitted)):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(limit):
+                    while not self._halted and any(pod and pending(pod) for pod in map(roster.pod, earlier)):
+                        await asyncio.sleep(0.01)
 
     def _bindable(self, uid: str) -> Pod | None:
         pod = self._field.roster.pod(uid)
@@ -126,6 +126,8 @@ class Flight:
             self._peers.get(uid, []),
         )
         annotations = {PLACEMENT: _encode(placement).decode()}
+        if seat.after:
+            await self._wait_turn(seat.after)
         async with self._field.gate:
             pod = None if self._halted else self._bindable(uid)
             for _ in range(_TRIES):

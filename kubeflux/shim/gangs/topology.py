@@ -1,6 +1,7 @@
 """Topology that annotations ask for, ours and Kueue's, laid over a gang however it was declared."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import msgspec
 
@@ -90,6 +91,6 @@ def _checked(slices: list[_Slicing], annotation: str) -> list[_Slicing]:
     sizes = [each.size for each in slices]
     if len(slices) > 3 or not all(each.topology and each.size > 0 for each in slices):
         raise ValueError(f"{annotation} takes up to three levels, each a node label key and a size")
-    if any(wider % narrower for wider, narrower in zip(sizes, sizes[1:], strict=False)):
+    if any(wider % narrower for wider, narrower in pairwise(sizes)):
         raise ValueError(f"{annotation}: each size must divide the one before it")
     return slices

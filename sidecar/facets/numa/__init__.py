@@ -1,0 +1,1 @@
+"""NUMA zones, from NodeResourceTopology objects."""

@@ -1,0 +1,321 @@
+"""Keeps the search's NUMA layer in step with the reports and the pods, and writes back what we hold."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from fluxion.numa.book import ZoneBook
+from fluxion.numa.model import Demand
+from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.controller import Controller
+from kuberuntime.errors import NotFound
+from kuberuntime.objects.core import Pod
+from kuberuntime.quantity import format_amount
+from sidecar.annotations import parse_duration
+from sidecar.facet import Context, Facet
+from sidecar.facets.numa.account import Account, Occupant
+from sidecar.facets.numa.reading import HELD, Report, Topology, pod_hash, read_demand, read_topology
+from sidecar.records import Host, Recipe, Tenant
+from sidecar.wire import Attempt, Seat
+
+_WRITE_DELAY = 1.0
+
+log = structlog.get_logger()
+
+
+class Zones(Facet):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._mode, self._patience = (
+            context.settings.numa.cache,
+            parse_duration(context.settings.numa.stale_after),
+        )
+        self._book, self._layer = context.book, ZoneBook(everywhere=self._mode == "over-reserve")
+        self._accounts: dict[str, Account] = {}
+        self._occupants: dict[str, Occupant] = {}  # by uid, on the nodes that have an account
+        self._dirty: set[str] = set()
+        self._doubted: dict[
+            str, float
+        ] = {}  # since when each node's figures have been in doubt, oldest first
+        self._writer: Controller[str] | None = None
+        self._topologies = context.cache.digest(kinds.NODE_RESOURCE_TOPOLOGY, read_topology)
+        self._topologies.subscribe(self._on_topology)
+
+    # Compiling
+
+    def begin(self, attempt: Attempt) -> None:
+        self._settle()
+
+    def prepare(self, recipe: Recipe, key: Any) -> None:
+        if self.edition and (demand := _demand_of(recipe)):
+            number = self._layer.add_demand(demand)
+            recipe.demands.append((self._layer, number))
+            recipe.undo.append(partial(self._layer.drop_demand, number))
+
+    def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
+        zoned = [(slot, seat) for slot, seat in gang if slot.uid in self._occupants]
+        for slot, seat in zoned:
+            ticket, layout = self._book.ticket(slot.seat, self._layer), self._accounts[slot.host.name].layout
+            share = None if ticket is None else self._layer.share(ticket)
+            if share is not None and self._mode != "over-reserve":
+                seat.zones = self._occupants[slot.uid].zones = layout.amounts(share)
+        for slot, seat in zoned:
+            if seat.zones and len(slot.host.tenants) > 1:
+                seat.after = self._admitted_before(slot)
+
+    def _admitted_before(self, slot: Tenant) -> list[str]:
+        """The slots that kubelet must admit first for our prediction to hold."""
+
+        def serial(tenant: Tenant) -> int:
+            ticket = self._book.ticket(tenant.seat, self._layer)
+            return 0 if ticket is None else self._layer.serial(ticket)
+
+        mine, turn = self._occupants[slot.uid], serial(slot)
+        others = ((each, self._occupants[uid]) for uid, each in slot.host.tenants.items() if each.pod is None)
+        return [
+            each.uid
+            for each, theirs in others
+            if theirs.zones and theirs.zones != mine.zones and serial(each) < turn
+        ]
+
+    def restore(self, slot: Tenant, seat: Seat) -> None:
+        if occupant := self._occupants.get(slot.uid):
+            occupant.zones = seat.zones or None
+            self._dirty.add(slot.host.name)
+
+    # The cluster
+
+    def digest(self, pod: Pod) -> Hashable:
+        return read_demand(pod.spec)
+
+    def node_added(self, host: Host) -> None:
+        if host.name in self._topologies:
+            self._touch(host.name)
+
+    def node_removed(self, host: Host) -> None:
+        self._close(host)
+
+    def seated(self, tenant: Tenant) -> None:
+        if account := self._accounts.get(tenant.host.name):
+            occupant = self._occupants[tenant.uid] = self._occupant(tenant)
+            if tenant.pod is not None:
+                account.history.append((self.context.clock(), occupant, True))
+            if tenant.pod is not None or self._mode != "predict":
+                self._touch(tenant.host.name)
+
+    def bound(self, tenant: Tenant) -> None:
+        assert tenant.member is not None
+        if account := self._accounts.get(tenant.host.name):
+            occupant = self._occupants[tenant.uid] = self._occupants.pop(tenant.member.uid)
+            occupant.hash = pod_hash(tenant.namespace, tenant.name)
+            account.history.append((self.context.clock(), occupant, True))
+            self._touch(tenant.host.name)
+            if self._mode in ("discard-reserved", "passthrough"):
+                self.context.news.freed()
+
+    def leaving(self, tenant: Tenant) -> None:
+        if account := self._accounts.get(tenant.host.name):
+            occupant = self._occupants.pop(tenant.uid)
+            if tenant.pod is not None:
+                account.history.append((self.context.clock(), occupant, False))
+            self._touch(tenant.host.name)
+
+    def tick(self, now: float) -> float | None:
+        self._settle()
+        for name, since in list(self._doubted.items()):
+            if now < since + self._patience:
+                return since + self._patience
+            del self._doubted[name]
+            log.warning("a NodeResourceTopology never showed the node's pods; taking it as it is", node=name)
+            self._accounts[name].trust(now - self._patience / 2)
+            self._rebuild(self.context.hosts[name], self._accounts[name], resync=False)
+            self.context.news.freed()
+        return now + self._patience if self._doubted else None
+
+    def _on_topology(self, old: Topology | None, new: Topology | None) -> None:
+        topology = new or old
+        assert topology is not None
+        self.edition = bool(self._topologies)
+        self._write_soon(topology.node)
+        if (
+            old
+            and new
+            and (old.report.layout == new.report.layout if new.published else old.report == new.report)
+        ):
+            return
+        if topology.published is not None and (host := self.context.hosts.get(topology.node)):
+            self._close(host)
+        if account := self._accounts.get(topology.node):
+            account.report, account.heard = _report_of(topology), self.context.clock()
+        self._touch(topology.node)
+        news = self.context.news
+        news.freed() if old and new and old.report.layout == new.report.layout else news.reshaped()
+
+    def _touch(self, name: str) -> None:
+        if not self._dirty:
+            self.context.news.alarm()
+        self._dirty.add(name)
+
+    def _settle(self) -> None:
+        """Put off until the books are needed, so that at a start the order of the watches does not matter."""
+        while self._dirty:
+            name = self._dirty.pop()
+            if (host := self.context.hosts.get(name)) is None:
+                continue
+            if (topology := self._topologies.get(name)) is None:
+                self._close(host)
+            else:
+                self._rebuild(host, self._accounts.get(name) or self._open(host, topology))
+
+    def _open(self, host: Host, topology: Topology) -> Account:
+        now = self.context.clock()
+        account = self._accounts[host.name] = Account(_report_of(topology), now)
+        if topology.published is not None:
+            account.trust(0)
+        for tenant in sorted(host.tenants.values(), key=lambda each: each.pod.started if each.pod else now):
+            occupant = self._occupants[tenant.uid] = self._occupant(tenant)
+            if tenant.pod is not None:
+                account.history.append((tenant.pod.started, occupant, True))
+        if account.baseline is None and not (account.report.fingerprint and account.resync(exactly=False)):
+            ours = (
+                when for when, each, _ in account.history if not each.foreign and when > now - self._patience
+            )
+            account.trust(min(ours, default=now + 1))  # nothing says how old the report is
+        return account
+
+    def _close(self, host: Host) -> None:
+        if self._accounts.pop(host.name, None) is not None:
+            self._doubted.pop(host.name, None)
+            for uid in host.tenants:
+                del self._occupants[uid]
+            self._layer.clear_node(host.vertex)
+            self._book.touch(host.vertex)
+
+    def _rebuild(self, host: Host, account: Account, resync: bool = True) -> None:
+        mode, baseline, published = self._mode, account.baseline, self._is_published(host.name)
+        reserving = mode == "over-reserve" and not published
+        blind = mode in ("passthrough", "discard-reserved") and not published
+        if blind:
+            account.trusted = None  # so that the report is taken as it is, with nothing of ours folded in
+        if blind or published:
+            account.trust(math.inf)
+        elif account.trusted and account.report.layout != account.trusted.layout:
+            account.trust(account.heard)
+        elif resync:
+            account.resync(exactly=reserving)
+        if baseline is not None and baseline != account.baseline:
+            self.context.news.freed()
+        slots = [self._occupants[uid] for uid, tenant in host.tenants.items() if tenant.pod is None]
+        free = account.free([] if blind else slots, credit=not reserving, everywhere=reserving)
+        shares = {}
+        for uid, tenant in host.tenants.items():
+            occupant = self._occupants[uid]
+            if occupant.demand is not None:
+                shares[self._ticket(tenant)] = [
+                    account.share(occupant, reserving and occupant not in account.seen)
+                ]
+        foreign = any(each.foreign and each.demand for _, each, _ in account.history)
+        closed = (reserving and foreign) or (mode == "discard-reserved" and bool(slots))
+        self._layer.set_node(host.vertex, account.layout, [free], shares, closed)
+        self._book.touch(host.vertex)
+        if account.report is not account.trusted or any(each.demand for _, each, _ in account.history):
+            if baseline != account.baseline:
+                self._doubted.pop(host.name, None)
+            if not self._doubted:
+                self.context.news.alarm()
+            self._doubted.setdefault(host.name, self.context.clock())
+        else:
+            self._doubted.pop(host.name, None)
+        self._write_soon(host.name)
+
+    def _is_published(self, name: str) -> bool:
+        topology = self._topologies.get(name)
+        return topology is not None and topology.published is not None
+
+    def _ticket(self, tenant: Tenant) -> int:
+        ticket = self._book.ticket(tenant.seat, self._layer)
+        if ticket is None:
+            self._book.attach(tenant.seat, self._layer, ticket := self._layer.new_ticket(tenant.host.vertex))
+        return ticket
+
+    def _occupant(self, tenant: Tenant) -> Occupant:
+        name, pod = pod_hash(tenant.namespace, tenant.name), tenant.pod
+        if pod is None:
+            return Occupant(name, _demand_of(tenant.recipe) if tenant.recipe else None)
+        return Occupant(name, pod.extras[self.index], not pod.ours, pod.zones)
+
+    # Writing
+
+    async def run(self, api: Api) -> None:
+        self._writer = Controller("NodeResourceTopology", partial(self._write, api), workers=2)
+        try:
+            for name in self._accounts:
+                self._write_soon(name)
+            await self._writer.run()
+        finally:
+            self._writer = None
+
+    def _write_soon(self, name: str) -> None:
+        if self._writer is not None:
+            self._writer.enqueue(name, _WRITE_DELAY)
+
+    async def _write(self, api: Api, name: str) -> None:
+        self._settle()
+        account, topology = self._accounts.get(name), self._topologies.get(name)
+        if account is None or topology is None:
+            return
+        held: dict[str, Counter[str]] = {}
+        for pod in account.present():
+            for zone, amounts in (pod.zones or {}).items() if not pod.foreign else ():
+                held.setdefault(zone, Counter()).update(amounts)
+        worded = {
+            zone: {key: format_amount(key, n) for key, n in amounts.items()} for zone, amounts in held.items()
+        }
+        text = json.dumps({"v": 1, "zones": worded}, sort_keys=True, separators=(",", ":")) if held else ""
+        patch: dict[str, Any] = (
+            {} if text == topology.held else {"metadata": {"annotations": {HELD: text or None}}}
+        )
+        if topology.published is not None:
+            layout, free = account.layout, account.free([], credit=True)
+            if layout.amounts(free) != layout.amounts(topology.report.available):
+                patch["zones"] = _with_available(topology, layout.amounts(free))
+        if patch:
+            try:
+                await api.patch(kinds.NODE_RESOURCE_TOPOLOGY, name, patch)
+            except NotFound:
+                return
+
+
+def _demand_of(recipe: Recipe) -> Demand | None:
+    return read_demand(recipe.shape.containers) if recipe.shape.containers else None
+
+
+def _report_of(topology: Topology) -> Report:
+    """On an object that we own, `available` is our own echo."""
+    report = topology.report
+    return report if topology.published is None else Report(report.layout, report.layout.allocatable, "")
+
+
+def _with_available(topology: Topology, free: dict[str, dict[str, int]]) -> list[dict[str, Any]]:
+    zones = []
+    for zone in topology.published or ():
+        amounts = free.get(zone.name, {})
+        resources = [
+            {
+                "name": each.name,
+                "capacity": each.capacity,
+                "allocatable": each.allocatable,
+                "available": format_amount(each.name, max(amounts.get(each.name, 0), 0)),
+            }
+            for each in zone.resources
+        ]
+        zones.append(msgspec.to_builtins(replace(zone, resources=())) | {"resources": resources})
+    return zones

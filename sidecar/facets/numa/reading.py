@@ -1,0 +1,140 @@
+"""Reads a NodeResourceTopology into a report, and a pod into what kubelet would align."""
+
+import re
+from collections.abc import Hashable, Iterable
+from functools import lru_cache
+from typing import TypeVar, cast
+
+import xxhash
+from msgspec import Struct
+
+from fluxion.numa.model import (
+    MAX_RESOURCES,
+    MAX_ZONES,
+    Demand,
+    Layout,
+    Policy,
+    Step,
+    Table,
+    is_memory,
+    tabulate,
+)
+from kuberuntime.objects.core import Container, PodSpec
+from kuberuntime.objects.topology import NodeResourceTopology, Zone
+from kuberuntime.quantity import amount
+
+T = TypeVar("T")
+HELD = "kubeflux.io/held"
+PUBLISHED = "kubeflux.io/published"
+
+_POLICIES = {
+    "none": Policy.NONE,
+    "best-effort": Policy.BEST_EFFORT,
+    "restricted": Policy.RESTRICTED,
+    "single-numa-node": Policy.SINGLE_ZONE,
+}
+_LEGACY = {"SingleNUMANode": "single-numa-node", "Restricted": "restricted", "BestEffort": "best-effort"}
+
+
+class Report(Struct, frozen=True, gc=False):
+    layout: Layout
+    available: Table
+    fingerprint: str
+
+
+class Topology(Struct, frozen=True, gc=False):
+    """The digest of one object."""
+
+    node: str
+    report: Report
+    held: str
+    """Our annotation, as it stands."""
+    published: tuple[Zone, ...] | None
+    """The zones of an object that we own."""
+
+
+def read_topology(nrt: NodeResourceTopology) -> Topology | None:
+    """None if kubelet aligns nothing there."""
+    attributes, notes = {each.name: each.value for each in nrt.attributes}, nrt.metadata.annotations
+    legacy = re.fullmatch(
+        r"(\w+?)(?:(Container|Pod)Level)?", nrt.topology_policies[0] if nrt.topology_policies else ""
+    )
+    policy = _POLICIES.get(attributes.get("topologyManagerPolicy", ""))
+    if policy is None:
+        policy = _POLICIES[_LEGACY.get(legacy[1], "none") if legacy else "none"]
+    scope = attributes.get("topologyManagerScope", "")
+    pod_scope = scope == "pod" if scope in ("pod", "container") else bool(legacy and legacy[2] == "Pod")
+    zones = sorted(
+        (zone for zone in nrt.zones if zone.type == "Node"), key=lambda zone: (len(zone.name), zone.name)
+    )
+    names = tuple(zone.name for zone in zones)
+    resources = tuple(sorted({each.name for zone in zones for each in zone.resources}))
+    if policy is Policy.NONE or not resources:
+        return None
+    if len(zones) > MAX_ZONES or len(resources) > MAX_RESOURCES:
+        raise ValueError(f"zones: the limits are {MAX_ZONES} NUMA zones and {MAX_RESOURCES} resources")
+
+    def table(field: str) -> Table:
+        amounts = {
+            z.name: {each.name: amount(each.name, getattr(each, field)) for each in z.resources}
+            for z in zones
+        }
+        return tabulate(names, resources, amounts)
+
+    allocatable = table("allocatable")
+    layout = _shared(
+        Layout(
+            policy, pod_scope, names, resources, tuple(map(max, table("capacity"), allocatable)), allocatable
+        )
+    )
+    fingerprint = attributes.get("nodeTopologyPodsFingerprint") or notes.get(
+        "topology.node.k8s.io/fingerprint", ""
+    )
+    report = Report(layout, tuple(map(min, table("available"), allocatable)), fingerprint)
+    return Topology(nrt.metadata.name, report, notes.get(HELD, ""), nrt.zones if PUBLISHED in notes else None)
+
+
+def read_demand(spec: PodSpec) -> Demand | None:
+    containers = (*spec.init_containers, *spec.containers)
+    guaranteed = spec.resources is None and all(map(_is_guaranteed, containers))
+    steps = []
+    for number, container in enumerate(containers):
+        asked = container.resources.limits or container.resources.requests
+        amounts = [(name, amount(name, value)) for name, value in asked.items() if guaranteed or "/" in name]
+        if aligned := tuple(sorted(each for each in amounts if _is_aligned(*each))):
+            steps.append(
+                Step(aligned, number < len(spec.init_containers) and container.restart_policy != "Always")
+            )
+    return _shared(Demand(tuple(steps))) if steps else None
+
+
+def pod_hash(namespace: str, name: str) -> int:
+    return xxhash.xxh64_intdigest(name.encode(), xxhash.xxh64_intdigest(namespace.encode()))
+
+
+def fingerprint(hashes: Iterable[int]) -> str:
+    return "pfp0v001" + xxhash.xxh64_hexdigest(
+        b"".join(each.to_bytes(8, "little") for each in sorted(hashes))
+    )
+
+
+def _is_guaranteed(container: Container) -> bool:
+    requests, limits = container.resources.requests, container.resources.limits
+    return all(
+        name in limits and amount(name, requests.get(name, limits[name])) == amount(name, limits[name]) > 0
+        for name in ("cpu", "memory")
+    )
+
+
+def _is_aligned(name: str, wanted: int) -> bool:
+    return wanted > 0 and (wanted % 1000 == 0 if name == "cpu" else is_memory(name) or "/" in name)
+
+
+def _shared(value: T) -> T:
+    """One copy of equal values."""
+    return cast(T, _first_seen(value))
+
+
+@lru_cache(maxsize=4096)
+def _first_seen(value: Hashable) -> Hashable:
+    return value
