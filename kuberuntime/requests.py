@@ -133,3 +133,21 @@ def host_ports(spec: PodSpec) -> list[tuple[str, str, int]]:
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))
     ]
+
+
+def claim_names(pod: Pod) -> list[str | None]:
+    """The pod's ResourceClaims. None stands for one that is yet to be made from its template."""
+    made = {each.name: each.resource_claim_name or "" for each in pod.status.resource_claim_statuses}
+    names = (each.resource_claim_name or made.get(each.name) for each in pod.spec.resource_claims)
+    return [name for name in dict.fromkeys(names) if name != ""]
+
+
+def volume_claim_names(pod: Pod) -> list[str]:
+    names = (
+        volume.persistent_volume_claim.claim_name
+        if volume.persistent_volume_claim
+        else f"{pod.metadata.name}-{volume.name}"
+        for volume in pod.spec.volumes
+        if volume.persistent_volume_claim or volume.ephemeral is not None
+    )
+    return list(dict.fromkeys(names))

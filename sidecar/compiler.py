@@ -25,7 +25,7 @@ class Compiler:
     def __init__(self, context: Context, facets: Sequence[Facet], levels: Levels) -> None:
         self._context, self._facets, self._levels = context, facets, levels
         self._begin, self._prepare = hooked(facets, "begin"), hooked(facets, "prepare")
-        self._concerns = hooked(facets, "concerns")
+        self._concerns, self._vet = hooked(facets, "concerns"), hooked(facets, "vet")
         self._no_keys: tuple[Hashable, ...] = (None,) * len(facets)
         self._recipes: dict[tuple[bytes, tuple[Hashable, ...]], Recipe] = {}  # least lately used first
 
@@ -36,7 +36,11 @@ class Compiler:
         for begin in self._begin:
             begin(attempt)
         slots: list[tuple[Recipe, list[Member]]] = []
-        return Compiled(self._request(attempt.tree, attempt.shapes, slots), slots)
+        request = self._request(attempt.tree, attempt.shapes, slots)
+        for vet in self._vet:
+            for recipe, _ in slots:
+                vet(recipe)
+        return Compiled(request, slots)
 
     def bare(self, shape: Shape) -> Recipe:
         """Its amounts alone, for a pod that must be counted though it can no longer be compiled."""

@@ -15,10 +15,12 @@ from kuberuntime.quantity import format_amount
 from sidecar import wire
 from sidecar.compiler import Compiled, Compiler
 from sidecar.facet import Context, Facet, Unmet, hooked
+from sidecar.facets.devices.facet import Devices
 from sidecar.facets.levels import Levels
 from sidecar.facets.neighbours import Neighbours
 from sidecar.facets.nodes import NodeFilters
 from sidecar.facets.numa.facet import Zones
+from sidecar.facets.volumes.facet import Volumes
 from sidecar.mirror import Mirror
 from sidecar.news import News
 from sidecar.planner import Planner
@@ -44,7 +46,14 @@ class Engine:
         self.news = News()
         self.context = context = Context(cache, self.ledger.pools, settings, clock, self.news)
         self.levels = levels = Levels(context)
-        self.facets: list[Facet] = [levels, NodeFilters(context), Neighbours(context), Zones(context)]
+        self.facets: list[Facet] = [
+            levels,
+            NodeFilters(context),
+            Neighbours(context),
+            Zones(context),
+            Devices(context),
+            Volumes(context),
+        ]
         for index, facet in enumerate(self.facets):
             facet.index = index
         self.tenancy = Tenancy(context, self.ledger, self.facets)

@@ -85,6 +85,9 @@ class Facet:
     def prepare(self, recipe: Recipe, key: Any) -> None:
         """Add to a new recipe, and to its `undo`. May raise Unmet."""
 
+    def vet(self, recipe: Recipe) -> None:
+        """A recipe, new or old, is about to be searched for. May raise Unmet."""
+
     def refused(self, recipe: Recipe) -> None:
         """Pods of this recipe wait."""
 

@@ -59,6 +59,13 @@ def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words:
     reasons = ", ".join(
         f"{n} {'has' if n == 1 else 'have'} {phrase}" for n, _, phrase in causes[:_CAUSES_SHOWN]
     )
+    named = {
+        "devices": ("ResourceClaim", members[0].claims),
+        "volume": ("PersistentVolumeClaim", members[0].volumes),
+    }
+    for word, (kind, names) in named.items():
+        if names and any(word == blamed for _, blamed, _ in causes):
+            room += f" with {kind} {listed(names)}"
     return f"{room}: of {counted(nodes, 'node')}, {reasons}" if reasons else room
 
 

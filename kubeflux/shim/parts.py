@@ -16,8 +16,10 @@ from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.host import Profile
 from kubeflux.shim.link import Link
 from kubeflux.shim.plugins import basics
+from kubeflux.shim.plugins.devices import DynamicResources
 from kubeflux.shim.plugins.preemption import Preemption
 from kubeflux.shim.plugins.refusals import KubeletRefusals
+from kubeflux.shim.plugins.volumes import VolumeBinding
 from kubeflux.shim.queue import GangQueue
 from kubeflux.shim.reporter import Reporter
 from kubeflux.shim.roster import Record, Roster
@@ -118,11 +120,14 @@ class Parts:
             self.refusals,
         ]
         last = [basics.PrioritySort(), basics.DefaultBinder(api, parse_duration(config.client.bind_timeout))]
+        devices = DynamicResources(api, self.roster)
+        self.sweeps.append(devices.sweep)
+        claims = [devices, VolumeBinding(api)]  # a guest does these itself
         profiles = {}
         for each in config.profiles:
             recorder = self.recorders[each.scheduler_name]
             preemption = Preemption(api, self.roster, self.link, recorder, self.spawn, self.clock)
-            profiles[each.scheduler_name] = Profile(each, first, [preemption, *last])
+            profiles[each.scheduler_name] = Profile(each, first, [*claims, preemption, *last])
         sorters = {tuple(hook.plugin for hook in profile.hooks["sort_key"]) for profile in profiles.values()}
         if len(sorters) > 1 or len(sorters.pop()) > 2:
             raise ValueError(

@@ -1,0 +1,140 @@
+"""Writes a gang's ResourceClaims before any bind, and takes that back if the gang does not start."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from kubeflux.framework import Pod, Status
+from kubeflux.shim.draft import Draft, Rejected
+from kubeflux.shim.roster import Roster
+from kubeflux.shim.writes import fence, persist
+from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.errors import ApiError, Conflict
+from kuberuntime.objects.dra import ClaimConsumer, ResourceClaim
+from kuberuntime.requests import claim_names
+
+_FINALIZER = "resource.kubernetes.io/delete-protection"
+_WRITTEN = "kubeflux.io/claims"
+_TRIES = 5
+_CLAIM = kinds.RESOURCE_CLAIM
+
+
+class DynamicResources:
+    def __init__(self, api: Api, roster: Roster) -> None:
+        self._api, self._roster = api, roster
+
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        if pod.spec.resource_claims and None in claim_names(pod):
+            return Status.unschedulable(f"a ResourceClaim of pod {pod.metadata.name} has not been made yet")
+        return None
+
+    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+        if pod.spec.resource_claims:
+            cycle.member.claims = [name for name in claim_names(pod) if name]
+
+    async def pre_bind(self, cycle: Draft) -> None:
+        if claims := list(_claims_of(cycle)):
+            cycle.state[_WRITTEN] = True
+            outcomes = await asyncio.gather(*(self._reserve(*each) for each in claims))
+            if failure := next(filter(None, outcomes), None):
+                raise Rejected(failure, cause="devices")
+
+    async def unreserve(self, cycle: Draft) -> None:
+        if _WRITTEN in cycle.state:
+            await asyncio.gather(
+                *(
+                    self._take_back(key, {pod.uid for pod in pods}, bool(ours))
+                    for key, pods, ours in _claims_of(cycle)
+                )
+            )
+
+    async def sweep(self) -> None:
+        """Claims that an earlier shim wrote for pods that it never bound."""
+        if not any(pod.spec.resource_claims for store in self._roster.stores for pod in store.values()):
+            return
+        for claim in await persist("list ResourceClaims", partial(self._api.list, _CLAIM)) or ():
+            pods = [pod for each in claim.status.reserved_for if (pod := self._roster.pod(each.uid))]
+            fenced = [
+                await fence(self._api, pod.metadata.key, pod.uid) for pod in pods if not pod.spec.node_name
+            ]
+            if uids := {pod.uid for pod in fenced if pod and not pod.spec.node_name}:
+                await self._take_back(claim.metadata.key, uids, clear=True)
+
+    async def _reserve(self, key: str, pods: list[Pod], allocation: dict[str, Any] | None) -> str | None:
+        """Why it could not be done."""
+        for _ in range(_TRIES):
+            try:
+                if allocation is None:
+                    claim = await self._api.get(_CLAIM, key)
+                else:
+                    finalizer = {"metadata": {"finalizers": [_FINALIZER]}}
+                    claim = await self._api.patch(_CLAIM, key, finalizer, strategy="strategic")
+                if problem := _problem(claim, allocation):
+                    return f"ResourceClaim {key} {problem}"
+                ours = (ClaimConsumer("", "pods", pod.metadata.name, pod.uid) for pod in pods)
+                status: dict[str, Any] = {
+                    "reservedFor": list(dict.fromkeys((*claim.status.reserved_for, *ours)))
+                }
+                await self._set_status(
+                    claim, status if claim.status.allocation else status | {"allocation": allocation}
+                )
+                return None
+            except Conflict:
+                continue
+            except (ApiError, OSError) as error:
+                return f"cannot write ResourceClaim {key}: {str(error) or 'the API server did not answer in time'}"
+        return f"ResourceClaim {key} keeps changing"
+
+    async def _take_back(self, key: str, uids: Collection[str], clear: bool) -> None:
+        async def once() -> None:
+            claim = await self._api.get(_CLAIM, key)
+            others = [each for each in claim.status.reserved_for if each.uid not in uids]
+            if claim.status.allocation and clear and not others:
+                claim = await self._set_status(
+                    claim, {"allocation": None, "reservedFor": None, "devices": None}
+                )
+            elif len(others) < len(claim.status.reserved_for):
+                claim = await self._set_status(claim, {"reservedFor": others or None})
+            meta = claim.metadata
+            if (
+                claim.status.allocation is None and _FINALIZER in meta.finalizers
+            ):  # this voids a write in doubt, too
+                rest = [each for each in meta.finalizers if each != _FINALIZER]
+                await self._api.patch(
+                    _CLAIM, key, {"metadata": {"resourceVersion": meta.resource_version, "finalizers": rest}}
+                )
+
+        await persist(f"clear ResourceClaim {key}", once, for_ever=False)
+
+    async def _set_status(self, claim: ResourceClaim, status: dict[str, Any]) -> ResourceClaim:
+        patch = {
+            "metadata": {"resourceVersion": claim.metadata.resource_version},
+            "status": msgspec.to_builtins(status),
+        }
+        return await self._api.patch(_CLAIM, claim.metadata.key, patch, subresource="status")
+
+
+def _claims_of(cycle: Draft) -> Iterator[tuple[str, list[Pod], dict[str, Any] | None]]:
+    """Each claim's key, its pods, and the allocation that the sidecar chose, if it chose one."""
+    users: dict[str, list[Pod]] = {}
+    for pod, _ in cycle.placement:
+        for name in claim_names(pod) if pod.spec.resource_claims else ():
+            users.setdefault(name or "", []).append(pod)
+    for name, pods in users.items():
+        yield f"{pods[0].metadata.namespace}/{name}", pods, cycle.seats[pods[0].uid].claims.get(name)
+
+
+def _problem(claim: ResourceClaim, allocation: dict[str, Any] | None) -> str | None:
+    held = claim.status.allocation
+    if claim.metadata.deletion_timestamp:
+        return "is being deleted"
+    if allocation is None:
+        return None if held else "has lost its allocation"
+    chosen = [(each["driver"], each["pool"], each["device"]) for each in allocation["devices"]["results"]]
+    if held and chosen != [(each.driver, each.pool, each.device) for each in held.devices.results]:
+        return "was given other devices meanwhile"
+    return None

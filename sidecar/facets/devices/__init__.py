@@ -1,0 +1,1 @@
+"""Dynamic Resource Allocation: slices, classes and claims."""

@@ -1,0 +1,253 @@
+"""Chooses devices for a gang's claims, and keeps the books of those that are allocated."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.msgpack import decode, encode
+
+from fluxion.devices.book import DeviceBook
+from kuberuntime import kinds
+from kuberuntime.objects.core import NodeSelector, Pod
+from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
+from kuberuntime.requests import claim_names
+from kuberuntime.selectors import matches_node
+from sidecar.facet import Context, Facet, Unmet, blame
+from sidecar.facets.devices.claims import CompiledClaim
+from sidecar.facets.devices.inventory import DeviceName, Inventory
+from sidecar.facets.sieves import Sieves
+from sidecar.records import Host, Recipe, Tenant
+from sidecar.wire import Attempt, Member, Seat, Shape
+
+_MAX_CONSUMERS = 256
+
+
+class _Claim(Struct, frozen=True, gc=False):
+    uid: str
+    key: str
+    spec: bytes
+    owner: str
+    """The uid of the pod that it was made for, if any."""
+    terminating: bool
+    full: bool
+    devices: tuple[DeviceName, ...] | None
+    """Those that it occupies; None until it is allocated."""
+    nodes: NodeSelector | None
+
+
+@dataclass(slots=True, eq=False)
+class _Grant:
+    id: int
+
+
+class _Ask(Struct, frozen=True, gc=False):
+    """One claim of a member. Members whose own claims are alike have equal asks."""
+
+    spec: bytes | None
+    """None for a claim that is allocated already."""
+    grant: _Grant | None = None
+    nodes: NodeSelector | None = None
+
+
+class Devices(Facet):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._book, self._layer = (
+            context.book,
+            DeviceBook(blame("devices", "too few free devices that would do")),
+        )
+        self._inventory, self._sieves = Inventory(context, self._layer.stock), Sieves(context)
+        self._grants: dict[str, _Grant] = {}
+        self._users: dict[str, set[str]] = {}  # the uids of the bound pods of each claim
+        self._compiled: dict[Recipe, tuple[int, list[CompiledClaim]]] = {}
+        self._templates = context.cache.digest(
+            kinds.RESOURCE_CLAIM_TEMPLATE, lambda each: encode(each.spec.spec.devices)
+        )
+        self._classes = context.cache.store(kinds.DEVICE_CLASS)
+        self._claims = context.cache.digest(kinds.RESOURCE_CLAIM, _digest)
+        self._classes.subscribe(lambda _old, _new: self._on_class())
+        self._claims.subscribe(self._on_claim)
+
+    # Compiling
+
+    def begin(self, attempt: Attempt) -> None:
+        self._inventory.settle()
+
+    def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
+        return any(member.claims or member.claim_templates for member in members)
+
+    def key(self, shape: Shape, member: Member) -> Hashable:
+        asks = [self._ask(f"{shape.namespace}/{name}", member) for name in member.claims]
+        for name in member.claim_templates:
+            if (spec := self._templates.get(f"{shape.namespace}/{name}")) is None:
+                raise Unmet("devices", f"ResourceClaimTemplate {name} does not exist")
+            asks.append(_Ask(spec))
+        return tuple(asks) or None
+
+    def _ask(self, key: str, member: Member) -> _Ask:
+        claim = self._claims.get(key)
+        if claim is None or claim.terminating:
+            why = self._claims.unreadable.get(key)
+            state = "is being deleted" if claim else f"cannot be read: {why}" if why else "does not exist"
+            raise Unmet("devices", f"ResourceClaim {key} {state}")
+        if claim.full:
+            raise Unmet(
+                "devices", f"ResourceClaim {key} has {_MAX_CONSUMERS} pods, which is the limit", for_now=True
+            )
+        if claim.devices is not None:
+            return _Ask(None, self._grants[key], claim.nodes)
+        return _Ask(claim.spec, None if claim.owner == member.uid else self._grant(key))
+
+    def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:
+        if key is None:
+            return
+        claims = [
+            CompiledClaim(
+                decode(ask.spec, type=DeviceClaim),
+                ask.grant.id if ask.grant else None,
+                recipe,
+                self._inventory,
+                self._classes,
+            )
+            for ask in key
+            if ask.spec is not None
+        ]
+        kept = [ask.grant.id for ask in key if ask.spec is None and ask.grant]
+        for nodes in {ask.nodes for ask in key if ask.nodes}:
+            self._sieves.add_to(recipe, nodes, partial(_judge, nodes))
+        number = self._layer.add_demand([each.claim for each in claims], kept)
+        self._compiled[recipe] = number, claims
+        recipe.demands.append((self._layer, number))
+        recipe.undo += [partial(self._layer.drop_demand, number), partial(self._compiled.pop, recipe)]
+
+    def vet(self, recipe: Recipe) -> None:
+        for claim in self._compiled[recipe][1] if recipe in self._compiled else ():
+            for column in claim.columns:
+                for error in column.errors.values():
+                    raise Unmet("devices", error, error=True)
+
+    def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
+        for slot, seat in gang if self._compiled else ():
+            if slot.recipe not in self._compiled or not (slot.recipe and slot.member):
+                continue
+            (number, claims), ticket = self._compiled[slot.recipe], self._book.ticket(slot.seat, self._layer)
+            assert ticket is not None
+            asks: Any = slot.recipe.keys[self.index]
+            names = [
+                name for name, ask in zip(slot.member.claims, asks, strict=False) if ask.spec is not None
+            ]
+            for name, claim, picks in zip(names, claims, self._layer.picks(ticket, number), strict=False):
+                seat.claims[name] = claim.allocation(picks, seat.node)
+
+    def restore(self, slot: Tenant, seat: Seat) -> None:
+        grants = []
+        for allocation in seat.claims.values():
+            results = (each for each in allocation["devices"]["results"] if not each.get("adminAccess"))
+            names = (DeviceName(each["driver"], each["pool"], each["device"]) for each in results)
+            grants.append(self._layer.add_grant())
+            self._layer.set_grant(grants[-1], map(self._inventory.number, names))
+        if grants:
+            self._book.attach(slot.seat, self._layer, self._layer.join(grants))
+            self._book.touch()
+        for grant in grants:
+            self._layer.drop_grant(grant)
+
+    # The cluster
+
+    def node_added(self, host: Host) -> None:
+        self._inventory.reach(host)
+        self._sieves.review([host])
+
+    def node_changed(self, host: Host) -> None:
+        self.node_added(host)
+
+    def digest(self, pod: Pod) -> Hashable:
+        if not pod.spec.resource_claims:
+            return None
+        return tuple(f"{pod.metadata.namespace}/{name}" for name in claim_names(pod) if name) or None
+
+    def seated(self, tenant: Tenant) -> None:
+        if claims := self._claims_of(tenant):
+            for key in claims:
+                self._users.setdefault(key, set()).add(tenant.uid)
+            self._rejoin(tenant)
+
+    def bound(self, tenant: Tenant) -> None:
+        self.seated(tenant)
+
+    def leaving(self, tenant: Tenant) -> None:
+        for key in self._claims_of(tenant):
+            self._users.get(key, set()).discard(tenant.uid)
+            if not self._users.get(key):
+                self._users.pop(key, None)
+
+    def _claims_of(self, tenant: Tenant) -> tuple[str, ...]:
+        return (tenant.pod and tenant.pod.extras[self.index]) or ()
+
+    def _rejoin(self, tenant: Tenant) -> None:
+        """A pod keeps the ticket from the search until the watch has shown all its claims allocated."""
+        claims = [self._claims.get(key) for key in self._claims_of(tenant)]
+        if all(claim and claim.devices is not None for claim in claims):
+            ticket = self._layer.join([self._grants[key].id for key in self._claims_of(tenant)])
+            if (old := self._book.detach(tenant.seat, self._layer)) is not None:
+                self._layer.leave(old)
+            self._book.attach(tenant.seat, self._layer, ticket)
+
+    def _grant(self, key: str) -> _Grant:
+        if key not in self._grants:
+            self._grants[key] = _Grant(self._layer.add_grant())
+        return self._grants[key]
+
+    def _on_claim(self, old: _Claim | None, new: _Claim | None) -> None:
+        claim, news = new or old, self.context.news
+        assert claim is not None
+        if new is not None and new.devices is not None:
+            if old is None or old.devices != new.devices:
+                self._layer.set_grant(self._grant(new.key).id, map(self._inventory.number, new.devices))
+                for uid in self._users.get(new.key, ()):
+                    self._rejoin(self.context.tenants[uid])
+                self._touch(new)
+        elif (new is None or (old and old.devices is not None)) and claim.key in self._grants:
+            self._layer.drop_grant(self._grants.pop(claim.key).id)
+            self._touch(old or claim)
+            news.reshaped()
+        if old is None or (new and old.full != new.full):
+            news.reshaped()
+
+    def _touch(self, claim: _Claim) -> None:
+        published = [
+            self._inventory.published.get(self._inventory.number(name)) for name in claim.devices or ()
+        ]
+        for node in {each[2].node_name for each in published if each}:
+            if not node:
+                self._book.touch()
+            elif host := self.context.hosts.get(node):
+                self._book.touch(host.vertex)
+
+    def _on_class(self) -> None:
+        self.edition = object()
+        self.context.news.reshaped()
+
+
+def _digest(claim: ResourceClaim) -> _Claim:
+    meta, allocation = claim.metadata, claim.status.allocation
+    results = allocation.devices.results if allocation else ()
+    return _Claim(
+        meta.uid,
+        meta.key,
+        b"" if allocation else encode(claim.spec.devices),
+        meta.controller.uid if meta.controller else "",
+        meta.deletion_timestamp is not None,
+        len(claim.status.reserved_for) >= _MAX_CONSUMERS,
+        tuple(DeviceName(r.driver, r.pool, r.device) for r in results if not r.admin_access)
+        if allocation
+        else None,
+        allocation.node_selector if allocation else None,
+    )
+
+
+def _judge(nodes: NodeSelector, host: Host) -> tuple[str | None, int]:
+    reaches = matches_node(nodes, host.name, host.labels)
+    return None if reaches else blame("devices", "no access to the devices that a claim already has"), 0

@@ -1,0 +1,1 @@
+"""Persistent volumes: where they are, which to bind, and how many a node can attach."""

@@ -1,0 +1,311 @@
+"""Puts a pod's PersistentVolumeClaims into the match."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import xxhash
+from msgspec import Struct
+from msgspec.msgpack import decode, encode
+
+from fluxion.devices.book import DeviceBook
+from fluxion.devices.model import Claim, OnSite, Option
+from fluxion.devices.mounts import AttachLimits, Mounts, SoleUse
+from kuberuntime import kinds
+from kuberuntime.objects.core import NodeSelector, Pod
+from kuberuntime.objects.storage import (
+    CSINode,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    PersistentVolumeClaimSpec,
+    VolumeAttachment,
+)
+from kuberuntime.requests import volume_claim_names
+from kuberuntime.selectors import matches_node
+from sidecar.facet import Context, Facet, Unmet, blame
+from sidecar.facets.sieves import Sieves
+from sidecar.facets.volumes.offers import Offers, reach_of, zones_of
+from sidecar.records import Host, Recipe, Tenant
+from sidecar.wire import Attempt, Member, Seat, Shape
+
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+
+
+class _Where(Struct, frozen=True, gc=False):
+    reach: NodeSelector | None = None
+    zones: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    node: str = ""
+
+
+class _Ask(Struct, frozen=True, gc=False):
+    """One claim of a member. Members whose own claims are alike have equal asks."""
+
+    where: _Where
+    unbound: bytes | None = None
+    """The spec of a claim that the search must find a volume for."""
+    shared: str = ""
+    """The uid of such a claim, if other pods use it too."""
+    attached: tuple[int, int] | None = None
+    sole: int = 0
+
+
+class Volumes(Facet):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._book, self._sieves, cache = context.book, Sieves(context), context.cache
+        self._binder = DeviceBook(blame("volume", "no volume to bind, and none that can be made"))
+        self._limits = AttachLimits(blame("volume", "reached the limit of attached volumes"))
+        self._sole = SoleUse(blame("volume", "no use of a ReadWriteOncePod volume that another pod has"))
+        self._offers = Offers(context, self._binder.stock)
+        self._drivers: dict[str, int] = {}  # those that some node has a limit for
+        self._grants: dict[str, int] = {}
+        self._demands: dict[Recipe, int] = {}
+        self._users: dict[str, set[str]] = {}  # the uids of the pods and slots of each claim
+        self._attachments: dict[str, int] = {}
+        self._in_attempt: Counter[str] = Counter()
+        self._stale: set[str] = set()  # tenants whose mounts must be booked again
+        self._claims, self._classes = (
+            cache.store(kinds.PERSISTENT_VOLUME_CLAIM),
+            cache.store(kinds.STORAGE_CLASS),
+        )
+        self._csi_nodes, self._attached = cache.store(kinds.CSI_NODE), cache.store(kinds.VOLUME_ATTACHMENT)
+        self._attached.index("node", lambda each: (each.spec.node_name,))
+        self._stale_nodes: set[str] = set()
+        self._claims.subscribe(self._on_claim)
+        self._offers.volumes.subscribe(self._on_volume)
+        self._classes.subscribe(lambda _old, _new: self._on_class())
+        self._csi_nodes.subscribe(self._on_csi_node)
+        self._attached.subscribe(self._on_attachment)
+
+    # Compiling
+
+    def begin(self, attempt: Attempt) -> None:
+        names = (name for leaf in attempt.tree.leaves() for member in leaf.members for name in member.volumes)
+        self._in_attempt = Counter(names) if len(self._claims) else self._in_attempt
+        if self._in_attempt:
+            self._settle()
+
+    def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
+        return any(member.volumes for member in members)
+
+    def key(self, shape: Shape, member: Member) -> Hashable:
+        return tuple(self._ask(shape.namespace, name, member) for name in member.volumes) or None
+
+    def _ask(self, namespace: str, name: str, member: Member) -> _Ask:
+        key = f"{namespace}/{name}"
+        claim = self._claims.get(key)
+        if claim is None or claim.metadata.deletion_timestamp or claim.status.phase == "Lost":
+            state = "does not exist" if claim is None else "is lost, or being deleted"
+            raise Unmet("volume", f"PersistentVolumeClaim {key} {state}")
+        alone = self._in_attempt[name] == 1 and self._users.get(key, set()) <= {member.uid}
+        mount = self._mount(claim)
+        attached = mount and (mount[0], 0 if alone else mount[1])
+        sole = _hash(key) if "ReadWriteOncePod" in claim.spec.access_modes else 0
+        if claim.spec.volume_name and _BIND_COMPLETED in claim.metadata.annotations:
+            if (volume := self._offers.volumes.get(claim.spec.volume_name)) is None:
+                raise Unmet("volume", f"the volume of PersistentVolumeClaim {key} does not exist")
+            return _Ask(_Where(reach_of(volume), zones_of(volume)), attached=attached, sole=sole)
+        storage = self._classes.get(claim.spec.storage_class_name or "")
+        if claim.spec.volume_name or storage is None or storage.volume_binding_mode != "WaitForFirstConsumer":
+            raise Unmet("volume", f"PersistentVolumeClaim {key} is not bound yet")
+        if self._offers.volumes.lookup("claim", key):
+            raise Unmet("volume", f"PersistentVolumeClaim {key} is being bound")
+        self._offers.settle()
+        where = _Where(node=claim.metadata.annotations.get(_SELECTED_NODE, ""))
+        return _Ask(where, encode(claim.spec), "" if alone else claim.uid, attached, sole)
+
+    def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:
+        asks = key or ()
+        for where in {ask.where for ask in asks} - {_Where()}:
+            self._sieves.add_to(recipe, where, partial(_judge, where))
+        if claims := [self._claim_for(ask, ask.unbound, recipe) for ask in asks if ask.unbound]:
+            number = self._demands[recipe] = self._binder.add_demand(claims)
+            recipe.demands.append((self._binder, number))
+            recipe.undo += [partial(self._binder.drop_demand, number), partial(self._demands.pop, recipe)]
+        attached, sole = (
+            [ask.attached for ask in asks if ask.attached],
+            [(0, ask.sole) for ask in asks if ask.sole],
+        )
+        for layer, volumes in ((self._limits, attached), (self._sole, sole)):
+            if volumes:
+                number = layer.add_demand(volumes)
+                recipe.demands.append((layer, number))
+                recipe.undo.append(partial(layer.drop, number))
+
+    def _claim_for(self, ask: _Ask, encoded: bytes, recipe: Recipe) -> Claim:
+        spec = decode(encoded, type=PersistentVolumeClaimSpec)
+        storage = self._classes.get(spec.storage_class_name or "")
+        options: list[Option | OnSite] = (
+            [] if ask.where.node else [Option(self._offers.existing(recipe, encoded, spec))]
+        )
+        if storage and (ask.where.node or storage.provisioner != "kubernetes.io/no-provisioner"):
+            options.append(OnSite(self._offers.new(recipe, encoded, spec, storage)))
+        if ask.shared and ask.shared not in self._grants:
+            self._grants[ask.shared] = self._binder.add_grant()
+        return Claim((tuple(options),), shared=self._grants.get(ask.shared))
+
+    def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
+        for slot, seat in gang if self._demands else ():
+            if slot.member and slot.recipe and slot.recipe in self._demands:
+                asks: Any = slot.recipe.keys[self.index]
+                ticket = self._book.ticket(slot.seat, self._binder)
+                assert ticket is not None
+                names = [name for name, ask in zip(slot.member.volumes, asks, strict=True) if ask.unbound]
+                for name, (pick,) in zip(
+                    names, self._binder.picks(ticket, self._demands[slot.recipe]), strict=True
+                ):
+                    seat.volumes[name] = "" if pick.device is None else self._offers.names[pick.device]
+
+    def restore(self, slot: Tenant, seat: Seat) -> None:
+        if chosen := [self._offers.number(name) for name in seat.volumes.values() if name]:
+            self._binder.set_grant(grant := self._binder.add_grant(), chosen)
+            self._book.attach(slot.seat, self._binder, self._binder.join([grant]))
+            self._binder.drop_grant(grant)
+
+    # The cluster. Mounts are booked late, because they rest on four watches that have no order.
+
+    def node_added(self, host: Host) -> None:
+        self._sieves.review([host])
+        self._offers.outdate()
+        if self._drivers:
+            self._stale_nodes.add(host.name)
+
+    def node_changed(self, host: Host) -> None:
+        self.node_added(host)
+
+    def node_removed(self, host: Host) -> None:
+        self._stale_nodes.discard(host.name)
+        if (ticket := self._attachments.pop(host.name, None)) is not None:
+            self._limits.drop(ticket)
+
+    def digest(self, pod: Pod) -> Hashable:
+        return tuple(volume_claim_names(pod)) or None if pod.spec.volumes else None
+
+    def seated(self, tenant: Tenant) -> None:
+        for key in self._claims_of(tenant):
+            self._users.setdefault(key, set()).add(tenant.uid)
+            self._stale.add(tenant.uid)
+
+    def bound(self, tenant: Tenant) -> None:
+        if tenant.member and tenant.member.volumes:
+            self._forget(tenant.member.uid, [f"{tenant.namespace}/{name}" for name in tenant.member.volumes])
+        self.seated(tenant)
+
+    def leaving(self, tenant: Tenant) -> None:
+        if claims := self._claims_of(tenant):
+            self._forget(tenant.uid, claims)
+
+    def _forget(self, uid: str, claims: Sequence[str]) -> None:
+        self._stale.discard(uid)
+        for key in claims:
+            self._users.get(key, set()).discard(uid)
+            if not self._users.get(key):
+                self._users.pop(key, None)
+
+    def _claims_of(self, tenant: Tenant) -> list[str]:
+        names = tenant.pod.extras[self.index] if tenant.pod else tenant.member and tenant.member.volumes
+        return [f"{tenant.namespace}/{name}" for name in names] if names else []
+
+    def _mount(self, claim: PersistentVolumeClaim) -> tuple[int, int] | None:
+        """The driver and the volume, if that driver has limits."""
+        if volume := self._offers.volumes.get(claim.spec.volume_name):
+            return self._mount_of(volume)
+        storage = self._classes.get(claim.spec.storage_class_name or "")
+        driver = self._drivers.get(storage.provisioner) if storage else None
+        return None if driver is None else (driver, _hash(claim.uid))
+
+    def _mount_of(self, volume: PersistentVolume) -> tuple[int, int] | None:
+        csi = volume.spec.csi
+        return (
+            (self._drivers[csi.driver], _hash(csi.volume_handle))
+            if csi and csi.driver in self._drivers
+            else None
+        )
+
+    def _settle(self) -> None:
+        while self._stale:
+            tenant = self.context.tenants[self._stale.pop()]
+            claims = [claim for key in self._claims_of(tenant) if (claim := self._claims.get(key))]
+            self._remount(tenant, self._limits, [mount for claim in claims if (mount := self._mount(claim))])
+            sole = [claim.metadata.key for claim in claims if "ReadWriteOncePod" in claim.spec.access_modes]
+            self._remount(tenant, self._sole, [(0, _hash(key)) for key in sole])
+            if sole:
+                self._book.touch()
+        while self._stale_nodes:
+            if host := self.context.hosts.get(self._stale_nodes.pop()):
+                self._limit(host)
+
+    def _remount(self, tenant: Tenant, layer: Mounts, volumes: list[tuple[int, int]]) -> None:
+        if volumes:
+            if (old := self._book.detach(tenant.seat, layer)) is not None:
+                layer.drop(old)
+            self._book.attach(tenant.seat, layer, layer.mount(tenant.host.vertex, volumes))
+
+    def _limit(self, host: Host) -> None:
+        csi_node = self._csi_nodes.get(host.name)
+        limits = {
+            each.name: each.allocatable.count
+            for each in (csi_node.spec.drivers if csi_node else ())
+            if each.allocatable
+        }
+        for name, driver in self._drivers.items():
+            self._limits.set_limit(host.vertex, driver, limits.get(name))
+        self.node_removed(host)
+        names = (
+            each.spec.source.persistent_volume_name or "" for each in self._attached.lookup("node", host.name)
+        )
+        mounts = [
+            mount
+            for name in names
+            if (volume := self._offers.volumes.get(name)) and (mount := self._mount_of(volume))
+        ]
+        self._attachments[host.name] = self._limits.mount(host.vertex, mounts)
+        self._book.touch(host.vertex)
+
+    def _on_claim(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
+        if old and (new is None or new.spec.volume_name) and old.uid in self._grants:
+            self._binder.drop_grant(self._grants.pop(old.uid))
+        if new:
+            self._stale.update(self._users.get(new.metadata.key, ()))
+        self.context.news.reshaped()
+
+    def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if new and (reference := new.spec.claim_ref):
+            self._stale.update(self._users.get(f"{reference.namespace}/{reference.name}", ()))
+
+    def _on_class(self) -> None:
+        self.edition = object()
+        self.context.news.reshaped()
+
+    def _on_csi_node(self, old: CSINode | None, new: CSINode | None) -> None:
+        for each in new.spec.drivers if new else ():
+            if each.allocatable and each.allocatable.count is not None and each.name not in self._drivers:
+                self._drivers[each.name] = self._limits.add_driver()
+                self._stale.update(uid for uids in self._users.values() for uid in uids)
+        self._outdate((new or old or CSINode()).metadata.name)
+
+    def _on_attachment(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
+        if (old and old.spec) != (new and new.spec):
+            self._outdate((new or old or VolumeAttachment()).spec.node_name)
+
+    def _outdate(self, node: str) -> None:
+        if self._drivers:
+            if node in self.context.hosts:
+                self._stale_nodes.add(node)
+            self.context.news.reshaped()
+
+
+def _hash(text: str) -> int:
+    return xxhash.xxh64_intdigest(text.encode()) or 1
+
+
+def _judge(where: _Where, host: Host) -> tuple[str | None, int]:
+    zoned = any(key in host.labels for key, _ in where.zones)
+    reaches = (
+        where.node in ("", host.name)
+        and matches_node(where.reach, host.name, host.labels)
+        and not (zoned and any(host.labels.get(key) not in values for key, values in where.zones))
+    )
+    return None if reaches else blame("volume", "no access to the pod's volume"), 0
