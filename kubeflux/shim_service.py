@@ -4,10 +4,13 @@ from collections import Counter
 from functools import partial
 
 from kubeflux import metrics
+from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.gang_status import GangStatus
+from kubeflux.controllers.kueue import KueueFit
 from kubeflux.daemon import Daemon
 from kubeflux.shim.assessment import waiting_pods
 from kubeflux.shim.extender import Extender
+from kubeflux.shim.holds import Holds
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.scheduler import Scheduler
 from kubeflux.status_page import serve_http, tls_for
@@ -28,6 +31,12 @@ def add_shim(
     scheduler = Scheduler(parts)
     daemon.manager.add("reports", parts.backlog.run, lambda: parts.backlog.flush(timeout=1))
     daemon.when_leading("gang status", cache, GangStatus(parts).run)
+    holds = Holds(parts)
+    daemon.when_leading("offers", cache, Offers(parts, holds).controller.run)
+    if daemon.config.kueue.enabled:
+        fit = KueueFit(parts, holds)
+        daemon.when_leading("Kueue's checks", cache, fit.checks.run)
+        daemon.when_leading("Kueue's workloads", cache, fit.workloads.run)
     daemon.when_leading("scheduler", cache, scheduler.run, scheduler.stop)
     daemon.status.checks.append(
         lambda: "the sidecar is away" if daemon.leading and not parts.link.session else None

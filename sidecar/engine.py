@@ -239,16 +239,18 @@ class Engine:
         """Each placed pod takes the place of its own slot, or else of one of its size."""
         earlier, own = self.ledger.find(attempt.key), {slot.uid for slot in replaced}
         unmatched = [size for uid, size in sizes.items() if uid not in own]
-        kept = []
+        spare = []
         for slot in replaced:
             assert slot.recipe is not None
             if slot.uid not in sizes and not (earlier and slot.jobid == earlier.jobid):
                 if slot.recipe.shape.requests not in unmatched:
-                    kept.append(slot)
+                    spare.append(slot)
                     continue
                 unmatched.remove(slot.recipe.shape.requests)
             self.tenancy.evict(slot)
-        replaced[:] = kept
+        for slot in spare[: len(unmatched)]:  # admission may have changed the size that the template showed
+            self.tenancy.evict(slot)
+        replaced[:] = spare[len(unmatched) :]
 
     def _refuse(
         self, attempt: Attempt, compiled: Compiled, refusal: Refusal, terms: Terms, match: wire.Match | None

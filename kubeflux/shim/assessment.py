@@ -82,9 +82,20 @@ def assess(
     if (short := _short(need)) is not None or not pods:
         return _incomplete(record, short, next(iter(reasons.values()), None))
     try:
-        runtime = _runtime(roster, declared, pods)
+        return _candidate(roster, record, declared, need, pods)
     except ValueError as error:
-        return Incomplete(f"{record.key}: {EXPECTED_RUNTIME}: {error}", reason="SchedulerError")
+        return Incomplete(f"{record.key}: {error}", reason="SchedulerError")
+
+
+def candidate_of(roster: Roster, record: Record, declared: Declaration) -> Candidate:
+    """For pods that the roster does not know, and that are all ready."""
+    pods = list(declared.root.all_pods())
+    return _candidate(roster, record, declared, _need(declared.root, roster, {pod.uid for pod in pods}), pods)
+
+
+def _candidate(
+    roster: Roster, record: Record, declared: Declaration, need: Need, pods: list[Pod]
+) -> Candidate:
     since = parse_time(min(pod.metadata.creation_timestamp or "1970-01-01T00:00:00Z" for pod in pods))
     priority = min(pod.spec.priority for pod in pods) if declared.priority is None else declared.priority
     created = parse_time(declared.created) if declared.created else since
@@ -98,7 +109,7 @@ def assess(
         pods,
         declared.annotations,
     )
-    return Candidate(record, declared, need, gang, runtime, since)
+    return Candidate(record, declared, need, gang, _runtime(roster, declared, pods), since)
 
 
 def waiting_pods(roster: Roster, record: Record) -> list[Pod]:
@@ -160,10 +171,16 @@ def _runtime(roster: Roster, declared: Declaration, pods: list[Pod]) -> float | 
     """The annotation, or a deadline if that comes first."""
     job = roster.readers.owners.of(pods[0])
     deadlines = [pod.spec.active_deadline_seconds for pod in pods]
+    try:
+        stated = (
+            parse_duration(declared.annotations[EXPECTED_RUNTIME])
+            if EXPECTED_RUNTIME in declared.annotations
+            else None
+        )
+    except ValueError as error:
+        raise ValueError(f"{EXPECTED_RUNTIME}: {error}") from None
     limits = [
-        parse_duration(declared.annotations[EXPECTED_RUNTIME])
-        if EXPECTED_RUNTIME in declared.annotations
-        else None,
+        stated,
         job.deadline if job else None,
         max(each or 0 for each in deadlines) if all(deadlines) else None,
     ]

@@ -15,7 +15,6 @@ class Link:
         """By pod uid: the slots whose pods no sidecar has seen bound."""
         self.session = ""
         self.identity = uuid.uuid4().hex[:12]
-        self.on_open: list[Callable[[], object]] = []
         self._books, self._wake = books, wake
         self._slots: set[str] = set()
         self._holds: set[str] = set()
@@ -30,8 +29,6 @@ class Link:
             fenced = [orphan.uid for orphan in opened.orphans]
             opened = await self._books.open(wire.Open(self.identity, self._restated(), fenced))
         self.session = opened.session
-        for listener in self.on_open:
-            listener()
 
     async def follow(self, listener: Callable[[wire.Changes], object]) -> None:
         async for changes in self._books.changes(self.session):

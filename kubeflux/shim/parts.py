@@ -29,7 +29,7 @@ from kuberuntime.backlog import Backlog
 from kuberuntime.cache import Cache
 from kuberuntime.events import EventRecorder
 from sidecar.annotations import parse_duration
-from sidecar.wire import Books, Placed
+from sidecar.wire import Books, Changes, Placed
 
 
 class Parts:
@@ -65,6 +65,9 @@ class Parts:
         self.refusals = KubeletRefusals(
             self.roster, parse_duration(config.gangs.avoid_refusing_node), self.wake_all
         )
+        self.on_changes: list[Callable[[Changes], object]] = []
+        self.on_session: list[Callable[[], Awaitable[object]]] = []
+        """Each runs when a session has opened, before any gang is placed in it."""
         self.sweeps: list[Callable[[], Awaitable[object]]] = []
         """Each clears, at the start, what an earlier shim left on objects other than pods."""
         self.profiles = self._profiles(guests)

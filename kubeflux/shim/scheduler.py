@@ -79,6 +79,8 @@ class Scheduler:
             await asyncio.wait(self._flights)
 
     async def _work_in_session(self) -> None:
+        for restore in self._parts.on_session:
+            await restore()
         self._queue.clear()
         for record in self._roster.gangs.values():
             if record.unbound:
@@ -344,6 +346,8 @@ class Scheduler:
 
     def _on_changes(self, changes: Changes) -> None:
         self._queue.hear(changes)
+        for listener in self._parts.on_changes:
+            listener(changes)
         for uid in changes.lost:
             if record := self._roster.record_of(uid):
                 self._roster.touch(record)

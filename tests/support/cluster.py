@@ -67,13 +67,14 @@ class Stage(Cluster):
     async def priority(self, name, value, **fields):
         """Create a PriorityClass, and wait until admission, which reads from a cache, knows it."""
         await self.create(builders.priority_class(name, value, **fields))
-        probe = builders.pod("priority-probe", priorityClassName=name)
+        probe = builders.pod("priority-probe", priorityClassName=name, scheduler="nobody")
 
         async def admitted():
             try:
-                await self.client.post(kinds.POD, "default/?dryRun=All", probe)
+                await self.client.create(kinds.POD, probe)
             except ApiError:
                 return False
+            await self.remove("priority-probe")
             return True
 
         await self.eventually(admitted, f"pods may use the priority class {name}")

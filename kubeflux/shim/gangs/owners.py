@@ -119,12 +119,7 @@ class OwnerReader:
         size = min(positive(label, GROUP_SIZE), owner.at_once) if label else owner.at_once
         gone = owner.done - sum(pod.status.phase == "Succeeded" for pod in pods)
         root = Role(max(size - max(gone, 0), 1), pods)
-        return Declaration(root, owner.annotations, owner.created, holds=[owner_hold(owner.uid)])
-
-
-def owner_hold(uid: str) -> str:
-    """The key of a hold that the pods of this Job, or other owner, use up."""
-    return f"owner {uid}"
+        return Declaration(root, owner.annotations, owner.created)
 
 
 def _owner(kind: str, meta: ObjectMeta, at_once: int, **more: Any) -> Owner:

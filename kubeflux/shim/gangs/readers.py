@@ -14,6 +14,12 @@ from kubeflux.shim.gangs.volcano import VolcanoReader
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 
+HOLD = "kubeflux.io/hold"
+
+
+def hold_key(namespace: str, label: str) -> str:
+    return f"hold {namespace}/{label}"
+
 
 class LonePod:
     kind = "Pod"
@@ -57,5 +63,7 @@ class Readers:
             **(owner.annotations if owner else {}),
             **declared.annotations,
         }
+        if label := pod.metadata.labels.get(HOLD):
+            declared.holds.append(hold_key(pod.metadata.namespace, label))
         constrain(declared.root, declared.annotations)
         return declared

@@ -10,6 +10,7 @@ import msgspec
 from kubeflux.framework import Pod, Status
 from kubeflux.shim.draft import Draft, Rejected
 from kubeflux.shim.roster import Roster
+from kubeflux.shim.templates import IMAGINED
 from kubeflux.shim.writes import fence, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
@@ -28,13 +29,16 @@ class DynamicResources:
         self._api, self._roster = api, roster
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
-        if pod.spec.resource_claims and None in claim_names(pod):
+        if pod.spec.resource_claims and None in claim_names(pod) and not pod.uid.startswith(IMAGINED):
             return Status.unschedulable(f"a ResourceClaim of pod {pod.metadata.name} has not been made yet")
         return None
 
     def pre_filter(self, cycle: Draft, pod: Pod) -> None:
         if pod.spec.resource_claims:
             cycle.member.claims = [name for name in claim_names(pod) if name]
+            if pod.uid.startswith(IMAGINED):
+                templates = (each.resource_claim_template_name for each in pod.spec.resource_claims)
+                cycle.member.claim_templates = [name for name in templates if name]
 
     async def pre_bind(self, cycle: Draft) -> None:
         if claims := list(_claims_of(cycle)):

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from fluxion.devices.model import ALL, Claim, Constraint, Option, Pick
+from kuberuntime.objects.core import NodeSelectorTerm
 from kuberuntime.objects.dra import DeviceClaim, DeviceClass, ExactDeviceRequest
 from kuberuntime.store import Store
 from sidecar.facet import Unmet
@@ -54,7 +55,8 @@ class CompiledClaim:
         self.claim = Claim(options, tuple(constraints), shared)
 
     def allocation(self, picks: Sequence[Pick], node: str) -> dict[str, Any]:
-        results, requirements, local = [], [], False
+        results, local = [], False
+        requirements: list[NodeSelectorTerm] = []
         chosen: dict[str, _Way] = {}
         for pick in picks:
             assert pick.device is not None

@@ -1,0 +1,97 @@
+"""What dispatch writes on an original and on its copies. Both formats are versioned, and only ever gain fields."""
+
+import copy
+from typing import TypeVar
+
+import msgspec
+import xxhash
+
+from kubeflux.controllers.dispatch.adapters import Adapter
+from kubeflux.shim.gangs.readers import HOLD
+from kuberuntime.kinds import Json
+
+T = TypeVar("T")
+
+MANAGED_BY = FINALIZER = STATE = "kubeflux.io/dispatch"
+ORIGIN = "kubeflux.io/origin"
+"""A label on every copy."""
+COPY_OF = "kubeflux.io/copy-of"
+ANSWER = "kubeflux.io/offer-answer"
+"""From the worker's scheduler: HELD, or why not."""
+HELD = "held"
+
+
+class State(msgspec.Struct, frozen=True):
+    """On the original."""
+
+    uid: str
+    """Its own, so that a manifest that was exported and applied again starts afresh."""
+    v: int = 1
+    attempt: int = 1
+    worker: str = ""
+    """Written before the copy there may run."""
+    failed: int = 0
+    """Pods that failed in earlier attempts."""
+
+
+class CopyOf(msgspec.Struct, frozen=True):
+    uid: str
+    attempt: int
+    spec: str
+    """A hash of the original's."""
+    v: int = 1
+
+
+def read_mark(obj: Json, annotation: str, type: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(obj["metadata"].get("annotations", {}).get(annotation, ""), type=type)
+    except msgspec.DecodeError:
+        return None
+
+
+def state_of(job: Json) -> State | None:
+    state = read_mark(job, STATE, State)
+    return state if state and state.uid == job["metadata"]["uid"] else None
+
+
+def answer_of(job_copy: Json) -> str:
+    return str(job_copy["metadata"].get("annotations", {}).get(ANSWER, ""))
+
+
+def spec_hash(job: Json) -> str:
+    spec = {
+        key: value for key, value in job["spec"].items() if key not in ("suspend", "ttlSecondsAfterFinished")
+    }
+    return xxhash.xxh64_hexdigest(msgspec.json.encode(spec, order="sorted"))
+
+
+def hold_label(mark: CopyOf) -> str:
+    return f"{mark.uid}-{mark.attempt}"
+
+
+def offer(adapter: Adapter, job: Json, state: State, origin: str, scheduler: str) -> Json:
+    """A suspended copy. It has no time to live, since it must outlast the mirroring of its end."""
+    meta, mark = job["metadata"], CopyOf(state.uid, state.attempt, spec_hash(job))
+    spec = {
+        key: value
+        for key, value in copy.deepcopy(job["spec"]).items()
+        if key not in ("managedBy", "ttlSecondsAfterFinished")
+    }
+    adapter.clean(spec)
+    for template, _ in adapter.pod_sets({"spec": spec}):
+        template.setdefault("metadata", {}).setdefault("labels", {})[HOLD] = hold_label(mark)
+        if template["spec"].get("schedulerName", "default-scheduler") == "default-scheduler":
+            template["spec"]["schedulerName"] = scheduler
+    notes = {key: value for key, value in meta.get("annotations", {}).items() if key not in (STATE, ANSWER)}
+    labels = {
+        key: value for key, value in meta.get("labels", {}).items() if not key.endswith("controller-uid")
+    }
+    return {
+        "metadata": {
+            "name": meta["name"],
+            "namespace": meta["namespace"],
+            "labels": labels | {ORIGIN: origin},
+            "annotations": notes | {COPY_OF: msgspec.json.encode(mark).decode()},
+        },
+        "spec": spec | {"suspend": True},
+    }
