@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from fluxion.store import Store
 
 
+def first_jobid(now: float) -> int:
+    """Microseconds pass faster than jobs are matched, so no id is used again after a restart."""
+    return int(now * 1e6)
+
+
 class Releasable(Protocol):
     def release(self) -> None: ...
 

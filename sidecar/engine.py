@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from fluxion.ledger import Hold, Ledger
+from fluxion.ledger import Hold, Ledger, first_jobid
 from fluxion.pack import Plan, model
 from fluxion.pack.model import NEVER, UNKNOWN, Refusal, Terms
 from fluxion.store import Store
@@ -33,11 +33,6 @@ from sidecar.wording import listed, word_refusal
 
 _ABOVE_ALL = 2**31 - 1
 _SHIM = "shim "
-
-
-def first_jobid(now: float) -> int:
-    """Microseconds pass faster than jobs are matched, so no id is used again after a restart."""
-    return int(now * 1e6)
 
 
 class Engine:

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 group = typer.Typer(
     help="Check, make, compare, draw and convert resource graphs (JGF).", no_args_is_help=True
 )
-commands = typer.Typer()
-commands.add_typer(group, name="graph")
 
 GraphFile = Annotated[
     str, typer.Argument(help="JGF or an R document, plain or gzipped; - is standard input.")

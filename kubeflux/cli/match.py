@@ -1,3 +1,247 @@
+"""`kubeflux match`, `cancel` and `jobs`."""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from kubeflux.cli.common import (
+    DEFAULT_ADDRESS,
+    NO,
+    Format,
+    Insecure,
+    Output,
+    TlsCa,
+    TlsCert,
+    TlsKey,
+    print_json,
+    printable,
+)
+
+if TYPE_CHECKING:
+    from sidecar.access import Access
+    from sidecar.client import Call
+
+group = typer.Typer(help="Match a Flux jobspec, on a sidecar or a graph file.", no_args_is_help=True)
 commands = typer.Typer()
+commands.add_typer(group, name="match")
+
+JobspecFile = Annotated[str, typer.Argument(help="RFC 14, in YAML or JSON; - is standard input.")]
+Sidecar = Annotated[
+    str | None, typer.Option(metavar="ADDR", help=f"The sidecar. [default: {DEFAULT_ADDRESS}]")
+]
+GraphFile = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Match on this JGF file, with no sidecar.")
+]
+Policy = Annotated[str | None, typer.Option(help="With --graph. [default: lonode]")]
+
+
+class MatchFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    JGF = "jgf"
+
+
+@group.command()
+def allocate(
+    jobspec: JobspecFile,
+    or_reserve: Annotated[
+        bool, typer.Option("--or-reserve", help="Else take the first time that it fits.")
+    ] = False,
+    key: Annotated[str, typer.Option(help="A name that makes the call safe to repeat.")] = "",
+    sidecar: Sidecar = None,
+    graph: GraphFile = None,
+    policy: Policy = None,
+    output: Annotated[
+        MatchFormat, typer.Option("--output", "-o", help="How to print the answer.")
+    ] = MatchFormat.TEXT,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """Take resources for a jobspec. Exits with 1 if it does not fit.
+
+    Example: kubeflux match allocate --graph cluster.json job.yaml
+    """
+    from sidecar.access import Access
+    from sidecar.proto.matcher_pb2 import MatchAllocateRequest
+
+    text = _read(jobspec)
+    call = _caller(sidecar, graph, policy, Access(tls_cert, tls_key, tls_ca, insecure))
+    request = MatchAllocateRequest(
+        jobspec=text, or_reserve=or_reserve, key=key, want_jgf=output is MatchFormat.JGF
+    )
+    reply = call("MatchAllocate", request)
+    if reply.HasField("no_fit"):
+        refusal = {"fits": False, "satisfiable": reply.no_fit.satisfiable, "reason": reply.no_fit.reason}
+        verdict = "does not fit now" if reply.no_fit.satisfiable else "can never fit"
+        print_json(refusal) if output is MatchFormat.JSON else print(
+            printable(f"It {verdict}: {reply.no_fit.reason}")
+        )
+        raise typer.Exit(NO)
+    job = reply.job
+    if output is MatchFormat.JSON:
+        resources = {
+            each.path: {"amount": each.amount, "exclusive": each.exclusive} for each in job.resources
+        }
+        print_json({"fits": True, **_fields(job), "resources": resources})
+    elif output is MatchFormat.JGF:
+        print(job.jgf, end="")
+    else:
+        print(f"Job {job.jobid} is " + (f"reserved from {_time(job.start)}" if job.reserved else "allocated"))
+        print("\n".join(map(printable, _tree(job.resources))))
+
+
+@group.command()
+def satisfy(
+    jobspec: JobspecFile,
+    sidecar: Sidecar = None,
+    graph: GraphFile = None,
+    policy: Policy = None,
+    output: Output = Format.TEXT,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """Say whether a jobspec could ever fit. Exits with 1 if not.
+
+    Example: kubeflux match satisfy --graph cluster.json job.yaml
+    """
+    from sidecar.access import Access
+    from sidecar.proto.matcher_pb2 import SatisfyRequest
+
+    request = SatisfyRequest(jobspec=_read(jobspec))
+    reply = _caller(sidecar, graph, policy, Access(tls_cert, tls_key, tls_ca, insecure))("Satisfy", request)
+    if output is Format.JSON:
+        print_json({"satisfiable": reply.satisfiable, "reason": reply.reason})
+    else:
+        print("It can fit." if reply.satisfiable else printable(f"It can never fit: {reply.reason}"))
+    if not reply.satisfiable:
+        raise typer.Exit(NO)
+
+
+@commands.command()
+def cancel(
+    jobid: Annotated[
+        int, typer.Argument(metavar="ID", min=1, max=2**63 - 1, help="As `match allocate` gave it.")
+    ],
+    sidecar: Sidecar = None,
+    output: Output = Format.TEXT,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """Give a job's resources back. Exits with 1 if there is no such job.
+
+    Example: kubeflux cancel 1798196400000001
+    """
+    from sidecar.access import Access
+    from sidecar.proto.matcher_pb2 import CancelRequest
+
+    call = _caller(sidecar, None, None, Access(tls_cert, tls_key, tls_ca, insecure))
+    cancelled = call("Cancel", CancelRequest(jobid=jobid)).cancelled
+    if output is Format.JSON:
+        print_json({"jobid": jobid, "cancelled": cancelled})
+    else:
+        print(f"Job {jobid} is cancelled." if cancelled else f"There is no job {jobid}.")
+    if not cancelled:
+        raise typer.Exit(NO)
+
+
+@commands.command()
+def jobs(
+    sidecar: Sidecar = None,
+    output: Output = Format.TEXT,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """List what a sidecar holds.
+
+    Example: kubeflux jobs --sidecar 127.0.0.1:4242
+    """
+    from sidecar.access import Access
+    from sidecar.proto.matcher_pb2 import ListJobsRequest
+
+    held = _caller(sidecar, None, None, Access(tls_cert, tls_key, tls_ca, insecure))(
+        "ListJobs", ListJobsRequest()
+    ).jobs
+    if output is Format.JSON:
+        print_json({"jobs": [_fields(job) for job in held]})
+        return
+    print(f"{'ID':17} {'STATE':9} {'START':20} {'END':20} KEY" if held else "Nothing is held.")
+    for job in held:
+        state, end = "reserved" if job.reserved else "allocated", _time(job.end) if job.end else "never"
+        print(printable(f"{job.jobid:<17} {state:9} {_time(job.start):20} {end:20} {job.key}".rstrip()))
+
+
+def _read(path: str) -> str:
+    """It is checked here, so that an error names the file."""
+    from jobspec.reader import MAX_BYTES, parse_jobspec
+    from jobspec.source import read_bytes, source_name, to_utf8
+
+    data = read_bytes(path, MAX_BYTES)
+    parse_jobspec(data, source_name(path))
+    return to_utf8(data, source_name(path), MAX_BYTES).decode()
+
+
+def _caller(sidecar: str | None, graph: str | None, policy: str | None, access: "Access") -> "Call":
+    from sidecar import client
+
+    if graph is None and policy is None:
+        return client.over_grpc(sidecar or DEFAULT_ADDRESS, access)
+    if graph is None or sidecar is not None:
+        raise ValueError("give either --sidecar, or --graph and perhaps --policy")
+    return client.on_file(graph, policy or "lonode")
+
+
+def _fields(job: Any) -> dict[str, object]:
+    return {
+        "jobid": job.jobid,
+        "key": job.key,
+        "owner": job.owner,
+        "reserved": job.reserved,
+        "at": job.start,
+        "end": job.end or None,
+    }
+
+
+def _time(seconds: int) -> str:
+    from kuberuntime.objects.meta import format_time
+
+    return format_time(min(seconds, 253402300799))
+
+
+def _tree(resources: Sequence[Any]) -> Iterator[str]:
+    """Leaves that are alike share a line, as in core[0-3]."""
+    held = {tuple(each.path.strip("/").split("/")): each for each in resources}
+    parents = {path[:depth] for path in held for depth in range(1, len(path))}
+
+    def split(name: str) -> tuple[str, int]:
+        stem = name.rstrip("0123456789")
+        return stem, int(name[len(stem) :][:18] or -1)
+
+    def likeness(path: tuple[str, ...]) -> object:
+        return (
+            path
+            if path in parents
+            else (path[:-1], split(path[-1])[0], held[path].amount, held[path].exclusive)
+        )
+
+    for _, alike in groupby(sorted(held, key=lambda path: [split(name) for name in path]), likeness):
+        path, *others = alike
+        name, each = path[-1], held[path]
+        if others:
+            numbers = [split(other[-1])[1] for other in (path, *others)]
+            runs = [
+                [n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+            ]
+            name = f"{split(name)[0]}[{','.join(f'{run[0]}-{run[-1]}' if run[1:] else str(run[0]) for run in runs)}]"
+        amount = f" {each.amount}{' each' * bool(others)}" if each.amount != 1 else ""
+        yield "  " * (len(path) - 1) + name + amount + " (exclusive)" * (each.exclusive and path in parents)

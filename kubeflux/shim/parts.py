@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from kubeflux.config import Config, ProfileConfig
 from kubeflux.framework import Gang, Node
 from kubeflux.shim.assessment import Candidate
-from kubeflux.shim.draft import Rejected
+from kubeflux.shim.draft import Draft, Rejected
+from kubeflux.shim.drafting import draft
 from kubeflux.shim.flight import Airfield
 from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.host import Profile
@@ -74,7 +75,9 @@ class Parts:
         self.nodes: Collection[Node] = ()
         if any(profile.judges_nodes for profile in self.profiles.values()):
             self._watch_nodes()
+        self.drain_after = parse_duration(backfill.drain_after)
         self._last_sort_key: Any = None
+        self._attempts = 0
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return self.tasks.create_task(work)
@@ -95,7 +98,20 @@ class Parts:
         self._last_sort_key = key
         return key
 
-    def may_preempt(self, candidate: Candidate) -> bool:
+    async def draft(self, candidate: Candidate) -> Draft:
+        """May raise Rejected."""
+        record, now = candidate.record, self.clock()
+        self._attempts += 1
+        cycle = await draft(
+            candidate, self.profile_of(record), self.nodes, f"{self.link.identity}-{self._attempts}"
+        )
+        attempt = cycle.attempt
+        attempt.drain = now - candidate.since >= self.drain_after
+        attempt.preempt = self._may_preempt(candidate) and now >= record.preempt_after
+        attempt.optional |= record.nominated  # it has its room, and needs no reservation
+        return cycle
+
+    def _may_preempt(self, candidate: Candidate) -> bool:
         pods = candidate.gang.pods
         allowed = self.config.preemption.enabled and pods[0].spec.scheduler_name in self.recorders
         return (

@@ -13,7 +13,6 @@ from kubeflux.framework import Status
 from kubeflux.shim import forming
 from kubeflux.shim.assessment import Candidate, assess, live_pods, waiting_pods
 from kubeflux.shim.draft import Draft, Rejected
-from kubeflux.shim.drafting import draft
 from kubeflux.shim.flight import Flight
 from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.parts import Parts
@@ -23,7 +22,6 @@ from kubeflux.shim.recovery import fence_orphans, take_over
 from kubeflux.shim.reporter import Report
 from kubeflux.shim.roster import Record
 from kuberuntime.objects.core import Pod
-from sidecar.annotations import parse_duration
 from sidecar.wire import Changes, Placed, Refused, SessionLost
 
 _BATCH_PODS = 256
@@ -46,8 +44,6 @@ class Scheduler:
             parts.reporter,
         )
         self._wake = parts.wake
-        self._drain_after = parse_duration(parts.config.backfill.drain_after)
-        self._attempts = 0
         self._flights: set[asyncio.Task[None]] = set()
         self._in_flight = 0
         self._stopping = False
@@ -222,22 +218,11 @@ class Scheduler:
     async def _next_batch(self) -> list[tuple[Entry, Draft]]:
         batch, pods = [], 0
         while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
-            candidate, now = entry.candidate, self._clock()
-            record = candidate.record
-            self._attempts += 1
-            key = f"{self._link.identity}-{self._attempts}"
             try:
-                cycle = await draft(candidate, self._parts.profile_of(record), self._parts.nodes, key)
+                batch.append((entry, await self._parts.draft(entry.candidate)))
+                pods += len(entry.candidate.gang.pods)
             except Rejected as error:
-                self._fail(record, error)
-                continue
-            attempt = cycle.attempt
-            attempt.urgent |= record.nominated
-            attempt.drain = now - candidate.since >= self._drain_after
-            attempt.preempt = self._parts.may_preempt(candidate) and now >= record.preempt_after
-            attempt.optional |= record.nominated  # it has its room, and needs no reservation
-            batch.append((entry, cycle))
-            pods += len(candidate.gang.pods)
+                self._fail(entry.candidate.record, error)
         return batch
 
     async def _match(self, batch: list[tuple[Entry, Draft]]) -> int:
@@ -289,7 +274,7 @@ class Scheduler:
         if refused.start is not None:
             self._queue.sweep_by(max(refused.start + 1, now + _RECHECK))
         elif refused.behind and not cycle.attempt.drain:
-            self._queue.sweep_by(entry.candidate.since + self._drain_after)
+            self._queue.sweep_by(entry.candidate.since + self._parts.drain_after)
         report = Report.of(record.key, refused)
         report.nominated = {uid: seat.node for uid, seat in cycle.seats.items()}
         self._reporter.report(record, report)

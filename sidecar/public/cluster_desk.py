@@ -12,12 +12,11 @@ from jobspec import Jobspec
 from jobspec.tree import SLOT, Request
 from sidecar.annotations import parse_duration
 from sidecar.engine import Engine
-from sidecar.public.desk import Job, Pods
+from sidecar.public.desk import UNIT_BYTES, Job, Pods
 from sidecar.public.export import GPU, cluster_graph
 from sidecar.wire import Attempt, Member, Part, Refused, Shape, Verdict
 
 _MAX_PODS = 100_000
-_BYTES = {"KB": 2**10, "MB": 2**20, "GB": 2**30, "TB": 2**40}
 _ZONE = "topology.kubernetes.io/zone"
 
 
@@ -154,7 +153,7 @@ def _sum(requests: tuple[Request, ...], times: int) -> Counter[str]:
         if request.type == "core":
             amounts["cpu"] += count * 1000
         elif request.type == "memory":
-            amounts["memory"] += count * _BYTES.get(request.unit or "GB", 2**30)
+            amounts["memory"] += count * UNIT_BYTES.get(request.unit or "GB", 2**30)
         elif not request.children:
             amounts[GPU if request.type == "gpu" else request.type] += count
         amounts += _sum(request.children, count)

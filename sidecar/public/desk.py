@@ -8,6 +8,8 @@ from fluxion.results import NoFit, Resource
 from graphs import Graph
 from jobspec import Jobspec
 
+UNIT_BYTES = {"KB": 2**10, "MB": 2**20, "GB": 2**30, "TB": 2**40}
+
 
 @dataclass(frozen=True, slots=True)
 class Job:

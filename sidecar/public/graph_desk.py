@@ -6,16 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from fluxion.ledger import first_jobid
 from fluxion.matcher import Matcher
 from fluxion.results import Allocation, NoFit, Reservation, Resource
 from graphs import Graph
 from graphs.model import NODE_TYPES
 from graphs.writer import dump_graph
 from jobspec import Jobspec, parse_jobspec
-from sidecar.engine import first_jobid
-from sidecar.public.desk import Job, Pods
-
-_BYTES = {"KB": 2**10, "MB": 2**20, "GB": 2**30, "TB": 2**40}
+from sidecar.public.desk import UNIT_BYTES, Job, Pods
 
 
 class GraphDesk:
@@ -121,7 +119,11 @@ class GraphDesk:
 
     def _pod_spec(self, pods: Pods, hosts: list[str] | None) -> Jobspec:
         unit = next((self._graph.units[vertex] for vertex in self._graph.of_type("memory")), "MB")
-        amounts = {"core": pods.cores, "gpu": pods.gpus, "memory": -(-pods.memory // _BYTES.get(unit, 2**20))}
+        amounts = {
+            "core": pods.cores,
+            "gpu": pods.gpus,
+            "memory": -(-pods.memory // UNIT_BYTES.get(unit, 2**20)),
+        }
         inside = [{"type": kind, "count": count} for kind, count in amounts.items() if count]
         slot = {"type": "slot", "count": 1, "label": "pod", "with": inside}
         system: dict[str, Any] = {"duration": 0, **({"constraints": {"hostlist": hosts}} if hosts else {})}

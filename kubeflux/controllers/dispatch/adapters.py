@@ -1,5 +1,6 @@
 """What differs between kinds of job."""
 
+from collections.abc import Hashable
 from typing import Protocol
 
 from kubeflux.config import nearest
@@ -15,7 +16,7 @@ _GENERATED_LABELS = (
 _PRECURSORS = ("SuccessCriteriaMet", "FailureTarget")
 
 
-class Adapter(Protocol):
+class Adapter(Hashable, Protocol):
     kind: Kind[Json]
 
     def pod_sets(self, job: Json) -> list[tuple[Json, int]]:

@@ -1,9 +1,11 @@
 """A worker's side of dispatch: its scheduler answers each suspended copy with a hold, or with why it has no room."""
 
+from functools import partial
+
 import msgspec
 
 from kubeflux.controllers.dispatch import marks
-from kubeflux.controllers.dispatch.adapters import ADAPTERS
+from kubeflux.controllers.dispatch.adapters import ADAPTERS, Adapter
 from kubeflux.controllers.dispatch.marks import ANSWER, COPY_OF, HELD, ORIGIN, CopyOf
 from kubeflux.controllers.dispatch.worker import Key
 from kubeflux.shim.holds import Holds, PodSet
@@ -29,11 +31,7 @@ class Offers:
         self._restored = ""
         self.controller = Controller("offers", self._reconcile, workers=4)
         for adapter, store in self._copies.items():
-            store.subscribe(
-                lambda old, new, adapter=adapter: self.controller.enqueue(
-                    (adapter, metadata_of(new or old).key)
-                )
-            )  # type: ignore[misc]
+            store.subscribe(partial(self._on_copy, adapter))
         holds.on_room(self._retry_waiting)
         parts.on_session.append(self._restore)
 
@@ -48,6 +46,9 @@ class Offers:
                     await self._take((adapter, name), copy)
                 self.controller.enqueue((adapter, name))
         self._restored = self._parts.link.session
+
+    def _on_copy(self, adapter: Adapter, old: Json | None, new: Json | None) -> None:
+        self.controller.enqueue((adapter, metadata_of(new or old).key))
 
     def _retry_waiting(self) -> None:
         for key in self._waiting:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeAlias
 
 import structlog
@@ -41,9 +42,7 @@ class Worker:
         self._copies = {each: self._cache.store(each.kind, labels=f"{ORIGIN}={origin}") for each in originals}
         self._controller = Controller(f"worker {name}", self._reconcile, workers=8)
         for adapter, store in (*self._copies.items(), *originals.items()):
-            store.subscribe(
-                lambda old, new, adapter=adapter: self._touch((adapter, metadata_of(new or old).key))
-            )  # type: ignore[misc]
+            store.subscribe(partial(self._on_job, adapter))
 
     def copy(self, key: Key) -> Json | None:
         return self._copies[key[0]].get(key[1])
@@ -83,6 +82,9 @@ class Worker:
             for name in store.keys():  # noqa: SIM118
                 self._touch((adapter, name))
 
+    def _on_job(self, adapter: Adapter, old: Json | None, new: Json | None) -> None:
+        self._touch((adapter, metadata_of(new or old).key))
+
     def _touch(self, key: Key) -> None:
         self._controller.enqueue(key)
         self.on_change(key)
@@ -99,12 +101,13 @@ class Worker:
             return None
         try:
             if job is None or state is None:
-                return await self._remove(adapter, copy) if copy else None
-            if copy is None:
-                return await (
-                    self._confirm_missing(key, state) if state.worker else self._offer(key, job, state)
-                )
-            if not _is_copy_of(adapter, copy, job, state):
+                if copy is not None:
+                    await self._remove(adapter, copy)
+            elif copy is None and state.worker:
+                await self._confirm_missing(key, state)
+            elif copy is None:
+                return await self._offer(key, job, state)
+            elif not _is_copy_of(adapter, copy, job, state):
                 await self._remove(adapter, copy)
             elif state.worker and copy["spec"].get("suspend"):
                 await self._start(adapter, copy)

@@ -1,0 +1,135 @@
+"""The answers as text, for 80 columns. Names from the cluster stay text."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+
+from kubeflux.answers.explain import Explanation
+from kubeflux.answers.rehearsal import Running, Waiting
+from kubeflux.answers.whatif import WhatIf
+from kubeflux.cli.common import printable
+from kuberuntime.objects.meta import parse_time
+from sidecar.wording import counted, listed
+
+_NODES_SHOWN = 12
+
+
+def span(seconds: float) -> str:
+    seconds = round(abs(seconds))
+    for large, small, size, part in (("d", "h", 86400, 3600), ("h", "m", 3600, 60), ("m", "s", 60, 1)):
+        if seconds >= size:
+            rest = seconds % size // part
+            return f"{seconds // size}{large}" + (f"{rest}{small}" if rest else "")
+    return f"{seconds}s"
+
+
+def when(moment: str | None, now: float) -> str:
+    if moment is None:
+        return "unknown"
+    ahead = parse_time(moment) - now
+    return "now" if -2 < ahead < 1 else f"in {span(ahead)}" if ahead > 0 else f"{span(ahead)} ago"
+
+
+def queue_lines(waiting: Sequence[Waiting], running: Sequence[Running], now: float) -> Iterator[str]:
+    rows = [
+        (
+            str(each.position or "-"),
+            each.gang,
+            str(each.pods),
+            str(each.priority),
+            each.cause,
+            when(each.start, now) + "*" * each.reserved,
+        )
+        for each in waiting
+    ]
+    yield from (
+        _table(("#", "WAITING", "PODS", "PRIORITY", "CAUSE", "START"), rows, 1)
+        if rows
+        else ["Nothing waits."]
+    )
+    if any(each.reserved for each in waiting):
+        yield "* Room is reserved."
+    if running:
+        yield ""
+        busy = [
+            (each.gang, str(each.pods), str(each.nodes), when(each.start, now), when(each.end, now))
+            for each in running
+        ]
+        yield from _table(("RUNNING", "PODS", "NODES", "STARTED", "END"), busy, 0)
+
+
+def explanation_lines(found: Explanation, now: float) -> Iterator[str]:
+    if found.waiting is None:
+        yield from _wrap(f"{found.gang} has no pod that waits.")
+    else:
+        yield from _outcome(found.waiting, now)
+    yield from _section("Running", list(_by_node(found.running)))
+    yield from _section("It needs", found.needs)
+    removed = [
+        f"{each.nodes} {'has' if each.nodes == 1 else 'have'} {each.message}" for each in found.removed
+    ]
+    yield from _section(f"Of {counted(found.nodes, 'node')}", removed)
+    yield from _section("Nearest miss", [found.nearest_miss] if found.nearest_miss else [])
+    yield from _section("Remedies, each checked by matching", found.remedies)
+
+
+def whatif_lines(found: WhatIf, now: float) -> Iterator[str]:
+    for gang in found.gangs:
+        yield from _outcome(gang, now)
+    yield from _section("Evicted", [", ".join(found.evicted)] if found.evicted else [])
+    for title, shifts in (("Delayed", found.delayed), ("Sooner", found.sooner)):
+        yield from _section(
+            title, [f"{each.gang}: {when(each.after, now)}, not {when(each.before, now)}" for each in shifts]
+        )
+    if not (found.delayed or found.sooner):
+        yield "No waiting gang's start changes."
+
+
+def _outcome(gang: Waiting, now: float) -> Iterator[str]:
+    place = f" (number {gang.position} in the queue)" if gang.position else ""
+    yield from _wrap(f"{gang.gang}{place}: {gang.message}.")
+    if gang.start is not None and not gang.placement:
+        after = f", after {listed(gang.behind)}" if gang.behind else ""
+        yield from _wrap(
+            f"Expected start: {gang.start} ({when(gang.start, now)}){after}."
+            + " Room is reserved." * gang.reserved
+        )
+    elif gang.behind and not gang.placement:
+        yield from _wrap(f"The start is unknown: no run time is stated for {listed(gang.behind)}.")
+    yield from _section("Placement", list(_by_node(gang.placement)))
+    yield from _section("Victims", [", ".join(gang.victims)] if gang.victims else [])
+
+
+def _by_node(placement: Mapping[str, str]) -> Iterator[str]:
+    nodes: dict[str, list[str]] = {}
+    for pod, node in placement.items():
+        nodes.setdefault(node, []).append(pod)
+    yield from (f"{node}: {listed(pods)}" for node, pods in list(nodes.items())[:_NODES_SHOWN])
+    if len(nodes) > _NODES_SHOWN:
+        yield f"and {counted(len(nodes) - _NODES_SHOWN, 'more node')}"
+
+
+def _section(title: str, items: Sequence[str]) -> Iterator[str]:
+    if items:
+        yield from ("", f"{title}:")
+    for item in items:
+        yield from _wrap(item, "  ")
+
+
+def _wrap(text: str, indent: str = "") -> list[str]:
+    width = min(shutil.get_terminal_size().columns, 100)
+    return textwrap.wrap(
+        printable(text), width, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False
+    )
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]], elastic: int) -> Iterator[str]:
+    """The `elastic` column gives way, and loses the middle of a long name."""
+    cells = [[printable(cell) for cell in row] for row in (head, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    excess = sum(widths) + 2 * (len(widths) - 1) - shutil.get_terminal_size().columns
+    widths[elastic] = room = max(widths[elastic] - max(excess, 0), 12)
+    for row in cells:
+        if len(name := row[elastic]) > room:
+            row[elastic] = name[: (room - 1) // 2] + "…" + name[-(room // 2) :]
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

@@ -1,0 +1,160 @@
+"""One pass of the scheduler over a cache, with its own queue, plugins and matcher, and no writes."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Collection
+from typing import cast
+
+from msgspec import Struct
+
+from fluxion.pack.model import UNKNOWN
+from kubeflux.config import Config
+from kubeflux.shim import forming
+from kubeflux.shim.assessment import Candidate, assess, waiting_pods
+from kubeflux.shim.draft import Rejected
+from kubeflux.shim.gangs.model import Incomplete
+from kubeflux.shim.parts import Parts
+from kubeflux.shim.plugins.preemption import running_below
+from kubeflux.shim.roster import Record
+from kuberuntime.api import Api
+from kuberuntime.cache import StaticCache
+from kuberuntime.objects.meta import format_time
+from sidecar import wire
+from sidecar.books import LocalBooks
+from sidecar.engine import Engine
+from sidecar.records import Tenant
+from sidecar.wording import counted
+
+_ESTIMATES = 64
+
+
+class Waiting(Struct, rename="camel"):
+    gang: str
+    pods: int
+    cause: str
+    """One word; "none" if it fits now."""
+    message: str
+    position: int | None = None
+    """None for a gang that is not in the queue, since it lacks members or cannot be read."""
+    priority: int = 0
+    start: str | None = None
+    end: str | None = None
+    reserved: bool = False
+    behind: list[str] = []
+    nodes: int = 0
+    placement: dict[str, str] = {}
+    """Each pod's node, if it fits now or once its victims have gone."""
+    victims: list[str] = []
+
+
+class Running(Struct, rename="camel"):
+    gang: str
+    pods: int
+    nodes: int
+    start: str
+    end: str | None
+
+
+class Rehearsal:
+    def __init__(self, cache: StaticCache, config: Config, now: float) -> None:
+        self.cache, self.now = cache, now
+        self.engine = Engine(cache, config.sidecar, lambda: now)
+        self.parts = Parts(config, cast(Api, None), cache, LocalBooks(self.engine), lambda: now)
+        self._session = self.engine.open(wire.Open("rehearsal")).session
+
+    def running(self) -> list[Running]:
+        """Ours, and other schedulers' jobs that will end."""
+        gangs: dict[str, list[Tenant]] = {}
+        for tenant in self.engine.context.tenants.values():
+            record = self.parts.roster.record_of(tenant.uid)
+            if tenant.pod is not None and (record or tenant.end <= UNKNOWN):
+                gangs.setdefault(record.key if record else tenant.gang, []).append(tenant)
+        running = []
+        for gang, pods in gangs.items():
+            start, end = min(each.pod.started for each in pods if each.pod), max(each.end for each in pods)
+            running.append(
+                Running(
+                    gang, len(pods), len({each.host.name for each in pods}), format_time(start), _time(end)
+                )
+            )
+        return sorted(running, key=lambda each: (each.end is None, each.end, each.gang))
+
+    async def waiting(self, wanted: Collection[Record] = ()) -> list[Waiting]:
+        """The `wanted` gangs get an estimate however far back they stand."""
+        return [
+            self.decide(*turn, turn[0].record in wanted) if isinstance(turn, tuple) else turn
+            async for turn in self.turns()
+        ]
+
+    async def turns(self) -> AsyncIterator[tuple[Candidate, wire.Attempt, int] | Waiting]:
+        """Each gang's attempt and position, in the queue's order; then those that are not in the queue."""
+        parts, outside, position = self.parts, [], 0
+        for record in list(parts.roster.gangs.values()):
+            record.forming = forming.recover(parts.roster, record, parts.airfield.timeout, self.now)
+            record.nominated = any(
+                pod.status.nominated_node_name for pod in waiting_pods(parts.roster, record)
+            )
+            try:
+                found = assess(parts.roster, record, parts.profile_of(record).held_back)
+                if isinstance(found, Candidate):
+                    parts.queue.add(found, parts.sort_key(found.gang))
+                elif isinstance(found, Incomplete):
+                    outside.append(self._outside(record, "gang", found.message))
+            except Rejected as error:
+                outside.append(self._outside(record, error.cause, str(error)))
+        while (entry := parts.queue.pop()) is not None:
+            try:
+                attempt = (await parts.draft(entry.candidate)).attempt
+            except Rejected as error:
+                outside.append(self._outside(entry.candidate.record, error.cause, str(error)))
+                continue
+            yield entry.candidate, attempt, (position := position + 1)
+        for each in outside:
+            yield each
+
+    def decide(
+        self, candidate: Candidate, attempt: wire.Attempt, position: int, wanted: bool = False
+    ) -> Waiting:
+        backfill, names = (
+            self.parts.config.backfill,
+            {pod.uid: pod.metadata.name for pod in candidate.gang.pods},
+        )
+        estimates = 2**31 if wanted else max(backfill.estimates, _ESTIMATES)
+        match = wire.Match(self._session, [attempt], False, backfill.depth * backfill.enabled, estimates)
+        (outcome,) = self.engine.match(match).outcomes
+        row = Waiting(attempt.gang, len(names), "none", "it fits now", position, attempt.priority)
+        seats, start = outcome.seats if isinstance(outcome, wire.Placed) else [], self.now
+        if isinstance(outcome, wire.Refused) and outcome.preemptible:
+            preempted = self.engine.preempt(
+                wire.Preempt(self._session, attempt, running_below(self.parts.roster, attempt.priority))
+            )
+            if not (seats := preempted.seats):
+                attempt.preempt = False
+                return self.decide(candidate, attempt, position, wanted)
+            row.victims = [f"{each.namespace}/{each.name}" for each in preempted.victims]
+            row.behind = list(Counter(each.gang for each in preempted.victims))
+            row.cause, row.message = (
+                "preemption",
+                f"it fits once {counted(len(row.victims), 'preempted pod')} have ended",
+            )
+        elif isinstance(outcome, wire.Refused):
+            row.cause, row.message, row.reserved, row.behind = (
+                outcome.cause,
+                outcome.message,
+                outcome.reserved,
+                outcome.behind,
+            )
+            planned = self.engine.planner.plans.get(attempt.gang)
+            row.nodes, start = (planned.nodes, planned.start) if planned else (0, UNKNOWN)
+        if seats:
+            row.placement = {names[seat.uid]: seat.node for seat in seats}
+            row.nodes = len(set(row.placement.values()))
+            row.message += f" ({len(seats)} of {len(names)} pods)" if len(seats) < len(names) else ""
+        row.start, row.end = _time(start), _time(start + (attempt.runtime or UNKNOWN))
+        return row
+
+    def _outside(self, record: Record, cause: str, message: str) -> Waiting:
+        return Waiting(record.key, len(waiting_pods(self.parts.roster, record)), cause, message)
+
+
+def _time(moment: float) -> str | None:
+    return format_time(moment) if moment < 253402300800 else None  # the year 10000

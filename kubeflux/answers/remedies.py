@@ -1,0 +1,155 @@
+"""What would let a gang start now. Nothing is suggested unless the matcher has placed the gang that way."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+
+from msgspec.structs import replace
+
+from fluxion.pack.model import UNKNOWN, Refusal
+from kubeflux.answers.changes import Clones
+from kubeflux.answers.rehearsal import Rehearsal
+from kuberuntime.objects.core import Affinity, Toleration
+from sidecar.facet import Unmet
+from sidecar.records import Host
+from sidecar.wire import Attempt, Part, Shape
+from sidecar.wording import counted, listed
+
+_REPRIEVES = 16
+_TEMPLATES = 4
+_MOST_NEW_NODES = 2048
+
+_RELAXATIONS: dict[str, Callable[[Shape], Shape]] = {
+    "if it tolerates the nodes' taints": lambda s: replace(s, tolerations=[Toleration(operator="Exists")]),
+    "without its node selector": lambda s: replace(s, node_selector={}),
+    "without its node affinity": lambda s: replace(
+        s, affinity=s.affinity and replace(s.affinity, node_affinity=None)
+    ),
+    "without its pod affinity and anti-affinity": lambda s: replace(
+        s, affinity=s.affinity and Affinity(s.affinity.node_affinity)
+    ),
+    "without its topology spread": lambda s: replace(s, spread=[]),
+    "without its host ports": lambda s: replace(s, ports=[]),
+}
+
+
+class Remedies:
+    def __init__(self, rehearsal: Rehearsal, attempt: Attempt) -> None:
+        self._rehearsal, self._engine, self._attempt = rehearsal, rehearsal.engine, attempt
+        self._book = rehearsal.engine.context.book
+
+    def find(self, refusal: Refusal) -> list[str]:
+        return [
+            *self._endings(),
+            *self._shorter(),
+            *self._looser(),
+            *self._smaller(),
+            *self._more_nodes(refusal),
+        ]
+
+    def _fits(self, attempt: Attempt) -> bool:
+        try:
+            request = self._engine.compiler.compile(attempt).request
+        except Unmet:
+            return False
+        return self._book.plan_floors(request, self._engine.terms(attempt)) is not None
+
+    def _endings(self) -> Iterator[str]:
+        engine, attempt = self._engine, self._attempt
+        plan = self._book.earliest(engine.compiler.compile(attempt).request, engine.terms(attempt))
+        seats: dict[str, list[int]] = {}
+        for tenant in engine.context.tenants.values() if plan else ():
+            seats.setdefault(tenant.gang, []).append(tenant.seat)
+
+        def enough(gangs: list[str]) -> bool:
+            gone = [seat for gang in gangs for seat in seats[gang]]
+            self._book.suspend(gone)
+            try:
+                return self._fits(attempt)
+            finally:
+                self._book.resume(gone)
+
+        gangs = (
+            list(dict.fromkeys(engine.tenancy.by_seat[seat].gang for seat in reversed(plan.after)))
+            if plan
+            else []
+        )
+        if gangs and enough(gangs):
+            for spared in gangs[:_REPRIEVES]:
+                rest = [gang for gang in gangs if gang != spared]
+                gangs = rest if enough(rest) else gangs
+            yield f"fits once {listed(gangs)} {'ends' if len(gangs) == 1 else 'end'}"
+
+    def _shorter(self) -> Iterator[str]:
+        starts = [planned.start for _, planned in self._engine.planner.in_the_way(self._attempt.priority)]
+        minutes = int((min(starts, default=UNKNOWN) - self._rehearsal.now) // 60)
+        if 0 < minutes < 10**7 and self._fits(replace(self._attempt, runtime=minutes * 60.0)):
+            yield f"fits with a kubeflux.io/expected-runtime of {minutes}m or less"
+
+    def _looser(self) -> Iterator[str]:
+        attempt = self._attempt
+        for key in dict.fromkeys(_required_keys(attempt.tree)):
+            if self._fits(replace(attempt, tree=_preferring(attempt.tree, key))):
+                yield f"fits if {key} is only preferred"
+        for wording, relax in _RELAXATIONS.items():
+            shapes = [relax(shape) for shape in attempt.shapes]
+            if shapes != attempt.shapes and self._fits(replace(attempt, shapes=shapes)):
+                yield f"fits {wording}"
+
+    def _smaller(self) -> Iterator[str]:
+        tree = self._attempt.tree
+
+        def too_many(pods: int) -> bool:
+            return not self._fits(replace(self._attempt, tree=replace(tree, minimum=pods)))
+
+        if most := bisect_left(range(1, tree.minimum), True, key=too_many):
+            yield f"fits with a minimum of {counted(most, 'pod')}"
+
+    def _more_nodes(self, refusal: Refusal) -> Iterator[str]:
+        most = min(self._attempt.tree.minimum, _MOST_NEW_NODES)
+        for host in self._templates(refusal):
+            clones = Clones(self._rehearsal.cache, host.name)
+
+            def enough(count: int, clones: Clones = clones) -> bool:
+                clones.resize(count)
+                return self._fits(self._attempt)
+
+            count = bisect_left(range(most), True, key=enough) if enough(most) else None
+            clones.resize(0)
+            if count:
+                yield f"needs {counted(count, 'more node')} like {host.name}"
+                return
+
+    def _templates(self, refusal: Refusal) -> list[Host]:
+        """One node of each of the few kinds that are likeliest to help."""
+        context, shape = (
+            self._engine.context,
+            max(self._attempt.shapes, key=lambda each: sum(each.requests.values())),
+        )
+        nearest = {each.nearest for each in refusal.shortfalls}
+        best = refusal.best_domain and refusal.best_domain[0]
+        kinds: dict[object, Host] = {}
+        ranked = sorted(
+            context.hosts.values(),
+            key=lambda host: (
+                host.labels.get(refusal.topology or "") != best,
+                host.vertex not in nearest,
+                host.name,
+            ),
+        )
+        for host in ranked:
+            large = all(host.allocatable.get(name, 0) >= amount for name, amount in shape.requests.items())
+            if large and shape.node_selector.items() <= host.labels.items():
+                kinds.setdefault((id(host.allocatable), host.taints), host)
+        return list(kinds.values())[:_TEMPLATES]
+
+
+def _required_keys(part: Part) -> Iterator[str]:
+    if part.required:
+        yield part.required
+    for each in part.parts:
+        yield from _required_keys(each)
+
+
+def _preferring(part: Part, key: str) -> Part:
+    part = replace(part, parts=[_preferring(each, key) for each in part.parts])
+    return replace(part, required=None, preferred=part.preferred or key) if part.required == key else part

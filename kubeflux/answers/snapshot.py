@@ -1,0 +1,157 @@
+"""A cluster's objects, cut down to the fields that scheduling reads."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from jobspec.documents import parse_document
+from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
+from kubeflux.config import Config, parse_config
+from kubeflux.shim.gangs.rank import RANK_KEYS
+from kuberuntime import kinds
+from kuberuntime.cache import StaticCache
+from kuberuntime.client import Client
+from kuberuntime.errors import ApiError, NotFound
+from kuberuntime.kinds import Json, Kind
+from kuberuntime.objects.meta import format_time, parse_time
+from sidecar.annotations import PLACEMENT
+
+VERSION = 1
+_MAX_BYTES = 4096 * MIB
+_CONFIG_MAP: Kind[Json] = kinds.register("v1", "ConfigMap", "configmaps", dict)
+_CONFIG_LABEL = "kubeflux.io/config=true"
+_READ_ANNOTATIONS = (
+    *(
+        "kubeflux.io/",
+        "kueue.x-k8s.io/pod",
+        "scheduling.k8s.io/group-name",
+        "scheduling.volcano.sh/group-name",
+    ),
+    *(
+        "volcano.sh/task-spec",
+        "pv.kubernetes.io/",
+        "volume.kubernetes.io/",
+        "topology.node.k8s.io/",
+        *RANK_KEYS,
+    ),
+)
+_FREE_TEXT = ("message", "opaque")
+_USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "attributes", "capacity")
+
+
+class _File(msgspec.Struct, rename="camel"):
+    kind: str
+    version: int
+    taken_at: str = ""
+    config: dict[str, Any] = {}
+    items: list[msgspec.Raw] = []
+
+
+class _Header(msgspec.Struct, rename="camel"):
+    api_version: str
+    kind: str
+
+
+@dataclass(slots=True)
+class Snapshot:
+    taken: float
+    config: Config
+    objects: list[tuple[Kind[Any], Any]]
+
+    def cache(self) -> StaticCache:
+        cache = StaticCache()
+        for kind, obj in self.objects:
+            cache.put(obj, kind)
+        return cache
+
+    def dump(self) -> bytes:
+        items = [msgspec.Raw(msgspec.json.encode(_scrubbed(kind.to_dict(obj)))) for kind, obj in self.objects]
+        plain = tuple(
+            replace(profile, plugins=()) for profile in self.config.profiles
+        )  # arguments may be secret
+        config = msgspec.to_builtins(replace(self.config, profiles=plain))
+        return (
+            msgspec.json.encode(_File("KubefluxSnapshot", VERSION, format_time(self.taken), config, items))
+            + b"\n"
+        )
+
+
+async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
+    """Without a config, it is the one that the chart has installed, else the default."""
+
+    async def listed(kind: Kind[Any]) -> list[tuple[Kind[Any], Any]]:
+        try:
+            return [(kind, each) for each in await client.list(kind)]
+        except NotFound:
+            return []
+        except ApiError as error:
+            raise (ConnectionError if error.transient else ValueError)(
+                f"cannot list {kind.plural}: {error}"
+            ) from None
+
+    await client.check()
+    read = [
+        kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)
+    ]
+    objects = [each for found in await asyncio.gather(*map(listed, read)) for each in found]
+    return Snapshot(time.time(), config or await _installed_config(client, objects), objects)
+
+
+async def _installed_config(client: Client, objects: list[tuple[Kind[Any], Any]]) -> Config:
+    try:
+        for found in await client.list(_CONFIG_MAP, labels=_CONFIG_LABEL):
+            name = f"ConfigMap {kinds.metadata_of(found).key}"
+            config = parse_config(parse_document(found.get("data", {}).get("config.yaml", ""), name), name)
+            # A user's plugins are seldom installed where the question is asked.
+            return replace(config, profiles=tuple(replace(each, plugins=()) for each in config.profiles))
+    except ApiError:
+        pass  # not everyone may read ConfigMaps
+    placed = (pod for kind, pod in objects if kind is kinds.POD and PLACEMENT in pod.metadata.annotations)
+    return Config().named(["kubeflux", *sorted({pod.spec.scheduler_name for pod in placed})])
+
+
+def load_snapshot(path: StrPath, config: Config | None) -> Snapshot:
+    name = source_name(path)
+    try:
+        file = msgspec.json.decode(to_utf8(read_bytes(path, _MAX_BYTES), name, _MAX_BYTES), type=_File)
+        taken = parse_time(file.taken_at) if file.kind == "KubefluxSnapshot" else None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"{name} is not a snapshot: {error}") from None
+    except ValueError as error:
+        raise ValueError(str(error) if name in str(error) else f"{name}: takenAt: {error}") from None
+    if taken is None or file.version != VERSION:
+        raise ValueError(
+            f"{name} is a {file.kind} of version {file.version}; this release reads KubefluxSnapshot 1"
+        )
+    objects = []
+    for number, item in enumerate(file.items):
+        try:
+            header = msgspec.json.decode(item, type=_Header)
+            if (kind := kinds.lookup(header.api_version, header.kind)) is None:
+                raise ValueError(f"{header.kind} in {header.api_version} is not a known kind")
+            objects.append((kind, kind.decode(item)))
+        except ValueError as error:
+            raise ValueError(f"{name}: items[{number}]: {error}") from None
+    return Snapshot(taken, config or parse_config(file.config, f"{name}: config"), objects)
+
+
+def _scrubbed(value: Any) -> Any:
+    """The typed objects have no env, command or image to begin with. This removes the rest of the free text."""
+    if isinstance(value, list | tuple):
+        return [_scrubbed(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {
+        key: each if key in _USERS_KEYS else _scrubbed(each)
+        for key, each in value.items()
+        if key not in _FREE_TEXT
+    }
+    if "annotations" in kept:
+        kept["annotations"] = {
+            key: text for key, text in kept["annotations"].items() if key.startswith(_READ_ANNOTATIONS)
+        }
+    return kept

@@ -1,0 +1,116 @@
+"""`kubeflux graph export` and `graph publish`: the graph tools that reach a cluster."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from kubeflux.cli.common import (
+    ConfigFile,
+    Context,
+    Format,
+    Insecure,
+    Kubeconfig,
+    Output,
+    TlsCa,
+    TlsCert,
+    TlsKey,
+    print_json,
+    printable,
+)
+from kubeflux.cli.graph import GraphFile, OutFile, group
+
+commands = typer.Typer()
+commands.add_typer(group, name="graph")
+
+
+class ManagerPolicy(StrEnum):
+    SINGLE_NUMA_NODE = "single-numa-node"
+    RESTRICTED = "restricted"
+    BEST_EFFORT = "best-effort"
+
+
+class ManagerScope(StrEnum):
+    CONTAINER = "container"
+    POD = "pod"
+
+
+@group.command()
+def export(
+    file: OutFile = "-",
+    sidecar: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Ask this sidecar, not the cluster.")
+    ] = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    config: ConfigFile = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
+) -> None:
+    """Write a cluster's nodes, or a sidecar's graph, as JGF that Fluxion can load.
+
+    Example: kubeflux graph export cluster.json
+    """
+    import asyncio
+
+    from graphs.writer import write_file, write_graph
+    from kubeflux.cli.answers import Source
+    from sidecar.access import Access
+    from sidecar.client import over_grpc
+    from sidecar.engine import Engine
+    from sidecar.proto.matcher_pb2 import GetGraphRequest
+    from sidecar.public.export import cluster_graph
+
+    if sidecar is not None:
+        call = over_grpc(sidecar, Access(tls_cert, tls_key, tls_ca, insecure))
+        write_file(file, [call("GetGraph", GetGraphRequest()).jgf.encode()])
+    else:
+        found = asyncio.run(Source(kubeconfig, context, config=config).read())
+        write_graph(cluster_graph(Engine(found.cache(), found.config.sidecar)), file)
+
+
+@group.command()
+def publish(
+    graph: GraphFile,
+    policy: Annotated[
+        ManagerPolicy, typer.Option(help="kubelet's topology manager policy.")
+    ] = ManagerPolicy.SINGLE_NUMA_NODE,
+    scope: Annotated[ManagerScope, typer.Option(help="Its scope.")] = ManagerScope.CONTAINER,
+    gpu_resource: Annotated[
+        str, typer.Option(help="What the graph's GPUs are called in pods.")
+    ] = "nvidia.com/gpu",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Create NodeResourceTopology objects from a graph, for nodes that have no exporter.
+
+    Example: kubeflux graph publish cluster.json
+    """
+    import asyncio
+
+    from rich.console import Console
+    from rich.progress import track
+
+    from graphs import load_graph
+    from kubeflux.controllers.publish import publish, topologies
+    from kuberuntime.client import Client
+    from kuberuntime.credentials import load_credentials
+
+    async def main() -> dict[str, str]:
+        console = Console(stderr=True)
+        async with Client(load_credentials(kubeconfig, context)) as client:
+            await client.check()
+            shown = track(
+                objects, "Publishing", console=console, transient=True, disable=not console.is_terminal
+            )
+            return {each["metadata"]["name"]: await publish(client, each) for each in shown}
+
+    if not (objects := topologies(load_graph(graph), policy, scope, gpu_resource)):
+        raise ValueError(f"{graph}: no node has sockets or NUMA zones")
+    done = asyncio.run(main())
+    print_json(done) if output is Format.JSON else print(
+        "\n".join(printable(f"{k}: {v}") for k, v in done.items())
+    )
