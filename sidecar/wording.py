@@ -33,11 +33,12 @@ def word_refusal(refusal: Refusal, compiled: Compiled, nodes: int) -> tuple[str,
     return max(words, key=words.__getitem__, default="resources"), "; ".join(clauses)
 
 
-def tally(shortfall: Shortfall, requests: Mapping[str, int]) -> list[tuple[int, str, str]]:
-    """How many nodes each cause removed or limited, most first: the count, one word, and a phrase."""
-    causes = Counter(shortfall.rejected) + Counter(shortfall.exhausted)
+def tally(
+    causes: Mapping[str, int], requests: Mapping[str, int], most_free: Mapping[str, int] = {}
+) -> list[tuple[int, str, str]]:
+    """For each cause, most first: how many nodes, one word, and a phrase."""
     ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0]))
-    return [(count, *_word_cause(cause, shortfall, requests)) for cause, count in ranked]
+    return [(count, *_word_cause(cause, requests, most_free)) for cause, count in ranked]
 
 
 def listed(names: Sequence[str]) -> str:
@@ -51,14 +52,15 @@ def counted(number: int, noun: str) -> str:
 
 def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words: Counter[str]) -> str:
     recipe, members = compiled.slots[shortfall.slot]
-    causes = tally(shortfall, recipe.shape.requests)
+    rejected = tally(shortfall.rejected, recipe.shape.requests, shortfall.most_free)
+    exhausted = tally(shortfall.exhausted, recipe.shape.requests)
+    causes = rejected + exhausted
     for count, word, _ in causes:
         words[word] += count
     like = f" like {members[0].name}" if len(compiled.slots) > 1 else ""
     room = f"room for {shortfall.room_for} of {counted(shortfall.wanted, 'pod')}{like}"
-    reasons = ", ".join(
-        f"{n} {'has' if n == 1 else 'have'} {phrase}" for n, _, phrase in causes[:_CAUSES_SHOWN]
-    )
+    clauses = [f"{n} {'has' if n == 1 else 'have'} {phrase}" for n, _, phrase in rejected[:_CAUSES_SHOWN]]
+    reasons = ", ".join(clauses + [f"{n} would then have {phrase}" for n, _, phrase in exhausted[:2]])
     named = {
         "devices": ("ResourceClaim", members[0].claims),
         "volume": ("PersistentVolumeClaim", members[0].volumes),
@@ -69,7 +71,7 @@ def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words:
     return f"{room}: of {counted(nodes, 'node')}, {reasons}" if reasons else room
 
 
-def _word_cause(cause: str, shortfall: Shortfall, requests: Mapping[str, int]) -> tuple[str, str]:
+def _word_cause(cause: str, requests: Mapping[str, int], most_free: Mapping[str, int]) -> tuple[str, str]:
     word, is_worded, phrase = cause.partition(": ")
     if is_worded:
         return word, phrase
@@ -80,6 +82,6 @@ def _word_cause(cause: str, shortfall: Shortfall, requests: Mapping[str, int]) -
     if cause not in requests:
         return "resources", f"too little {cause}"
     amounts = f"{format_amount(cause, requests[cause])} a pod"
-    if cause in shortfall.most_free and cause not in shortfall.exhausted:
-        amounts += f", at most {format_amount(cause, max(shortfall.most_free[cause], 0))} free"
+    if cause in most_free:
+        amounts += f", at most {format_amount(cause, max(most_free[cause], 0))} free"
     return "resources", f"too little {cause} ({amounts})"

@@ -1,7 +1,6 @@
 """Why one gang waits: what it needs, what removed which nodes, and the nearest miss."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from fluxion.pack.model import Refusal, Shortfall
 from kubeflux.answers.rehearsal import Rehearsal, Waiting
@@ -90,7 +89,7 @@ def _examine(rehearsal: Rehearsal, attempt: Attempt, found: Explanation) -> None
         return
     for shortfall in refusal.shortfalls[:1]:
         requests = compiled.slots[shortfall.slot][0].shape.requests
-        found.removed = [Removal(*each) for each in tally(replace(shortfall, exhausted={}), requests)]
+        found.removed = [Removal(*each) for each in tally(shortfall.rejected, requests, shortfall.most_free)]
         found.nearest_miss = _nearest_miss(rehearsal, compiled, shortfall)
     if refusal.topology and refusal.best_domain:
         domain, room = refusal.best_domain
