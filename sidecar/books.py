@@ -48,7 +48,7 @@ class LocalBooks:
                 self._news.clear()
                 if changes := self.engine.news.take():
                     yield changes
-                    await asyncio.sleep(0.005)  # under load, one message carries many changes
+                    await asyncio.sleep(0.02)  # under load, one message carries many changes
                 else:
                     await self._news.wait()
         finally:

@@ -49,7 +49,7 @@ class Parts:
         """`guests` are other schedulers whose gangs we place, each with the plugin that waits for its consent."""
         self.config, self.api, self.cache, self.clock = config, api, cache, clock
         self.wake = asyncio.Event()
-        self.backlog = Backlog(concurrency=min(config.client.concurrency, 16))
+        self.backlog = Backlog(concurrency=min(config.client.concurrency, 16), trickle=2)
         names = [profile.scheduler_name for profile in config.profiles]
         self.recorders = {name: EventRecorder(api, self.backlog, name) for name in names}
         self.roster = Roster(cache, [*names, *guests])

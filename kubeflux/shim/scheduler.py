@@ -46,11 +46,12 @@ class Scheduler:
         self._wake = parts.wake
         self._flights: set[asyncio.Task[None]] = set()
         self._in_flight = 0
-        self._stopping = False
+        self._starting, self._stopping = True, False
         parts.roster.subscribe(self._on_pod)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._parts.tasks:
+            self._parts.backlog.hold()  # until the backlog of gangs has had its first look
             await take_over(self._parts)
             complaint = ""
             while True:
@@ -86,6 +87,9 @@ class Scheduler:
             while True:
                 self._wake.clear()
                 if not await self._step():
+                    if self._starting:
+                        self._starting = False
+                        self._parts.backlog.resume()
                     await self._link.flush()
                     await self._sleep()
 
