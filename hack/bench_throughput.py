@@ -23,7 +23,12 @@ def pod(workload: str, number: int) -> dict:
     if workload == "rules":
         app = {"app": shape["group"]}
         apart = {"topologyKey": b.HOST, "labelSelector": {"matchLabels": app}}
-        spread = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": app}}
+        spread = {
+            "topologyKey": ZONE,
+            "maxSkew": 1,
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": {"matchLabels": app},
+        }
         affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
         shape |= {"labels": app, "affinity": affinity, "topologySpreadConstraints": [spread]}
     elif workload == "claims":
@@ -40,7 +45,9 @@ async def prepare(cluster: Cluster, workload: str, nodes: int, pods: int) -> Non
         await cluster.create(b.resource_claim(f"c{i}") for i in range(pods))
     if workload == "blocked":  # they wait for the one node of their kind, which a service fills
         await cluster.create(b.node("rare", extra={"example.com/rare": 1}))
-        await cluster.create(b.pod("service", extra={"example.com/rare": 1}, nodeName="rare", restartPolicy="Always"))
+        await cluster.create(
+            b.pod("service", extra={"example.com/rare": 1}, nodeName="rare", restartPolicy="Always")
+        )
         await cluster.create(b.pod(f"blocked{i}", extra={"example.com/rare": 1}) for i in range(5000))
     if workload != "lone":
         await cluster.create(b.pod_group(f"g{i}", GANG) for i in range(pods // GANG))
@@ -80,7 +87,9 @@ async def measure(scheduler: str, workload: str, nodes: int, pods: int) -> dict[
         first, last = min(bound.values()), max(bound.values())
         figures = {"binds/s": pods / (last - first), "launch to last bind, s": last - launched}
         if scheduler != "limit":
-            figures["to last Event, /s"] = pods / (await last_event(cluster, pods + 5000 * (workload == "blocked")) - first)
+            figures["to last Event, /s"] = pods / (
+                await last_event(cluster, pods + 5000 * (workload == "blocked")) - first
+            )
             figures["CPU per pod, ms"] = (cpu_seconds(cluster) - cpu_before) / pods * 1000
             figures["peak MiB"] = sum(memory_mib(each.pid) for each in cluster.spawned.values())
         return figures
@@ -98,8 +107,13 @@ def main() -> None:
     for workload in options.workloads:
         for scheduler in options.schedulers:
             pods = options.pods // GANG * GANG
-            runs = [uvloop.run(measure(scheduler, workload, options.nodes, pods)) for _ in range(options.runs)]
-            rows.append({"workload": workload, "scheduler": scheduler} | {key: median(run[key] for run in runs) for key in runs[0]})
+            runs = [
+                uvloop.run(measure(scheduler, workload, options.nodes, pods)) for _ in range(options.runs)
+            ]
+            rows.append(
+                {"workload": workload, "scheduler": scheduler}
+                | {key: median(run[key] for run in runs) for key in runs[0]}
+            )
     print_table(rows)
 
 

@@ -39,7 +39,10 @@ def bind_times(cluster: Cluster) -> dict[str, float]:
 
 
 def cpu_seconds(cluster: Cluster) -> float:
-    stats = (Path(f"/proc/{each.pid}/stat").read_text().rpartition(")")[2].split() for each in cluster.spawned.values())
+    stats = (
+        Path(f"/proc/{each.pid}/stat").read_text().rpartition(")")[2].split()
+        for each in cluster.spawned.values()
+    )
     return sum(int(fields[11]) + int(fields[12]) for fields in stats) / os.sysconf("SC_CLK_TCK")
 
 
@@ -63,4 +66,16 @@ def print_table(rows: Sequence[dict[str, object]]) -> None:
     print("| " + " | ".join(columns) + " |\n|" + "---|" * len(columns))
     for row in rows:
         cells = (row.get(column, "") for column in columns)
-        print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) and cell < 100 else f"{cell:.0f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+        print(
+            "| "
+            + " | ".join(
+                f"{cell:.3g}"
+                if isinstance(cell, float) and cell < 100
+                else f"{cell:.0f}"
+                if isinstance(cell, float)
+                else str(cell)
+                for cell in cells
+            )
+            + " |",
+            flush=True,
+        )

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from kuberuntime import kinds
@@ -155,6 +157,10 @@ def _field(obj: Any, path: str) -> str:
         for part in path.split("."):
             obj = obj.get(part, "") if isinstance(obj, dict) else ""
     else:
-        for part in re.sub("([A-Z])", r"_\1", path).lower().split("."):
-            obj = getattr(obj, part)
+        obj = _getter(path)(obj)
     return str(obj).lower() if isinstance(obj, bool) else str(obj)
+
+
+@cache
+def _getter(path: str) -> Callable[[Any], Any]:
+    return attrgetter(re.sub("([A-Z])", r"_\1", path).lower())

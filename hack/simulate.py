@@ -1,0 +1,40 @@
+"""Runs the fault simulation over many seeds, and then without each safeguard, to show that it notices."""
+
+import argparse
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from rich.progress import track
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--patience", type=int, default=2000, help="seeds to try without each safeguard")
+    parser.add_argument("--jobs", type=int)
+    options = parser.parse_args()
+    seeds, failures = range(options.first, options.first + options.runs), 0
+    with ProcessPoolExecutor(options.jobs) as pool:
+        outcomes = zip(seeds, pool.map(broken_promises, seeds, chunksize=20), strict=True)
+        for seed, broken in track(outcomes, "Simulating", total=len(seeds), disable=not sys.stdout.isatty()):
+            if broken:
+                failures += 1
+                print(f"seed {seed}: {broken[0][:300]}", flush=True)
+    print(f"{failures} of {len(seeds)} runs broke a promise")
+    for safeguard in SAFEGUARDS if options.patience else ():
+        runs = enumerate(map(partial(broken_promises, without=safeguard), range(options.patience)))
+        caught = next((f"seed {seed}, {broken[0][:60]}" for seed, broken in runs if broken), None)
+        failures += caught is None
+        print(f"without '{safeguard}': {caught or 'NOT CAUGHT'}", flush=True)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

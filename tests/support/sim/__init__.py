@@ -1,0 +1,1 @@
+"""The real shim and sidecar on a simulated clock, network and API server. A seed fixes every run."""

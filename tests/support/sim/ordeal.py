@@ -1,0 +1,190 @@
+"""One seeded run under faults, judged by the three promises; and each safeguard, with a way to take it out."""
+
+import asyncio
+from contextlib import nullcontext
+from unittest.mock import AsyncMock, patch
+
+from kubeflux.lab import builders as b
+from kuberuntime import kinds
+from tests.support.sim.clock import simulate
+from tests.support.sim.world import REQUEST_DEADLINE, World
+
+_STORM, _CALM = 40, 90
+_CONFIG = {"gangs": {"timeout": "20s"}}
+
+
+async def _read_only(api, key, uid, version=None):
+    """A fence that looks at the pod and does not change it."""
+    from kubeflux.shim.writes import persist
+
+    return await persist("read", lambda: api.get(kinds.POD, key))
+
+
+SAFEGUARDS = {
+    "a new session restates the binds in doubt": lambda: patch(
+        "kubeflux.shim.link.Link._restated", lambda _: []
+    ),
+    "a bind in doubt is fenced before its room is released": lambda: patch(
+        "kubeflux.shim.flight.fence", _read_only
+    ),
+    "a dead shim's binds are fenced": lambda: patch("kubeflux.shim.recovery.fence", _read_only),
+    "calls of an old session are refused": lambda: patch("sidecar.engine.Engine.check", lambda *_: None),
+    "a consistent read comes first": lambda: patch("tests.support.sim.server.Watches.catch_up", AsyncMock()),
+    "a half-bound gang is found after a restart": lambda: patch(
+        "kubeflux.shim.forming.recover", lambda *_: None
+    ),
+    "a half-bound gang is released at its deadline": lambda: patch(
+        "kubeflux.shim.forming._delete", AsyncMock()
+    ),
+    "the slot of a pod that has gone is released": lambda: patch(
+        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None
+    ),
+}
+
+
+def broken_promises(seed, without=None):
+    with SAFEGUARDS[without]() if without else nullcontext():
+        return simulate(_Ordeal(seed).run())
+
+
+class _Ordeal:
+    def __init__(self, seed):
+        self.world = world = World(_CONFIG, seed)
+        self.server, self.random = world.server, world.random
+        self.manifests, self.sizes, self.reached = {}, {}, set()
+        self.storm, self.shim_died = True, -REQUEST_DEADLINE
+        self.server.on_bind, self.server.on_delete = self._started, self._stopping
+        world.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
+
+    async def run(self):
+        world, rng = self.world, self.random
+        self.server.create(b.nodes(3, gpus=4))
+        world.trouble = rng.choice([0.02, 0.1, 0.3])
+        world.start()
+        for number in range(7):
+            self._later(rng.uniform(0, _STORM - 10), self._submit, f"g{number}")
+        for _ in range(3):
+            self._later(
+                rng.uniform(0, _STORM), rng.choice([self._crash, self._lose_a_pod, self._replace_a_node])
+            )
+        await asyncio.sleep(_STORM)
+        self.storm, world.trouble = False, 0
+        await asyncio.sleep(REQUEST_DEADLINE * 2)
+        # A gang that can never be completed binds, is released and tries again, so look for one that stays half bound.
+        stranded = self._half_bound()
+        for _ in range(_CALM // 5):
+            await asyncio.sleep(5)
+            stranded &= self._half_bound()
+        self.server.refuses.clear()
+        await asyncio.sleep(_CALM)
+        broken = [f"overbooked: {each}" for each in self.server.overbooked] + [
+            f"stranded: {each}" for each in stranded
+        ]
+        return broken + self._leaks() + [f"crashed: {error!r}" for error in world.crashes]
+
+    def _later(self, delay, act, *arguments):
+        asyncio.get_running_loop().call_later(delay, act, *arguments)
+
+    # The workload, with an owner that replaces what is deleted, and a kubelet
+
+    def _submit(self, name):
+        rng = self.random
+        self.sizes[name] = size = rng.randint(1, 4)
+        group, *pods = b.gang(name, size, gpus=rng.choice([1, 2, 2, 3]), priority=rng.choice([0, 0, 0, 5]))
+        self.manifests |= {pod["metadata"]["name"]: pod for pod in pods}
+        if size > 1 and rng.random() < 0.2:
+            self.server.refuses.add(f"{name}-0")
+        self.server.create(group, pods)
+
+    def _members(self, name):
+        return [pod for index in range(self.sizes[name]) if (pod := self.server.pod(f"{name}-{index}"))]
+
+    def _started(self, pod):
+        name = pod.metadata.name.partition("-")[0]
+        if sum(bool(each.spec.node_name) for each in self._members(name)) == self.sizes[name]:
+            self.reached.add(name)
+            runtime = self.random.choice([0.05, 3, 10, 1000])
+            for each in self._members(name):
+                self._later(
+                    runtime,
+                    self._if_still,
+                    each,
+                    lambda pod: self.server.set_phase(pod.metadata.name, "Succeeded"),
+                )
+
+    def _stopping(self, pod):
+        self._later(self.random.uniform(0, 2), self._if_still, pod, self._replace)
+
+    def _if_still(self, pod, act):
+        if (current := self.server.pod(pod.metadata.name)) and current.uid == pod.uid:
+            act(current)
+
+    def _replace(self, pod):
+        self.server.remove(kinds.POD, pod.metadata.key)
+        self.server.create(self.manifests[pod.metadata.name])
+
+    # Faults
+
+    def _crash(self):
+        victims = [
+            name
+            for name in self.random.choice([["shim"], ["sidecar"], ["shim", "sidecar"]])
+            if self.world.is_running(name)
+        ]
+        for name in victims if self.storm else ():
+            if name == "shim":
+                self.shim_died = asyncio.get_running_loop().time()
+            self.world.kill(name)
+            self._later(self.random.uniform(0.1, 2), self._restart, name)
+
+    def _restart(self, name):
+        """When neither process remembers a dead shim's binds, it is the Lease that outlasts them."""
+        wait = self.shim_died + REQUEST_DEADLINE - asyncio.get_running_loop().time()
+        if (name == "sidecar" and wait > 0) or (
+            name == "shim" and wait > 0 and not (self.world.books and self.world.books.opened.is_set())
+        ):
+            self._later(wait + 0.01, self._restart, name)
+        else:
+            getattr(self.world, f"start_{name}")()
+
+    def _lose_a_pod(self):
+        """Only of a gang that has started or has nothing bound: docs/failures.md gives the limit."""
+        pods = [
+            pod
+            for pod in self.server.pods()
+            if pod.metadata.name.partition("-")[0] not in self.half_bound_names()
+        ]
+        if pods:
+            self._replace(self.random.choice(pods))
+
+    def _replace_a_node(self):
+        name = f"n{self.random.randrange(3)}"
+        if name in self.server.objects[kinds.NODE]:
+            self.server.remove(kinds.NODE, name)
+            self._later(self.random.uniform(0, 3), self.server.create, b.node(name, gpus=4))
+
+    # The promises
+
+    def half_bound_names(self):
+        return {uid.partition("-")[0] for uid in self._half_bound()}
+
+    def _half_bound(self):
+        pods = (pod for name in self.sizes.keys() - self.reached for pod in self._members(name))
+        return {pod.uid for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp}
+
+    def _leaks(self):
+        engine = self.world.books.engine
+        booked = {uid: tenant.host.name for uid, tenant in engine.context.tenants.items()}
+        live = {
+            pod.uid: pod.spec.node_name
+            for pod in self.server.pods()
+            if pod.spec.node_name and not pod.finished
+        }
+        leaks = [] if booked == live else [f"leaked: the ledger has {booked}, and the cluster {live}"]
+        free = [4 - self.server.used.get(name, {}).get(b.GPU, 0) for name in self.server.objects[kinds.NODE]]
+        for name in () if engine.planner.plans else self.sizes:
+            waiting = [pod for pod in self._members(name) if not pod.spec.node_name]
+            gpus = int(waiting[0].spec.containers[0].resources.requests[b.GPU]) if waiting else 0
+            if waiting and sum(each // gpus for each in free) >= len(waiting):
+                leaks.append(f"leaked: {name} waits, and there is room")
+        return leaks
