@@ -82,6 +82,7 @@ class Engine:
 
     def match(self, request: wire.Match) -> wire.Matched:
         self.check(request.session)
+        self.mirror.drop_stand_ins()
         if request.replan:
             self.planner.clear()
         outcomes = []
@@ -118,6 +119,7 @@ class Engine:
         for uid in request.slots:
             if slot := self.tenancy.slot(uid):
                 self.tenancy.evict(slot)
+        self.mirror.drop_stand_ins()
 
     def check(self, session: str) -> None:
         if session != self.session:
@@ -179,10 +181,10 @@ class Engine:
         slots.update({uid: slot for uid in attempt.vacated if (slot := self.tenancy.slot(uid))})
         for leaf in attempt.tree.leaves():
             for member in leaf.members:
-                if (tenant := tenants.get(member.uid)) is not None:
-                    if tenant.pod is not None:
-                        raise Unmet("gang", f"pod {member.name} has just been bound", for_now=True)
-                    slots[member.uid] = tenant
+                if slot := self.tenancy.slot(member.uid):
+                    slots[member.uid] = slot
+                elif member.uid in tenants or member.uid in self.mirror.homeless:
+                    raise Unmet("gang", f"pod {member.name} has just been bound", for_now=True)
         return list(slots.values())
 
     @contextmanager
@@ -282,11 +284,12 @@ class Engine:
             for member in members:
                 if (seat := seats.get(member.uid)) is None:
                     continue
-                if member.uid in self.context.tenants:
+                if member.uid in self.context.tenants or member.uid in self.mirror.homeless:
                     self.news.confirmed(member.uid)
-                elif (host := self.context.hosts.get(seat.node)) is None:
-                    self.news.lost(member.uid)
                 else:
+                    host = self.mirror.stand_in(seat.node)
+                    if host.name in self.mirror.stand_ins:
+                        self.news.lost(member.uid)
                     hold = hold or self.ledger.find(attempt.key) or self.ledger.open(attempt.key, self._shim)
                     number = self._book.seat(host.vertex, recipe.id, end, attempt.priority)
                     slot = self.tenancy.add_slot(

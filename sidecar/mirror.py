@@ -40,6 +40,9 @@ class Mirror:
         self._no_extras = (None,) * len(facets)
         self._shared: dict[tuple[Any, ...], Any] = {}
         self._homeless: dict[str, dict[str, BoundPod]] = {}  # by the name of a node that is not there
+        self.homeless: set[str] = set()
+        """The uids of those pods."""
+        self.stand_ins: set[str] = set()
         self.pods = context.cache.digest(kinds.POD, self._digest_pod, _BOUND_AND_UNFINISHED)
         self._ends = Ends(context, tenancy, self.pods)
         context.cache.digest(kinds.NODE, self._digest_node).subscribe(self._on_node)
@@ -96,13 +99,32 @@ class Mirror:
             self._shared.clear()
         return self._shared.setdefault(tuple(mapping.items()), mapping)
 
+    def stand_in(self, name: str) -> Host:
+        """The node, or else one with no room in its place, since a bind can land on a node that is not there."""
+        if name not in self._context.hosts:
+            self._add_node(_NodeDigest("", name, {}, (), {}))
+            self.stand_ins.add(name)
+        return self._context.hosts[name]
+
+    def drop_stand_ins(self) -> None:
+        for name in list(self.stand_ins):
+            host = self._context.hosts[name]
+            if not any(map(self._tenancy.may_be_bound, host.tenants.values())):
+                self.stand_ins.remove(name)
+                self._remove_node(host)
+
     def _on_node(self, old: _NodeDigest | None, new: _NodeDigest | None) -> None:
-        if old is not None and new is not None:
-            self._change_node(self._context.hosts[new.name], new)
-        elif new is not None:
-            self._add_node(new)
+        hosts = self._context.hosts
+        if new is not None:
+            self.stand_ins.discard(new.name)
+            self._change_node(hosts[new.name], new) if new.name in hosts else self._add_node(new)
         elif old is not None:
-            self._remove_node(self._context.hosts[old.name])
+            # It may come back under the same name, and a bind in flight must then still find its room.
+            for tenant in filter(self._tenancy.may_be_bound, hosts[old.name].tenants.values()):
+                self._context.news.lost(tenant.uid)
+            self._change_node(hosts[old.name], _NodeDigest("", old.name, {}, (), {}))
+            self.stand_ins.add(old.name)
+            self.drop_stand_ins()
         self._context.news.reshaped()
 
     def _add_node(self, node: _NodeDigest) -> None:
@@ -114,6 +136,7 @@ class Mirror:
         for added in self._added:
             added(host)
         for pod in self._homeless.pop(host.name, {}).values():
+            self.homeless.remove(pod.uid)
             self._tenancy.add_pod(pod, host, self._ends.of(pod))
 
     def _change_node(self, host: Host, node: _NodeDigest) -> None:
@@ -128,11 +151,10 @@ class Mirror:
 
     def _remove_node(self, host: Host) -> None:
         for tenant in list(host.tenants.values()):
-            if tenant.pod is None:
-                self._tenancy.lose(tenant)
-            else:
+            if tenant.pod is not None:
                 self._homeless.setdefault(host.name, {})[tenant.uid] = tenant.pod
-                self._tenancy.evict(tenant)
+                self.homeless.add(tenant.uid)
+            self._tenancy.evict(tenant)
         for removed in self._removed:
             removed(host)
         self._context.book.remove_node(host.vertex)
@@ -155,10 +177,13 @@ class Mirror:
     def _on_homeless(self, pod: BoundPod, gone: bool) -> None:
         waiting = self._homeless.setdefault(pod.node, {})
         waiting[pod.uid] = pod
+        self.homeless.add(pod.uid)
         if slot := self._tenancy.slot(pod.uid):
-            self._tenancy.lose(slot)
+            self._context.news.confirmed(pod.uid)
+            self._tenancy.evict(slot)
         if gone:
             del waiting[pod.uid]
+            self.homeless.remove(pod.uid)
             if not waiting:
                 del self._homeless[pod.node]
 

@@ -59,7 +59,7 @@ class Tenancy:
 
     def add_pod(self, pod: BoundPod, host: Host, end: float) -> None:
         slot = self.slot(pod.uid)
-        if slot is not None and self._is_the_shims(slot):
+        if slot is not None and self.may_be_bound(slot):
             self._news.confirmed(pod.uid)
         slot = slot or self._expecting(pod, host)
         if slot is not None and slot.host is host:
@@ -106,11 +106,10 @@ class Tenancy:
         if not quietly:
             self._news.freed()
 
-    def lose(self, slot: Tenant) -> None:
-        """Its node has gone."""
-        if self._is_the_shims(slot):
-            self._news.lost(slot.uid)
-        self.evict(slot)
+    def may_be_bound(self, tenant: Tenant) -> bool:
+        """Whether it is a slot that a shim may be binding."""
+        hold = self.ledger.get(tenant.jobid)
+        return hold is not None and hold.expires is None
 
     def _enter(self, tenant: Tenant) -> None:
         self._tenants[tenant.uid] = tenant.host.tenants[tenant.uid] = self.by_seat[tenant.seat] = tenant
@@ -142,10 +141,6 @@ class Tenancy:
             self.ledger.cancel(hold.jobid)
         slot.recipe.pins -= 1
         slot.member, slot.recipe, slot.jobid = None, None, 0
-
-    def _is_the_shims(self, slot: Tenant) -> bool:
-        hold = self.ledger.get(slot.jobid)
-        return hold is not None and hold.expires is None
 
     def _expecting(self, pod: BoundPod, host: Host) -> Tenant | None:
         """A slot that a client took for this pod's group, on its node if there is one."""

@@ -285,7 +285,7 @@ class Changes(Message):
     confirmed: list[str] = []
     """Uids of pods that the sidecar has seen bound. They need no restating."""
     lost: list[str] = []
-    """Uids whose slot went with its node."""
+    """Uids of slots whose node has gone. They are not to be bound, and stay until they are released."""
 
 
 class Books(Protocol):

@@ -110,7 +110,11 @@ class Flight:
 
     def _bindable(self, uid: str) -> Pod | None:
         pod = self._field.roster.pod(uid)
-        return pod if pod and uid in self._field.link.held and not pod.metadata.deletion_timestamp else None
+        return (
+            pod
+            if pod and self._field.link.has_room_for(uid) and not pod.metadata.deletion_timestamp
+            else None
+        )
 
     async def _bind(self, uid: str) -> None:
         seat, forming = self._cycle.seats[uid], self._record.forming

@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import Collection
 
-from kubeflux.shim.assessment import has_reached, live_pods
+import msgspec
+
+from kubeflux.shim.assessment import Candidate, has_reached, live_pods
 from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.reporter import Reporter
 from kubeflux.shim.roster import Forming, Record, Roster
 from kubeflux.shim.writes import delete_pod
+from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.objects.core import Pod
-from sidecar.annotations import Placement, read_placement
+from sidecar.annotations import PLACEMENT, Placement, read_placement
 
 _GRACE = 15.0  # a gang whose time ran out while nobody was scheduling gets one more chance
 
@@ -36,6 +39,23 @@ def is_settled(roster: Roster, record: Record) -> bool:
         return True
     declared = roster.read(record)
     return not isinstance(declared, Incomplete) and has_reached(declared.root, roster)
+
+
+def missing_witness(roster: Roster, candidate: Candidate) -> tuple[Pod, Placement] | None:
+    """If the unbound peers were replaced, a live member with a placement that names one of the new pods."""
+    record = candidate.record
+    if record.forming is None or _witnesses(roster, record):
+        return None
+    peers = candidate.need.floor_among({pod.uid for pod in candidate.gang.pods})[:1]
+    for pod in live_pods(roster, record.pods.values()) if peers else ():
+        if placement := read_placement(pod.metadata.annotations):
+            return pod, msgspec.structs.replace(placement, peers=peers)
+    return None
+
+
+async def rewrite_placement(api: Api, pod: Pod, placement: Placement) -> None:
+    change = {"uid": pod.uid, "annotations": {PLACEMENT: msgspec.json.encode(placement).decode()}}
+    await api.patch(kinds.POD, pod.metadata.key, {"metadata": change}, subresource="status")
 
 
 async def disband(api: Api, roster: Roster, reporter: Reporter, record: Record, why: str) -> None:

@@ -16,6 +16,7 @@ class Link:
         self.session = ""
         self.identity = uuid.uuid4().hex[:12]
         self._books, self._wake = books, wake
+        self._lost: set[str] = set()
         self._slots: set[str] = set()
         self._holds: set[str] = set()
         self._flushing = asyncio.Lock()
@@ -32,8 +33,10 @@ class Link:
 
     async def follow(self, listener: Callable[[wire.Changes], object]) -> None:
         async for changes in self._books.changes(self.session):
-            for uid in (*changes.confirmed, *changes.lost):
+            self._lost.update(uid for uid in changes.lost if uid in self.held)
+            for uid in changes.confirmed:
                 self.held.pop(uid, None)
+                self._lost.discard(uid)
             listener(changes)
 
     async def match(
@@ -52,10 +55,14 @@ class Link:
         self._remember(attempt, preempted.seats)
         return preempted
 
+    def has_room_for(self, uid: str) -> bool:
+        return uid in self.held and uid not in self._lost
+
     def release(self, uids: Iterable[str]) -> None:
         """Only for pods that no bind of ours can still reach."""
         for uid in uids:
             if self.held.pop(uid, None) is not None:
+                self._lost.discard(uid)
                 self._slots.add(uid)
                 self._wake()
 
@@ -75,6 +82,7 @@ class Link:
     def _remember(self, attempt: Attempt, seats: list[Seat]) -> None:
         for seat in seats:
             self.held[seat.uid] = attempt, seat
+            self._lost.discard(seat.uid)
 
     def _restated(self) -> list[wire.Restated]:
         restated: dict[int, wire.Restated] = {}

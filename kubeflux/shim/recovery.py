@@ -15,7 +15,8 @@ from sidecar.wire import Orphan
 log = structlog.get_logger()
 
 
-async def take_over(parts: Parts) -> None:
+async def take_over(parts: Parts) -> bool:
+    """True if binds may have landed while it ran."""
     roster, api = parts.roster, parts.api
     await parts.cache.catch_up()
     doubtful = []
@@ -36,6 +37,7 @@ async def take_over(parts: Parts) -> None:
         await parts.cache.catch_up()
     for sweep in parts.sweeps:
         await sweep()
+    return bool(doubtful)
 
 
 async def fence_orphans(api: Api, orphans: Sequence[Orphan]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import structlog
@@ -52,11 +53,14 @@ class Scheduler:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._parts.tasks:
             self._parts.backlog.hold()  # until the backlog of gangs has had its first look
-            await take_over(self._parts)
-            complaint = ""
+            complaint, taken_over = "", False
             while True:
                 try:
                     await self._link.open(lambda orphans: fence_orphans(self._parts.api, orphans))
+                    if not taken_over:
+                        taken_over = True
+                        if await take_over(self._parts):
+                            continue  # so that the sidecar catches up with the binds that landed meanwhile
                     log.info("scheduling", names=list(self._parts.profiles), session=self._link.session)
                     complaint = ""
                     await self._work_in_session()
@@ -148,7 +152,11 @@ class Scheduler:
         except Rejected as error:
             self._fail(record, error)
             return
-        if found is None:
+        if isinstance(found, Candidate) and (witness := forming.missing_witness(self._roster, found)):
+            self._parts.backlog.submit(
+                (record.key, "witness"), partial(forming.rewrite_placement, self._parts.api, *witness)
+            )
+        elif found is None:
             self._settle(record)
         elif isinstance(found, Incomplete):
             self._let_go(record)
@@ -352,7 +360,8 @@ class Scheduler:
         gone = new is None or new.finished
         if (gone or pod.metadata.deletion_timestamp) and record.interrupt is not None:
             record.interrupt()
-        if gone and not record.busy and pod.metadata.uid not in record.kept:
+        may_be_replaced = not pod.spec.node_name and (record.busy or pod.metadata.uid in record.kept)
+        if gone and not may_be_replaced:
             self._link.release([pod.metadata.uid])  # the sidecar's watch may never show it bound
 
     def _release_gone(self, cycle: Draft) -> None:

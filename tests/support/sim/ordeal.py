@@ -44,7 +44,11 @@ SAFEGUARDS = {
 
 def broken_promises(seed, without=None):
     with SAFEGUARDS[without]() if without else nullcontext():
-        return simulate(_Ordeal(seed).run())
+        return simulate(_run(seed))
+
+
+async def _run(seed):
+    return await _Ordeal(seed).run()
 
 
 class _Ordeal:
@@ -52,7 +56,7 @@ class _Ordeal:
         self.world = world = World(_CONFIG, seed)
         self.server, self.random = world.server, world.random
         self.manifests, self.sizes, self.reached = {}, {}, set()
-        self.storm, self.shim_died = True, -REQUEST_DEADLINE
+        self.storm, self.shim_deaths, self.replaced = True, [-1e9], []
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
         world.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
 
@@ -120,6 +124,8 @@ class _Ordeal:
             act(current)
 
     def _replace(self, pod):
+        if not pod.spec.node_name:
+            self.replaced.append((asyncio.get_running_loop().time(), pod.metadata.name.partition("-")[0]))
         self.server.remove(kinds.POD, pod.metadata.key)
         self.server.create(self.manifests[pod.metadata.name])
 
@@ -133,13 +139,13 @@ class _Ordeal:
         ]
         for name in victims if self.storm else ():
             if name == "shim":
-                self.shim_died = asyncio.get_running_loop().time()
+                self.shim_deaths.append(asyncio.get_running_loop().time())
             self.world.kill(name)
             self._later(self.random.uniform(0.1, 2), self._restart, name)
 
     def _restart(self, name):
         """When neither process remembers a dead shim's binds, it is the Lease that outlasts them."""
-        wait = self.shim_died + REQUEST_DEADLINE - asyncio.get_running_loop().time()
+        wait = self.shim_deaths[-1] + REQUEST_DEADLINE - asyncio.get_running_loop().time()
         if (name == "sidecar" and wait > 0) or (
             name == "shim" and wait > 0 and not (self.world.books and self.world.books.opened.is_set())
         ):
@@ -148,13 +154,7 @@ class _Ordeal:
             getattr(self.world, f"start_{name}")()
 
     def _lose_a_pod(self):
-        """Only of a gang that has started or has nothing bound: docs/failures.md gives the limit."""
-        pods = [
-            pod
-            for pod in self.server.pods()
-            if pod.metadata.name.partition("-")[0] not in self.half_bound_names()
-        ]
-        if pods:
+        if pods := self.server.pods():
             self._replace(self.random.choice(pods))
 
     def _replace_a_node(self):
@@ -165,11 +165,14 @@ class _Ordeal:
 
     # The promises
 
-    def half_bound_names(self):
-        return {uid.partition("-")[0] for uid in self._half_bound()}
-
     def _half_bound(self):
-        pods = (pod for name in self.sizes.keys() - self.reached for pod in self._members(name))
+        """But for the limit that docs/failures.md gives: an unbound member is replaced just as the shim dies."""
+        excused = {
+            name
+            for when, name in self.replaced
+            if any(abs(when - death) < _STORM / 2 for death in self.shim_deaths)
+        }
+        pods = (pod for name in self.sizes.keys() - self.reached - excused for pod in self._members(name))
         return {pod.uid for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp}
 
     def _leaks(self):

@@ -35,6 +35,9 @@ class World:
         self.books = self.parts = None
         self.crashes = []
         self._running = {}
+        asyncio.get_running_loop().set_exception_handler(
+            lambda _, context: self.crashes.append(context.get("exception"))
+        )
 
     def start(self):
         self.start_sidecar()
