@@ -2,9 +2,11 @@
 
 import asyncio
 from contextlib import nullcontext
-from unittest.mock import AsyncMock, patch
+from typing import NamedTuple
+from unittest.mock import patch
 
 from kubeflux.lab import builders as b
+from kubeflux.shim.writes import persist
 from kuberuntime import kinds
 from tests.support.sim.clock import simulate
 from tests.support.sim.world import REQUEST_DEADLINE, World
@@ -13,37 +15,45 @@ _STORM, _CALM = 40, 90
 _CONFIG = {"gangs": {"timeout": "20s"}}
 
 
+async def _nothing(*_):
+    pass
+
+
 async def _read_only(api, key, uid, version=None):
     """A fence that looks at the pod and does not change it."""
-    from kubeflux.shim.writes import persist
-
     return await persist("read", lambda: api.get(kinds.POD, key))
 
 
+class Safeguard(NamedTuple):
+    target: str
+    stand_in: object
+    seed: int
+    """A run that breaks a promise without it."""
+
+
 SAFEGUARDS = {
-    "a new session restates the binds in doubt": lambda: patch(
-        "kubeflux.shim.link.Link._restated", lambda _: []
+    "a new session restates the binds in doubt": Safeguard(
+        "kubeflux.shim.link.Link._restated", lambda _: [], 0
     ),
-    "a bind in doubt is fenced before its room is released": lambda: patch(
-        "kubeflux.shim.flight.fence", _read_only
+    "a bind in doubt is fenced before its room is released": Safeguard(
+        "kubeflux.shim.flight.fence", _read_only, 0
     ),
-    "a dead shim's binds are fenced": lambda: patch("kubeflux.shim.recovery.fence", _read_only),
-    "calls of an old session are refused": lambda: patch("sidecar.engine.Engine.check", lambda *_: None),
-    "a consistent read comes first": lambda: patch("tests.support.sim.server.Watches.catch_up", AsyncMock()),
-    "a half-bound gang is found after a restart": lambda: patch(
-        "kubeflux.shim.forming.recover", lambda *_: None
+    "a dead shim's binds are fenced": Safeguard("kubeflux.shim.recovery.fence", _read_only, 0),
+    "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 0),
+    "a consistent read comes first": Safeguard("tests.support.sim.server.Watches.catch_up", _nothing, 0),
+    "a slot outlives its node": Safeguard("sidecar.tenancy.Tenancy.may_be_bound", lambda *_: False, 0),
+    "a half-bound gang is found after a restart": Safeguard(
+        "kubeflux.shim.forming.recover", lambda *_: None, 0
     ),
-    "a half-bound gang is released at its deadline": lambda: patch(
-        "kubeflux.shim.forming._delete", AsyncMock()
-    ),
-    "the slot of a pod that has gone is released": lambda: patch(
-        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None
+    "a half-bound gang is released at its deadline": Safeguard("kubeflux.shim.forming._delete", _nothing, 0),
+    "the slot of a pod that has gone is released": Safeguard(
+        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 0
     ),
 }
 
 
 def broken_promises(seed, without=None):
-    with SAFEGUARDS[without]() if without else nullcontext():
+    with patch(*SAFEGUARDS[without][:2]) if without else nullcontext():
         return simulate(_run(seed))
 
 

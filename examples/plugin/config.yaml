@@ -1,0 +1,5 @@
+profiles:
+  - schedulerName: kubeflux
+    plugins:
+      - name: GreenNodes
+        args: {limit: 300}

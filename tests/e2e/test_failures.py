@@ -1,0 +1,76 @@
+"""Crashes and handovers, on a real API server. The simulation tries many more orders of events."""
+
+import asyncio
+
+import pytest
+
+from kubeflux.lab import builders as b
+from kubeflux.lab.processes import free_port
+from kuberuntime import kinds
+
+POLICIES = "admissionregistration.k8s.io/v1"
+
+
+async def refuse_binds_of(cluster, name):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [{"expression": f"request.name != '{name}'", "message": "not today"}],
+    }
+    binding = b.manifest(
+        POLICIES,
+        "ValidatingAdmissionPolicyBinding",
+        "no",
+        spec={"policyName": "no", "validationActions": ["Deny"]},
+    )
+    await cluster.create(b.manifest(POLICIES, "ValidatingAdmissionPolicy", "no", spec=spec), binding)
+    await asyncio.sleep(3)  # admission reloads its policies every second
+    return await cluster.kind_of(binding)
+
+
+def start(cluster, *names):
+    flags = {"sidecar": "--listen", "shim": "--sidecar"}
+    for name in names:
+        cluster.spawn(name, "--kubeconfig", cluster.kubeconfig, flags[name], cluster.address)
+
+
+async def test_a_half_bound_gang_with_claims_outlasts_every_restart(control_plane_factory):
+    cluster = await control_plane_factory(controllers=["resourceclaim-controller"])
+    refusal = await refuse_binds_of(cluster, "a-1")
+    claims = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "one"}]}
+    await cluster.create(b.nodes(2), b.device_class(), b.resource_slice("n0", 1), b.resource_slice("n1", 1))
+    await cluster.create(b.resource_claim_template("one"), b.gang("a", 2, **claims))
+    start(cluster, "sidecar", "shim")
+    await cluster.waiting("a-1", reason="SchedulerError", naming="not today")
+    await cluster.bound("a-0")
+    await cluster.create(b.pod("other", **claims))
+    for victims in (["shim"], ["sidecar"], ["shim", "sidecar"]):
+        start(cluster, *victims)
+        await cluster.eventually(lambda: "scheduling" in cluster.spawned["shim"].output())
+        await asyncio.sleep(2)
+    await cluster.restart("apiserver")
+    await cluster.delete(refusal, "no")
+    await cluster.bound("a-", 2)
+    await cluster.waiting("other", naming="devices")
+
+
+@pytest.mark.parametrize("ending", ["terminate", "freeze"])
+async def test_a_standby_takes_over_and_a_deposed_leader_stops(cluster, ending):
+    await cluster.create(b.nodes(2, gpus=8), b.gang("a", 1, gpus=8))
+    config = {"leaderElection": {"name": f"lease-{ending}"}}
+    leader = cluster.start_scheduler("--leader-elect", config=config)
+    await cluster.bound("a-")
+    cluster.address = f"127.0.0.1:{free_port()}"
+    standby = cluster.start_scheduler("--leader-elect", config=config, name="standby")
+    await cluster.scheduler_listens()
+    assert "scheduling" not in standby.output()
+    getattr(leader, ending)()
+    await cluster.create(b.gang("b", 1, gpus=8), b.gang("c", 1, gpus=8))
+    await cluster.bound("b-")
+    if ending == "freeze":
+        leader.thaw()
+        assert await cluster.eventually(lambda: leader.returncode) == 3
+        assert "Traceback" not in leader.output()
+        cluster.spawned.pop("run")
+    await cluster.waiting("c-")
+    assert (await cluster.get(kinds.LEASE, f"kube-system/lease-{ending}"))["spec"]["leaseTransitions"] == 1

@@ -1,0 +1,207 @@
+"""kube-scheduler as an oracle. On seeded random clusters, we agree on whether a pod fits, and it accepts our node."""
+
+import random
+
+import pytest
+
+from kubeflux.answers.rehearsal import Rehearsal
+from kubeflux.answers.snapshot import take_snapshot
+from kubeflux.config import Config
+from kubeflux.lab import builders as b
+from kuberuntime import kinds
+
+ZONE, REQUIRED = "topology.kubernetes.io/zone", "requiredDuringSchedulingIgnoredDuringExecution"
+CLUSTERS, PODS = 3, 40
+
+
+def some(rng, chance, value):
+    return value if rng.random() < chance else {}
+
+
+def selector(rng):
+    expression = {"key": "app", "operator": rng.choice(["In", "NotIn"]), "values": rng.sample("xyz", 2)}
+    return rng.choice([{"matchLabels": {"app": rng.choice("xyz")}}, {"matchExpressions": [expression]}])
+
+
+def pod_term(rng):
+    scope = rng.choice(
+        [
+            {},
+            {},
+            {"namespaces": ["other"]},
+            {"namespaceSelector": {}},
+            {"namespaceSelector": {"matchLabels": {"team": "a"}}},
+        ]
+    )
+    return {"topologyKey": rng.choice([ZONE, b.HOST]), "labelSelector": selector(rng), **scope}
+
+
+def port(rng):
+    return [
+        {
+            "containerPort": 80,
+            "hostPort": rng.choice([80, 81]),
+            "hostIP": rng.choice(["", "10.0.0.1", "10.0.0.2"]),
+        }
+    ]
+
+
+def constrained_cluster(rng):
+    yield b.namespace("other", {"team": "a"})
+    for i in range(6):
+        labels = some(rng, 0.85, {ZONE: f"z{i % 3}"}) | some(rng, 0.7, {"tier": str(rng.randrange(3))})
+        taint = {
+            "key": rng.choice("st"),
+            "value": "v",
+            "effect": rng.choice(["NoSchedule", "NoExecute", "PreferNoSchedule"]),
+        }
+        yield b.node(
+            f"n{i}", cpu=8, gpus=rng.choice([0, 2]), labels=labels, **some(rng, 0.3, {"taints": [taint]})
+        )
+    for i in range(10):
+        spec = some(rng, 0.2, {"affinity": {"podAntiAffinity": {REQUIRED: [pod_term(rng)]}}})
+        spec["containers"] = [b.container(cpu=rng.choice([1, 2]), **some(rng, 0.4, {"ports": port(rng)}))]
+        namespace = rng.choice(["default", "default", "other"])
+        yield b.pod(
+            f"old{i}",
+            namespace=namespace,
+            labels={"app": rng.choice("xyz")},
+            nodeName=f"n{i % 6}",
+            scheduler="none",
+            **spec,
+        )
+
+
+def constrained_pod(rng):
+    requirement = {
+        "key": "tier",
+        "operator": rng.choice(["In", "NotIn", "Gt", "Lt"]),
+        "values": [str(rng.randrange(3))],
+    }
+    spread = {
+        "topologyKey": rng.choice([ZONE, b.HOST]),
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": selector(rng),
+    }
+    spread |= (
+        some(rng, 0.3, {"minDomains": 4})
+        | some(rng, 0.3, {"nodeTaintsPolicy": "Honor"})
+        | some(rng, 0.3, {"nodeAffinityPolicy": "Ignore"})
+    )
+    affinity = some(
+        rng, 0.3, {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [requirement]}]}}}
+    )
+    for kind in ("podAffinity", "podAntiAffinity"):
+        affinity |= some(rng, 0.3, {kind: {REQUIRED: [pod_term(rng) for _ in range(rng.randint(1, 2))]}})
+    spec = {
+        "labels": {"app": rng.choice("xyz")},
+        "affinity": affinity,
+        "tolerations": [{"key": rng.choice("st"), "operator": "Exists"}],
+    }
+    spec["containers"] = [
+        b.container(
+            cpu=rng.choice(["100m", 4, 6]), gpus=rng.choice([0, 0, 1]), **some(rng, 0.3, {"ports": port(rng)})
+        )
+    ]
+    spec |= some(rng, 0.2, {"initContainers": [b.container("proxy", cpu=1, restartPolicy="Always")]})
+    return [], spec | some(rng, 0.4, {"topologySpreadConstraints": [spread]}) | some(
+        rng, 0.2, {"nodeSelector": {ZONE: "z1"}}
+    )
+
+
+def device_cluster(rng):
+    yield b.device_class()
+    yield from b.nodes(3)
+    for node in range(3):
+        memories = [rng.choice(["40Gi", "80Gi"]) for _ in range(rng.randint(1, 5))]
+        yield b.resource_slice(
+            f"n{node}",
+            [b.device(f"d{i}", memory=each, numa=rng.randrange(2)) for i, each in enumerate(memories)],
+        )
+
+
+def device_pod(rng):
+    def ask():
+        fact = f"device.%s['{b.DRIVER}']."
+        expressions = [
+            fact % "capacity" + "memory.compareTo(quantity('65536Mi')) > 0",
+            fact % "attributes" + "numa == 1",
+        ]
+        amount = rng.choice([{"count": 1}, {"count": 1}, {"count": 2}, {"allocationMode": "All"}])
+        return {
+            "deviceClassName": "gpu",
+            "selectors": [{"cel": {"expression": e}} for e in expressions if rng.random() < 0.4],
+            **amount,
+        }
+
+    def request(name):
+        return {
+            "name": name,
+            **rng.choice([{"exactly": ask()}, {"firstAvailable": [{"name": n, **ask()} for n in "ab"]}]),
+        }
+
+    constraints = [{"matchAttribute": f"{b.DRIVER}/numa"}]
+    claims = [
+        b.resource_claim(
+            f"c{rng.getrandbits(40)}",
+            *map(request, "rs"[: rng.randint(1, 2)]),
+            constraints=constraints * (rng.random() < 0.4),
+        )
+        for _ in range(rng.randint(1, 2))
+    ]
+    return claims, {
+        "resourceClaims": [
+            {"name": f"c{i}", "resourceClaimName": c["metadata"]["name"]} for i, c in enumerate(claims)
+        ]
+    }
+
+
+async def our_node(cluster, spec):
+    await cluster.create(b.pod("ours", **spec))
+    snapshot = await take_snapshot(cluster.client, Config())
+    await cluster.remove("ours")
+    (row,) = await Rehearsal(snapshot.cache(), snapshot.config, snapshot.taken).waiting()
+    return row.placement.get("ours"), row.message
+
+
+async def their_node(cluster, name, spec, node):
+    """A nominated node is tried first, and taken if it passes every filter."""
+    await cluster.create(
+        b.pod(name, scheduler="default-scheduler", schedulingGates=[{"name": "test"}], **spec)
+    )
+    if node:
+        await cluster.patch(kinds.POD, name, {"status": {"nominatedNodeName": node}}, subresource="status")
+    await cluster.patch(kinds.POD, name, {"spec": {"schedulingGates": None}})
+
+    def decided(pod):
+        return pod["spec"].get("nodeName") or any(
+            c.get("reason") == "Unschedulable" for c in pod["status"]["conditions"]
+        )
+
+    pod = await cluster.poll(kinds.POD, name, decided)
+    await cluster.remove(name)
+    return pod["spec"].get("nodeName")
+
+
+@pytest.mark.parametrize("seed", range(CLUSTERS))
+@pytest.mark.parametrize(
+    ("make_cluster", "make_pod"), [(constrained_cluster, constrained_pod), (device_cluster, device_pod)]
+)
+async def test_we_agree_with_kube_scheduler(cluster, make_cluster, make_pod, seed):
+    rng, verdicts = random.Random(seed), set()
+    cluster.audit.enabled = False
+    await cluster.create(make_cluster(rng))
+    cluster.start_kube_scheduler()
+    for number in range(PODS):
+        claims, spec = make_pod(rng)
+        await cluster.create(claims)
+        ours, why = await our_node(cluster, spec)
+        assert await their_node(cluster, f"theirs{number}", spec, ours) == ours, (why, spec, claims)
+        for name in (claim["metadata"]["name"] for claim in claims):
+            await cluster.poll(
+                kinds.RESOURCE_CLAIM, name, lambda claim: not claim["status"].get("allocation")
+            )
+            await cluster.delete(kinds.RESOURCE_CLAIM, name)
+        verdicts.add(ours is None)
+    assert verdicts == {True, False}

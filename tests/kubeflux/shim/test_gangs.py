@@ -1,0 +1,287 @@
+"""Each way of declaring a gang, and the topology that it may ask for."""
+
+from collections import Counter
+
+import pytest
+
+from kubeflux.lab import builders as b
+from kuberuntime import kinds
+from tests.support.sim.stories import story
+
+KUEUE = "kueue.x-k8s.io/"
+
+
+def owned(owner, count, **shape):
+    """The owner, and pods as its controller would make them."""
+    reference = {key: owner[key] for key in ("apiVersion", "kind")} | {
+        "name": owner["metadata"]["name"],
+        "uid": "u",
+        "controller": True,
+    }
+    pods = [b.pod(f"a-{i}", gpus=8, **shape) for i in range(count)]
+    return [owner, *(pod | {"metadata": pod["metadata"] | {"ownerReferences": [reference]}} for pod in pods)]
+
+
+def replicas(kind, labels=None, **spec):
+    return b.manifest("apps/v1", kind, "a", "default", labels, spec={"replicas": 3, **spec})
+
+
+def members(count=3, **shape):
+    return [b.pod(f"a-{i}", gpus=8, **shape) for i in range(count)]
+
+
+def group(api_version, kind, **spec):
+    return b.manifest(api_version, kind, "a", "default", spec=spec)
+
+
+SIZE = {"fluence.group-size": "3"}
+GANG_OF_3 = {"gang": {"minCount": 3}}
+GANGS = {
+    "PodGroup": b.gang("a", 3, gpus=8),
+    "Job": owned(b.job("a", 5, 3), 3),
+    "Fluence's labels on pods": members(group="a", labels=SIZE),
+    "ReplicaSet": owned(replicas("ReplicaSet", SIZE), 3),
+    "parallel StatefulSet": owned(replicas("StatefulSet", SIZE, podManagementPolicy="Parallel"), 3),
+    "Volcano": [
+        group("scheduling.volcano.sh/v1beta1", "PodGroup", minMember=3),
+        *members(annotations={"scheduling.k8s.io/group-name": "a"}),
+    ],
+    "Kueue": members(
+        labels={KUEUE + "pod-group-name": "a"}, annotations={KUEUE + "pod-group-total-count": "3"}
+    ),
+    "native PodGroup": [
+        group("scheduling.k8s.io/v1alpha2", "PodGroup", schedulingPolicy=GANG_OF_3),
+        *members(schedulingGroup={"podGroupName": "a"}),
+    ],
+    "native Workload": [
+        *members(workloadRef={"name": "a", "podGroup": "g"}),
+        group("scheduling.k8s.io/v1alpha1", "Workload", podGroups=[{"name": "g", "policy": GANG_OF_3}]),
+    ],
+}
+NOT_GANGS = {
+    "a Job that opts out": owned(b.job("a", 3, asks={"kubeflux.io/gang": "false"}), 3),
+    "a plain ReplicaSet": owned(replicas("ReplicaSet"), 3),
+    "an ordered StatefulSet": owned(replicas("StatefulSet", SIZE), 3),
+    "an owner that never shows": owned(replicas("ReplicaSet"), 3)[1:],
+}
+
+
+@pytest.mark.parametrize("kind", GANGS)
+@story()
+async def test_a_gang_starts_whole(world, kind):
+    world.server.create(b.nodes(2, gpus=8), GANGS[kind])
+    await world.settle(5)
+    assert world.placed() == {}
+    assert world.why("a-0").startswith("Unschedulable") and "room for 2 of 3 pods" in world.why("a-0")
+    world.server.create(b.node("n2", gpus=8))
+    await world.settle()
+    assert len(world.placed()) == 3
+
+
+@pytest.mark.parametrize("kind", NOT_GANGS)
+@story()
+async def test_other_pods_start_one_by_one(world, kind):
+    world.server.create(b.nodes(2, gpus=8), NOT_GANGS[kind])
+    await world.settle(5)
+    assert len(world.placed()) == 2
+
+
+@story()
+async def test_a_jobs_last_wave_is_placed_singly_though_its_finished_pods_are_gone(world):
+    job, pod = owned(b.job("a", 3, 4), 1)
+    world.server.create(b.node("n0", gpus=8), job | {"status": {"succeeded": 3}}, pod)
+    await world.settle()
+    assert world.placed() == {"a-0": "n0"}
+
+
+@story()
+async def test_volcanos_tasks_each_have_a_floor(world):
+    def member(name, task):
+        return b.pod(name, annotations={"scheduling.k8s.io/group-name": "a", "volcano.sh/task-spec": task})
+
+    spec = {"minMember": 2, "minTaskMember": {"ps": 1, "worker": 1}}
+    world.server.create(b.node("n0"), group("scheduling.volcano.sh/v1beta1", "PodGroup", **spec))
+    world.server.create(member("w0", "worker"), member("w1", "worker"))
+    await world.settle()
+    assert world.why("w0") == "WaitingForGang: ps of VolcanoPodGroup default/a needs 1 pod, and has 0 ready"
+    world.server.create(member("ps", "ps"))
+    await world.settle()
+    assert len(world.placed()) == 3
+
+
+@story()
+async def test_min_resources_must_be_free_in_the_cluster(world):
+    world.server.create(
+        b.node("n0", gpus=8), b.pod_group("a", 1, minResources={b.GPU: 16}), b.pod("driver", group="a")
+    )
+    await world.settle()
+    assert "minResources asks for 16 nvidia.com/gpu, and the cluster has 8 free" in world.why("driver")
+    world.server.create(b.node("n1", gpus=8))
+    await world.settle()
+    assert list(world.placed()) == ["driver"]
+
+
+@pytest.mark.parametrize(
+    ("annotations", "naming"),
+    [
+        ({b.EXPECTED_RUNTIME: "soon"}, "kubeflux.io/expected-runtime: 'soon' is not a duration"),
+        ({"kubeflux.io/slice-topology": "rack=4,host=3"}, "each size must divide"),
+        ({KUEUE + "podset-slice-required-topology": "rack"}, "podset-slice-size must be a whole number"),
+        (
+            {KUEUE + "podset-slice-required-topology-constraints": "["},
+            "podset-slice-required-topology-constraints",
+        ),
+    ],
+)
+@story()
+async def test_a_bad_annotation_is_named_and_stops_nobody_else(world, annotations, naming):
+    world.server.create(b.node("n0"), b.pod("bad", annotations=annotations), b.pod("good"))
+    await world.settle()
+    assert world.why("bad").startswith("SchedulerError") and naming in world.why("bad")
+    assert list(world.placed()) == ["good"]
+
+
+def racks(**sizes):
+    return [b.node(f"{rack}{i}", gpus=8, rack=rack) for rack, size in sizes.items() for i in range(size)]
+
+
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"kubeflux.io/slice-topology": f"{b.RACK}=2"},
+        {KUEUE + "podset-slice-required-topology": b.RACK, KUEUE + "podset-slice-size": "2"},
+    ],
+)
+@story()
+async def test_each_slice_of_ranks_shares_a_rack(world, annotations):
+    world.server.create(racks(a=3, b=1, c=1), b.gang("g", 4, gpus=8, annotations=annotations))
+    await world.settle()
+    assert world.placed() == {}
+    world.server.create(b.node("c1", gpus=8, rack="c"))
+    await world.settle()
+    assert "".join(node[0] for _, node in sorted(world.placed().items())) in ("aacc", "ccaa")
+
+
+@story()
+async def test_groves_constraints_nest(world):
+    def within(key):
+        return {"topologyConstraint": {"packConstraint": {"required": key}}}
+
+    roles = ("prefill", "decode")
+    groups = [
+        {
+            "name": role,
+            "minReplicas": 2,
+            "podReferences": [{"name": f"{role}-{i}"} for i in range(2)],
+            **within(b.RACK),
+        }
+        for role in roles
+    ]
+    layout = {"a0": "x", "a1": "x", "b0": "y", "b1": "y", "c0": "y", "c1": "y", "d0": "x", "e0": "x"}
+    world.server.create(
+        b.node(name, gpus=8, rack=name[0], labels={"block": block}) for name, block in layout.items()
+    )
+    world.server.create(
+        b.manifest(
+            "scheduler.grove.io/v1alpha1",
+            "PodGang",
+            "g",
+            "default",
+            spec={"podgroups": groups, **within("block")},
+        )
+    )
+    world.server.create(
+        b.pod(f"{role}-{i}", gpus=8, labels={"grove.io/podgang": "g"}) for role in roles for i in range(2)
+    )
+    await world.settle()
+    assert sorted({node[0] for node in world.placed(role).values()}.pop() for role in roles) == ["b", "c"]
+    assert Counter(node[0] for node in world.placed().values()) == {"b": 2, "c": 2}
+
+
+@story()
+async def test_a_preference_widens_to_the_next_well_known_level(world):
+    block, subblock = "cloud.google.com/gce-topology-block", "cloud.google.com/gce-topology-subblock"
+    layout = {"n0": "a1", "n1": "a1", "n2": "b1", "n3": "b2", "n4": "b3"}
+    world.server.create(
+        b.node(name, gpus=8, labels={block: at[0], subblock: at}) for name, at in layout.items()
+    )
+    world.server.create(b.gang("g", 3, gpus=8, asks={"kubeflux.io/preferred-topology": subblock}))
+    await world.settle()
+    assert set(world.placed().values()) == {"n2", "n3", "n4"}
+
+
+@pytest.mark.parametrize(("strategy", "nodes"), [("pack", 1), ("spread", 3)])
+def test_a_profile_packs_or_spreads(strategy, nodes):
+    @story({"profiles": [{"strategy": strategy}]})
+    async def run(world):
+        world.server.create(b.nodes(3, gpus=8), b.gang("g", 3, gpus=1))
+        await world.settle()
+        assert len(set(world.placed().values())) == nodes
+
+    run()
+
+
+@story()
+async def test_a_pod_that_needs_a_neighbour_wakes_when_it_comes(world):
+    near = {"topologyKey": b.HOST, "labelSelector": {"matchLabels": {"app": "db"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [near]}}
+    world.server.create(b.nodes(3), b.pod("web", affinity=affinity))
+    await world.settle()
+    assert "pod affinity" in world.why("web")
+    world.server.create(b.pod("db", labels={"app": "db"}, nodeName="n2", scheduler="other"))
+    await world.settle()
+    assert world.placed("web") == {"web": "n2"}
+
+
+@pytest.mark.parametrize(
+    "preference",
+    [
+        {
+            "affinity": {
+                "nodeAffinity": {
+                    "preferredDuringSchedulingIgnoredDuringExecution": [
+                        {
+                            "weight": 1,
+                            "preference": {
+                                "matchExpressions": [{"key": b.HOST, "operator": "In", "values": ["n1"]}]
+                            },
+                        }
+                    ]
+                }
+            }
+        },
+        {
+            "affinity": {
+                "podAntiAffinity": {
+                    "preferredDuringSchedulingIgnoredDuringExecution": [
+                        {
+                            "weight": 1,
+                            "podAffinityTerm": {
+                                "topologyKey": b.HOST,
+                                "labelSelector": {"matchLabels": {"app": "x"}},
+                            },
+                        }
+                    ]
+                }
+            }
+        },
+        {
+            "topologySpreadConstraints": [
+                {
+                    "topologyKey": b.HOST,
+                    "whenUnsatisfiable": "ScheduleAnyway",
+                    "labelSelector": {"matchLabels": {"app": "x"}},
+                }
+            ]
+        },
+    ],
+)
+@story()
+async def test_a_preference_outweighs_packing(world, preference):
+    world.server.create(b.nodes(2), b.pod("x", labels={"app": "x"}, nodeName="n0"), b.pod("p", **preference))
+    await world.settle()
+    assert world.placed("p") == {"p": "n1"}
+    world.server.remove(kinds.NODE, "n1")
+    world.server.create(b.pod("q", **preference))
+    await world.settle()
+    assert world.placed("q") == {"q": "n0"}

@@ -1,0 +1,99 @@
+import pytest
+
+from kubeflux.lab import builders as b
+from kuberuntime import kinds
+from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
+from tests.support.sim.stories import story
+
+SHORT_DEADLINE = {"gangs": {"timeout": "30s"}}
+
+
+@pytest.mark.parametrize("first", range(0, 300, 100))
+def test_the_promises_hold_under_faults(first):
+    assert {seed: broken for seed in range(first, first + 100) if (broken := broken_promises(seed))} == {}
+
+
+@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+def test_the_simulation_notices_a_missing_safeguard(safeguard):
+    seed = SAFEGUARDS[safeguard].seed
+    assert broken_promises(seed, without=safeguard), "the seed has drifted: hack/simulate.py finds a new one"
+    assert not broken_promises(seed)
+
+
+@story(SHORT_DEADLINE)
+async def test_a_half_bound_gang_keeps_its_room_and_is_released_at_its_deadline(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle()
+    world.server.create(b.pod("other", gpus=8))
+    await world.settle(25)
+    assert (list(world.placed()), world.evicted()) == (["a-0"], [])
+    assert "not today" in world.why("a-1")
+    await world.settle(5)
+    assert (world.evicted(), list(world.placed("other"))) == (["a-0"], ["other"])
+    (note,) = [
+        note for name, reason, note in world.server.events if (name, reason) == ("a-0", "GangReleased")
+    ]
+    assert "not today" in note
+
+
+@story(SHORT_DEADLINE)
+async def test_a_half_bound_gang_is_completed_elsewhere_when_its_node_goes(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle()
+    world.server.remove(kinds.NODE, ({"n0", "n1"} - set(world.placed().values())).pop())
+    world.server.create(b.node("spare", gpus=8))
+    world.server.refuses.clear()
+    await world.settle(5)
+    assert world.placed("a-1") == {"a-1": "spare"}
+
+
+@story(SHORT_DEADLINE)
+async def test_a_restart_finds_a_half_bound_gang_whose_member_was_replaced(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle()
+    world.remove("a-1")
+    world.server.create(b.pod("a-1", group="a", gpus=8))
+    await world.settle(5)
+    world.kill("shim")
+    world.start_shim()
+    await world.settle(30)
+    assert world.evicted() == ["a-0"]
+
+
+@story(SHORT_DEADLINE)
+async def test_a_gang_that_once_ran_is_never_released(world):
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle()
+    world.remove("a-1")
+    world.server.refuses.add("a-1")
+    world.server.create(b.pod("a-1", group="a", gpus=8))
+    await world.settle()
+    world.kill("shim")
+    world.start_shim()
+    await world.settle(300)
+    assert (list(world.placed()), world.evicted()) == (["a-0"], [])
+
+
+@story()
+async def test_a_replacement_avoids_the_node_that_refused_its_predecessor(world):
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=1))
+    await world.settle()
+    refusing = world.placed()["a-1"]
+    world.server.set_phase("a-1", "Failed", "TopologyAffinityError")
+    world.server.create(b.pod("a-new", group="a", gpus=1))
+    await world.settle()
+    assert world.placed()["a-new"] != refusing
+
+
+@story()
+async def test_nothing_is_written_while_nothing_changes(world):
+    world.server.create(
+        b.node("n0", gpus=8), b.gang("a", 1, gpus=8), b.gang("b", 2, gpus=4), b.pod("c", group="none")
+    )
+    await world.settle(3600)
+    writes = world.server.writes
+    await world.settle(86400)
+    assert world.server.writes == writes
