@@ -4,7 +4,7 @@ kind: Job
 metadata:
   name: pi
   annotations:
-    kubeflux.io/expected-runtime: 2m
+    kubeflux.io/expected-runtime: 5s
 spec:
   parallelism: 4
   completions: 4

@@ -35,6 +35,7 @@ cdef class Store:
     cdef list type_names
     cdef dict type_numbers
     cdef list paths  # by vertex
+    cdef dict all_children  # of a vertex that is some child's second parent; None if there is none
     cdef list labels  # by vertex: its properties, or None
     cdef list names  # by vertex
     cdef dict by_path  # None until first needed

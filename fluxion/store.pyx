@@ -227,6 +227,7 @@ cdef class Store:
                 self.paths[vertex] = odd_paths[vertex]
             else:
                 self.paths[vertex] = f"{self.paths[parents[vertex]] if vertex else ''}/{self.names[vertex]}"
+            hash(self.paths[vertex])  # a string keeps its hash, so no result pays for it
         for vertex, properties in graph.properties.items():
             self.labels[vertex] = properties
         self.span = self.alive = count
@@ -239,6 +240,7 @@ cdef int _keep_first_parents(Store store, graph) except -1:
     """A vertex with two parents goes under the one from which a depth-first walk comes to it first."""
     cdef list pending = [(ROOT, NONE)]
     cdef bytearray seen = bytearray(store.span)
+    cdef dict listed = {}
     while pending:
         vertex, parent = pending.pop()
         if not seen[vertex]:
@@ -251,6 +253,10 @@ cdef int _keep_first_parents(Store store, graph) except -1:
                 store.link(vertex, parent)
             children = graph.shared_children.get(vertex) or list(graph.children(vertex))
             pending += [(child, vertex) for child in reversed(children)]
+            listed[vertex] = children
+    store.all_children = {
+        vertex: children for vertex, children in listed.items() if list(children) != store.children(vertex)
+    }
     return 0
 
 

@@ -115,6 +115,8 @@ class Preemption:
             Floor(each.minimum, [u for u in each.uids if self._stays(u, doomed)]) for each in running.floors
         ]
         pods = [living.pop(uid) for uid in floors[0].uids if uid in living]
+        if running.binding:
+            return []
         spare = [len(floor.uids) - floor.minimum for floor in floors]
         members = [set(floor.uids) for floor in floors]
         units = []

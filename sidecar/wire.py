@@ -237,6 +237,8 @@ class Running(Message):
     gang: str
     floors: list[Floor]
     """The first covers the whole gang, in rank order."""
+    binding: bool = False
+    """It is spared for now: a member that landed after the others had gone would be stranded."""
 
 
 class Preempt(Message):

@@ -1,4 +1,5 @@
-# A spot is a vertex, renumbered breadth first so that siblings are neighbours.
+# A spot is a vertex, renumbered breadth first so that siblings are neighbours. A vertex with two parents
+# has a spot under each, and they share the timeline of the first, which is their home.
 
 from libc.stdint cimport int64_t, uint8_t
 
@@ -19,9 +20,9 @@ ctypedef struct Spot:
     int64_t merit  # the policy's score, negated where high scores win: the lowest merit is the best
     Span* holds
     Span* touches
-    int vertex, type, parent
+    int vertex, type, parent, home
     int first_child, children
-    uint8_t up, is_node
+    uint8_t up, is_node, has_twin
 
 ctypedef struct Weight:  # for policies that stop early
     int64_t uniq_id
@@ -36,7 +37,7 @@ cdef class Atlas:
     cdef int* order  # each spot's children, in the order in which the policy visits them
     cdef int* places  # by spot: where it stands in `rankings` of its type
     cdef Weight* weights  # NULL unless the policy stops early
-    cdef bint high, cuts_worst_first, whole_nodes
+    cdef bint has_twins, high, cuts_worst_first, whole_nodes
     cdef dict rankings  # by type: an array of its spots, best first
     cdef object policy
 

@@ -13,6 +13,7 @@ from graphs.model import NODE_TYPES
 
 cdef enum:
     WORST_CLASS = 9999
+    MOST_PATHS = 8
     NODE_STRIDE = 10000  # lets a node's id outweigh the ids beneath it
 
 
@@ -38,7 +39,8 @@ cdef class Atlas:
         cdef Spot* spot
         cdef set node_types = {store.type_numbers.get(name) for name in NODE_TYPES}
         cdef bytes is_node = bytes([number in node_types for number in range(len(store.type_names))])
-        self.store, self.size, self.policy = store, len(store), policy
+        self.store, self.policy, self.has_twins = store, policy, bool(store.all_children)
+        self.size = _count_spots(store) if self.has_twins else len(store)
         self.high, self.whole_nodes, self.cuts_worst_first = policy.high, policy.whole_nodes, policy.variation
         self.spots = <Spot*>zeroed(self.size, sizeof(Spot))
         self.order = <int*>zeroed(self.size, sizeof(int))
@@ -49,10 +51,21 @@ cdef class Atlas:
             vertex = &store.vertices[spot.vertex]
             spot.size, spot.type, spot.up, spot.first_child = vertex.size, vertex.type, vertex.up, filled
             spot.is_node, child = is_node[vertex.type], vertex.first_child
+            spot.home = number
+            if self.has_twins and spot.vertex in store.all_children:
+                for child in store.all_children[spot.vertex]:
+                    self.spots[filled].vertex, self.spots[filled].parent = child, number
+                    filled += 1
+                child = NONE
             while child != NONE:
                 self.spots[filled].vertex, self.spots[filled].parent = child, number
                 filled, child = filled + 1, store.vertices[child].next
             spot.children = filled - spot.first_child
+        for number in range(self.size if self.has_twins else 0):
+            spot = &self.spots[number]
+            spot.home = self.spot_of(spot.vertex)
+            if spot.home != number:
+                spot.has_twin = self.spots[spot.home].has_twin = True
         if policy.stops_early:
             _weigh(self)
         self.score()
@@ -92,7 +105,8 @@ cdef class Atlas:
             entries = <Ranked*>zeroed(self.size, sizeof(Ranked))
             for number in range(self.size):
                 if self.spots[number].type == type:
-                    entries[count] = Ranked(self.spots[number].merit, self.spots[number].vertex, number)
+                    tie = 2 * <int64_t>self.spots[number].vertex + (self.spots[number].home != number)
+                    entries[count] = Ranked(self.spots[number].merit, tie, number)
                     count += 1
             sort_ranked(entries, count, sizeof(Ranked))
             spots = self.rankings[type] = array("i", bytes(count * sizeof(int)))
@@ -110,10 +124,12 @@ cdef class Atlas:
 
     cdef void book(self, Span* spans, int count, bint running) noexcept nogil:
         cdef Span* span
+        cdef Spot* home
         cdef int place
         for place in range(count):
             span = &spans[place]
-            span.back = &self.spots[span.spot].holds if span.held else &self.spots[span.spot].touches
+            home = &self.spots[self.spots[span.spot].home]
+            span.back = &home.holds if span.held else &home.touches
             span.next, span.back[0] = span.back[0], span
             if span.next != NULL:
                 span.next.back = &span.next
@@ -134,6 +150,18 @@ cdef class Atlas:
                 span.next.back = span.back
             if running and span.held:
                 _count(self, span.spot, -1)
+
+
+cdef int _count_spots(Store store) except -1:
+    cdef list pending = [0]
+    cdef int count = 0
+    while pending:
+        vertex = pending.pop()
+        pending += store.all_children.get(vertex) or store.children(vertex)
+        count += 1
+        if count > MOST_PATHS * len(store):
+            raise ValueError(f"the graph has over {MOST_PATHS} paths for each vertex, through second parents")
+    return count
 
 
 cdef int _perf_class(properties) except -1:

@@ -12,6 +12,9 @@ from bisect import bisect_left, bisect_right, insort
 
 from fluxion.results import Resource
 
+cdef extern from "Python.h":
+    dict _PyDict_NewPresized(Py_ssize_t size)
+
 HORIZON = 3_153_600_000
 FOREVER = 1 << 62
 KEPT_QUERIES = 16
@@ -40,7 +43,7 @@ cdef class Booking:
 
     def resources(self):
         cdef list paths = self.atlas.store.paths
-        cdef dict resources = {}
+        cdef dict resources = _PyDict_NewPresized(self.size)
         cdef Spot* spot
         cdef int place
         for place in range(self.size):

@@ -32,6 +32,7 @@ cdef class Walker:
     cdef Choice* choices  # choice 0 is the whole answer
     cdef int n_candidates, n_choices, candidate_room, choice_room
     cdef Stack tallies
+    cdef Stack twins_met
     cdef int64_t ticks
     cdef int64_t soonest  # the first end among the jobs that were found in the way
     cdef Shortage shortage  # the deepest of the last
@@ -44,6 +45,7 @@ cdef class Walker:
     cdef void _learn(self, int spot, int before, int64_t soonest) noexcept nogil
     cdef void _visit_top(self, int spot) noexcept nogil
     cdef void _visit(self, int spot, Asks asks, bint exclusive, bint top) noexcept nogil
+    cdef bint _met_its_twin(self, int spot) noexcept nogil
     cdef bint _is_available(self, int spot, bint exclusive) noexcept nogil
     cdef bint _is_clear(self, const Span* span) noexcept nogil
     cdef bint _can_form(self, int spot, int slot) noexcept nogil

@@ -40,12 +40,13 @@ cdef class Walker:
         free(self.candidates)
         free(self.choices)
         stack_clear(&self.tallies)
+        stack_clear(&self.twins_met)
 
     cdef bint search(self, Query query, int64_t now, int64_t start, int64_t end, bint idle) noexcept nogil:
         """`self.query` must be the query already. On success, choice 0 has the answer."""
         cdef int number
         self.asks, self.now, self.start, self.end, self.idle = query.asks, now, start, end, idle
-        self.learning = query.learns and not idle
+        self.learning, self.twins_met.size = query.learns and not (idle or self.atlas.has_twins), 0
         if self.learning:
             if now < query.since or end - start < query.duration:
                 query.forget()
@@ -130,7 +131,7 @@ cdef class Walker:
         cdef Spot* here = &self.spots[spot]
         cdef int number = _match(self.asks, asks, here.type)
         cdef int choice, base = self.n_candidates, choices = self.n_choices
-        if number == TWO or (number == NONE and not top):
+        if number == TWO or (number == NONE and not top) or (here.has_twin and self._met_its_twin(spot)):
             return
         if number == NONE or self.asks[number].type == SLOT:
             if not self._is_available(spot, exclusive):
@@ -160,12 +161,24 @@ cdef class Walker:
             self.n_choices = choices
             self.query.example = spot if top else self.query.example
 
+    cdef bint _met_its_twin(self, int spot) noexcept nogil:
+        """A walk visits a vertex once, by whichever parent it comes to it first."""
+        cdef int place, other
+        for place in range(self.twins_met.size):
+            other = self.twins_met.at[place]
+            if self.spots[other].home == self.spots[spot].home:
+                return other != spot
+        stack_push(&self.twins_met, spot)
+        return False
+
     cdef bint _is_available(self, int spot, bint exclusive) noexcept nogil:
         cdef Spot* here = &self.spots[spot]
         if here.is_node and self.query.barred != NULL and self.query.barred[spot]:
             return False
         if self.idle:
             return True
+        if here.has_twin:
+            here = &self.spots[here.home]
         if not (here.up and self._is_clear(here.holds)):
             return False
         return not (exclusive or self.query.whole[here.type]) or self._is_clear(here.touches)

@@ -60,7 +60,9 @@ class Janitor:
         suspects = [*custom, *self._built_in]
         async with asyncio.timeout(120):
             while found := await self._leftovers(client, suspects):
-                await for_each(found, lambda pair: _destroy(client, *pair))
+                # A pod's finalizer cannot be removed once its namespace has gone.
+                contents = [pair for pair in found if pair[0].plural != "namespaces"]
+                await for_each(contents or found, lambda pair: _destroy(client, *pair))
                 suspects = {*_OFFSPRING, *(kind for kind, _ in found)}
         if self._definitions.keys() - {
             each["metadata"]["name"] for each in definitions if self._is_intact(each)

@@ -110,8 +110,8 @@ def running_below(roster: Roster, priority: int) -> list[Running]:
         pods = record.pods.values()
         if len(pods) < 2 or all(pod.spec.priority >= priority for pod in pods):
             continue
-        if record.busy:  # more of it is being bound, so it goes whole or not at all
-            running.append(Running(record.key, [Floor(len(pods), list(record.pods))]))
+        if record.busy or record.forming:
+            running.append(Running(record.key, [Floor(len(pods), list(record.pods))], binding=True))
             continue
         declared = roster.read(record)
         root = Role(len(pods), list(pods)) if isinstance(declared, Incomplete) else declared.root

@@ -163,6 +163,9 @@ class Devices(Facet):
     def node_changed(self, host: Host) -> None:
         self.node_added(host)
 
+    def node_removed(self, host: Host) -> None:
+        self._layer.stock.set_reach(host.vertex, ())
+
     def digest(self, pod: Pod) -> Hashable:
         if not pod.spec.resource_claims:
             return None

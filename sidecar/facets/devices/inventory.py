@@ -47,6 +47,7 @@ class Inventory:
         self._local: dict[str, dict[str, list[_Shelf]]] = {}  # by node, then pool
         self._shared: dict[str, list[_Shelf]] = {}
         self._columns: dict[Hashable, Column] = {}
+        self._emptied: list[int] = []
         self._dirty: set[str] = set()
         self._slices = context.cache.digest(kinds.RESOURCE_SLICE, _spec)
         self._slices.index("pool", lambda spec: (_pool_of(spec),))
@@ -93,6 +94,8 @@ class Inventory:
         hosts = self._context.hosts
         for host in hosts.values() if "" in nodes else (hosts[name] for name in nodes if name in hosts):
             self.reach(host)
+        while self._emptied:  # no node reaches them any more
+            self._stock.drop_shelf(self._emptied.pop())
         for name in [name for name in self._unpublished if self._stock.discard_device(self._numbers[name])]:
             self._unpublished.remove(name)
             del self._numbers[name]
@@ -115,7 +118,8 @@ class Inventory:
         old = self._pools.pop(pool, [])
         self._shared.pop(pool, None)
         for shelf in old:
-            self._stock.drop_shelf(shelf.id)
+            self._stock.fill_shelf(shelf.id, ())
+            self._emptied.append(shelf.id)
             for device in shelf.devices:
                 self._unpublished.add(self.published.pop(device)[0])
                 for column in self._columns.values():

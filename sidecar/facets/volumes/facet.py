@@ -176,7 +176,10 @@ class Volumes(Facet):
         self.node_added(host)
 
     def node_removed(self, host: Host) -> None:
-        self._stale_nodes.discard(host.name)
+        self._binder.stock.set_reach(host.vertex, ())
+        self._unmount_attachments(host)
+
+    def _unmount_attachments(self, host: Host) -> None:
         if (ticket := self._attachments.pop(host.name, None)) is not None:
             self._limits.drop(ticket)
 
@@ -252,7 +255,7 @@ class Volumes(Facet):
         }
         for name, driver in self._drivers.items():
             self._limits.set_limit(host.vertex, driver, limits.get(name))
-        self.node_removed(host)
+        self._unmount_attachments(host)
         names = (
             each.spec.source.persistent_volume_name or "" for each in self._attached.lookup("node", host.name)
         )

@@ -95,6 +95,8 @@ class Offers:
         if not self._stale:
             return
         self._stale = False
+        for vertex in self._context.vertices:
+            self._stock.set_reach(vertex, ())
         while self._shelves:
             self._stock.drop_shelf(self._shelves.pop())
         free = [each for each in self.volumes.values() if _is_free(each)]
