@@ -125,13 +125,21 @@ def device_pod(rng):
     # kube-scheduler gives up on every node when All breaks a constraint on one, and we do not.
     constraints = [{"matchAttribute": f"{b.DRIVER}/numa"}] * (rng.random() < 0.4)
 
-    def ask():
+    # And as a later subrequest, All gets only some of the devices that match from kube-scheduler 1.34.
+    def ask(may_be_all=True):
         fact = f"device.%s['{b.DRIVER}']."
         expressions = [
             fact % "capacity" + "memory.compareTo(quantity('65536Mi')) > 0",
             fact % "attributes" + "numa == 1",
         ]
-        amount = rng.choice([{"count": 1}, {"count": 1}, {"count": 2}, {} if constraints else {"allocationMode": "All"}])
+        amount = rng.choice(
+            [
+                {"count": 1},
+                {"count": 1},
+                {"count": 2},
+                {"allocationMode": "All"} if may_be_all and not constraints else {},
+            ]
+        )
         return {
             "deviceClassName": "gpu",
             "selectors": [{"cel": {"expression": e}} for e in expressions if rng.random() < 0.4],
@@ -141,7 +149,7 @@ def device_pod(rng):
     def request(name):
         return {
             "name": name,
-            **rng.choice([{"exactly": ask()}, {"firstAvailable": [{"name": n, **ask()} for n in "ab"]}]),
+            **rng.choice([{"exactly": ask()}, {"firstAvailable": [{"name": n, **ask(False)} for n in "ab"]}]),
         }
 
     claims = [

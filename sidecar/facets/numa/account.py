@@ -137,6 +137,9 @@ class Account:
                 used = minus(used, self.share(pod))
             elif pod.demand is not None:
                 unknown.append((pod, in_each_zone(layout, pod.demand)))
+        if any(pod.zones and pod.sure for pod, _ in unknown):  # later predictions rested on one that was wrong
+            for _, pod, _ in self.history:
+                pod.zones = pod.zones if pod in self.seen else None
         doubt = False
         for pod, ways in sorted(unknown, key=lambda each: each[1], reverse=True):
             possible = [way for way in ways if fits(layout, way, used)]

@@ -1,0 +1,105 @@
+"""queue, explain, whatif and snapshot."""
+
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from kubeflux.answers.explain import explain
+from kubeflux.answers.snapshot import Snapshot, load_snapshot
+from kubeflux.answers.whatif import what_if
+from kubeflux.config import Config
+from kubeflux.lab import builders as b
+from kuberuntime import kinds
+from kuberuntime.objects.meta import format_time
+from tests.support.commands import kubeflux
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+NOW = 1_800_000_000
+
+
+def snapshot(*manifests):
+    flat = [one for each in manifests for one in ([each] if isinstance(each, dict) else each)]
+    aged = [
+        each | {"metadata": each["metadata"] | {"creationTimestamp": format_time(NOW - 1)}} for each in flat
+    ]
+    return Snapshot(
+        NOW, Config(), [(kinds.lookup(each["apiVersion"], each["kind"]), b.typed(each)) for each in aged]
+    )
+
+
+def running(name, node, runtime="1h", **shape):
+    return b.pod(name, **{"gpus": 8, "nodeName": node, "annotations": {b.EXPECTED_RUNTIME: runtime}, **shape})
+
+
+RACKS = [b.node(f"{rack}{i}", gpus=8, rack=rack) for rack in "ab" for i in range(2)]
+
+
+async def test_each_remedy_is_one_that_works():
+    gang = b.gang("g", 2, gpus=8, asks={b.REQUIRED_TOPOLOGY: b.RACK})
+    found = await explain(
+        snapshot(RACKS, running("x", "a0"), running("y", "b0", "2h"), gang), "default", "g-1"
+    )
+    assert found.waiting.start == format_time(NOW + 3599)
+    assert found.remedies == [
+        "fits once Pod default/x ends",
+        f"fits if {b.RACK} is only preferred",
+        "fits with a minimum of 1 pod",
+        "needs 1 more node like a0",
+    ]
+
+
+async def test_explain_counts_nodes_by_rule_and_finds_the_nearest_miss():
+    tainted = b.node("t", gpus=8, taints=[{"key": "team", "effect": "NoSchedule"}])
+    cluster = snapshot(
+        b.nodes(2, gpus=8), tainted, running("x", "n0"), running("y", "n1", gpus=1), b.pod("p", gpus=8)
+    )
+    found = await explain(cluster, "default", "pod/p")
+    assert [(each.nodes, each.cause) for each in found.removed] == [(2, "resources"), (1, "taint")]
+    assert found.nearest_miss == "n1 lacks 1 nvidia.com/gpu"
+    assert "fits if it tolerates the nodes' taints" in found.remedies
+    with pytest.raises(ValueError, match="did you mean p"):
+        await explain(cluster, "default", "pp")
+
+
+async def test_whatif_names_victims_and_those_who_are_delayed():
+    cluster = snapshot(
+        b.nodes(2, gpus=8), running("x", "n0"), running("y", "n1", "2h", priority=200), b.pod("next", gpus=8)
+    )
+    urgent = b.job("urgent", gpus=8, priorityClassName="high", asks={b.EXPECTED_RUNTIME: "5h"})
+    found = await what_if(
+        cluster, [("file", [{"kind": "List", "items": [b.priority_class("high", 100), urgent]}])]
+    )
+    assert (found.gangs[0].placement, found.gangs[0].victims) == ({"urgent-0": "n0"}, ["default/x"])
+    assert [(each.gang, each.after) for each in found.delayed] == [
+        ("Pod default/next", format_time(NOW + 7199))
+    ]
+    assert [each.after for each in (await what_if(cluster, added=[("n0", 1)])).sooner] == [format_time(NOW)]
+    assert (await what_if(cluster, drained=["n0"])).evicted == ["default/x"]
+
+
+def test_a_snapshot_of_version_1_opens():
+    found = load_snapshot(Path(__file__).with_name("snapshot-v1.json"), None)
+    assert [(kind.kind, obj.metadata.name) for kind, obj in found.objects] == [("Node", "n0"), ("Pod", "p")]
+
+
+async def test_the_commands_agree_live_and_offline_and_a_snapshot_keeps_no_secret(cluster, tmp_path):
+    secretive = b.container(gpus=8, env=[{"name": "TOKEN", "value": "hunter2"}], command=["hunter2"])
+    notes = {b.EXPECTED_RUNTIME: "1h", "example.com/note": "hunter2"}
+    await cluster.create(RACKS, b.pod("x", nodeName="a0", containers=[secretive], annotations=notes))
+    await cluster.gang("a-gang-with-a-very-long-name-that-does-not-fit-in-its-column", 4, gpus=8)
+    live, offline = ["--kubeconfig", cluster.kubeconfig], ["--snapshot", tmp_path / "s.json"]
+    await kubeflux("snapshot", tmp_path / "s.json", *live)
+    assert "hunter2" not in (tmp_path / "s.json").read_text()
+    listed = [json.loads((await kubeflux("queue", "-o", "json", *source)).out) for source in (live, offline)]
+    assert listed[0] == listed[1] and listed[0]["waiting"][0]["behind"] == ["Pod default/x"]
+    texts = [
+        await kubeflux("queue", "--svg", tmp_path / "t.svg", *offline),
+        await kubeflux("explain", "a-gang-with-a-very-long-name-that-does-not-fit-in-its-column", *offline),
+        await kubeflux("whatif", "-f", EXAMPLES / "pi.yaml", *offline),
+    ]
+    assert max(len(line) for done in texts for line in done.out.splitlines()) <= 80
+    assert "reserved" in "".join(ElementTree.parse(tmp_path / "t.svg").getroot().itertext())
+    await kubeflux("whatif", "-f", EXAMPLES / "large.yaml", *offline, status=1)
+    assert "not a snapshot" in (await kubeflux("queue", "--snapshot", EXAMPLES / "pi.yaml", status=2)).err
