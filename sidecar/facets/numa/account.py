@@ -137,7 +137,9 @@ class Account:
                 used = minus(used, self.share(pod))
             elif pod.demand is not None:
                 unknown.append((pod, in_each_zone(layout, pod.demand)))
-        if any(pod.zones and pod.sure for pod, _ in unknown):  # later predictions rested on one that was wrong
+        if any(
+            pod.zones and pod.sure for pod, _ in unknown
+        ):  # later predictions rested on one that was wrong
             for _, pod, _ in self.history:
                 pod.zones = pod.zones if pod in self.seen else None
         doubt = False
