@@ -1,12 +1,14 @@
 # Needs Python 3.11 or newer, make and a C compiler. Everything else is installed into $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+DOCKER ?= docker
+IMAGE ?= kubeflux:0.1.0
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 CYTHON := $(shell find fluxion graphs sidecar -name '*.pyx' -o -name '*.pxd')
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo install test lint format proto dist clean
+.PHONY: demo install test test-kind lint format proto manifest image dist clean
 
 demo: install
 	$(BIN)/kubeflux demo
@@ -15,6 +17,9 @@ install: $(VENV)/.installed
 
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+test-kind: $(VENV)/.tools
+	$(BIN)/pytest -m kind tests/ops/test_kind.py
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -29,6 +34,13 @@ format: $(VENV)/.tools
 
 proto: $(VENV)/.tools
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. sidecar/proto/*.proto
+
+manifest:
+	helm template kubeflux charts/kubeflux --namespace=kube-system --kube-version=1.34.0 > deploy/kubeflux.yaml
+
+image:
+	$(DOCKER) image inspect kubeflux-base > /dev/null 2>&1 || $(DOCKER) build -f build/Dockerfile -t kubeflux-base .
+	$(DOCKER) build -t $(IMAGE) .
 
 dist: $(VENV)/.tools
 	$(BIN)/python -m build

@@ -63,9 +63,7 @@ async def blocked() -> None:
         snapshot = await take_snapshot(cluster.client, None)
         read = time.monotonic()
         await explain_gang(snapshot, "default", "blocked7")
-        print(
-            f"explain, with 10,000 pods: {read - began:.2f} s to read the cluster, {time.monotonic() - read:.2f} s to answer"
-        )
+        print(f"explain: {read - began:.2f} s to read 10,000 pods, {time.monotonic() - read:.2f} s to answer")
         for name in ("shim", "sidecar"):
             cluster.spawned[name].thaw()
         deleting = cluster.background(

@@ -56,7 +56,7 @@ class Judge:
             self.first_bind.setdefault(gang, time.monotonic())
             if len(self.bound[gang]) >= int(labels["size"]):
                 self.started.add(gang)
-            if new["status"]["phase"] == "Failed":
+            if new["status"].get("reason"):  # a pod that is deleted fails too, but with no reason
                 self.refused.add(f"{new['metadata']['name']}: {new['status'].get('reason')}")
 
     def look(self) -> None:

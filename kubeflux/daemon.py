@@ -42,7 +42,8 @@ class Daemon:
         self.manager, self.status = Manager(), StatusPage()
         self._elector: LeaderElector | None = None
         if options.http:
-            tls = tls_for(options.http, options.access)
+            # kubelet's probes cannot show a certificate, so --insecure wins here over those for other listeners.
+            tls = None if options.access.insecure else tls_for(options.http, options.access)
             self.manager.add("status page", partial(serve_http, self.status.application(), options.http, tls))
 
     def client_for(self, kubeconfig: Path | None, context: str | None = None) -> Client:

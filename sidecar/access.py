@@ -15,8 +15,6 @@ def split_address(address: str) -> tuple[str, int]:
 
 
 def is_local(address: str) -> bool:
-    if address.startswith("unix:"):
-        return True
     host = split_address(address)[0]
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -33,6 +31,8 @@ class Access:
 
     def uses_tls(self, address: str) -> bool:
         """Raises ValueError if the address may not be used as things stand."""
+        if address.startswith("unix:"):  # the file's permissions guard it
+            return False
         local = is_local(address)
         if self.cert or self.key or self.ca:
             self.server_context()

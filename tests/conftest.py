@@ -52,6 +52,7 @@ async def _staged(plane, janitor=None):
     from tests.support.cluster import Stage
 
     async with Stage(plane) as stage:
+        await stage.confine()
         yield stage
         print(stage.report())  # pytest shows it if the test has failed
         claims = []

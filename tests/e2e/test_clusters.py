@@ -124,13 +124,13 @@ async def answer(cluster, name, state=None):
 
 async def test_of_two_workloads_that_want_the_last_room_one_is_ready(kueue):
     await asyncio.gather(reserve_quota(kueue, "a"), reserve_quota(kueue, "b"))
-    kueue.start_scheduler()
+    kueue.start_scheduler(config={"kueue": {}})
     await kueue.poll(ADMISSION_CHECK, "kubeflux-fit", lambda check: "status" in check)
     answers = {name: await answer(kueue, name) for name in "ab"}
     loser, winner = sorted(answers, key=lambda name: answers[name]["state"])
     assert (answers[loser]["state"], answers[winner]["state"]) == ("Pending", "Ready")
     await kueue.create(b.pod("thief", gpus=8))
-    kueue.start_scheduler()  # a restart: the hold is rebuilt before anything is placed
+    kueue.start_scheduler(config={"kueue": {}})  # a restart: the hold is rebuilt before anything is placed
     await kueue.waiting("thief")
     await kueue.remove("thief")
     await kueue.gang("w", 2, gpus=8, labels=answers[winner]["podSetUpdates"][0]["labels"])

@@ -31,7 +31,7 @@ async def refuse_binds_of(cluster, name):
 def start(cluster, *names):
     flags = {"sidecar": "--listen", "shim": "--sidecar"}
     for name in names:
-        cluster.spawn(name, "--kubeconfig", cluster.kubeconfig, flags[name], cluster.address)
+        cluster.spawn(name, "--kubeconfig", cluster.confined, flags[name], cluster.address)
 
 
 async def test_a_half_bound_gang_with_claims_outlasts_every_restart(control_plane_factory):
@@ -57,11 +57,10 @@ async def test_a_half_bound_gang_with_claims_outlasts_every_restart(control_plan
 @pytest.mark.parametrize("ending", ["terminate", "freeze"])
 async def test_a_standby_takes_over_and_a_deposed_leader_stops(cluster, ending):
     await cluster.create(b.nodes(2, gpus=8), b.gang("a", 1, gpus=8))
-    config = {"leaderElection": {"name": f"lease-{ending}"}}
-    leader = cluster.start_scheduler("--leader-elect", config=config)
+    leader = cluster.start_scheduler("--leader-elect")
     await cluster.bound("a-")
     cluster.address = f"127.0.0.1:{free_port()}"
-    standby = cluster.start_scheduler("--leader-elect", config=config, name="standby")
+    standby = cluster.start_scheduler("--leader-elect", name="standby")
     await cluster.scheduler_listens()
     assert "scheduling" not in standby.output()
     getattr(leader, ending)()
@@ -73,4 +72,4 @@ async def test_a_standby_takes_over_and_a_deposed_leader_stops(cluster, ending):
         assert "Traceback" not in leader.output()
         cluster.spawned.pop("run")
     await cluster.waiting("c-")
-    assert (await cluster.get(kinds.LEASE, f"kube-system/lease-{ending}"))["spec"]["leaseTransitions"] == 1
+    assert (await cluster.get(kinds.LEASE, "kube-system/kubeflux"))["spec"]["leaseTransitions"] == 1

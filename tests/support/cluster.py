@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import time
+from pathlib import Path
 
 import yaml
 
@@ -25,6 +26,27 @@ class Stage(Cluster):
         await super().__aenter__()
         self.audit = Audit(self.pods, self.nodes)
         return self
+
+    async def confine(self):
+        """From now on `start_scheduler` runs under the chart's ServiceAccount, so every test proves its RBAC."""
+        objects = yaml.safe_load_all((Path(__file__).parents[2] / "deploy/kubeflux.yaml").read_text())
+        await self.create(
+            each for each in objects if "Role" in each["kind"] or each["kind"] == "ServiceAccount"
+        )
+        self.confined = await self.kubeconfig_of("kube-system", "kubeflux")
+
+    async def kubeconfig_of(self, namespace, account):
+        token = (await self.kubectl("create", "token", account, "-n", namespace)).strip()
+        return self.plane.write_kubeconfig(self.plane.directory / f"{account}.kubeconfig", {"token": token})
+
+    def start_scheduler(self, *flags, config=None, name="run"):
+        """A test that turns Kueue on gets the rights for it too, by staying the administrator."""
+        if "kueue" not in (config or {}):
+            flags, config = (
+                ("--kubeconfig", self.confined, *flags),
+                {"kueue": {"enabled": False}, **(config or {})},
+            )
+        return super().start_scheduler(*flags, config=config, name=name)
 
     async def get(self, kind, name):
         return await self.client.get(kind.raw, _key(kind, name))

@@ -1,0 +1,86 @@
+{{- $extender := .Values.extender }}
+{{- if and $extender.enabled (gt (int .Values.replicas) 1) }}
+{{- fail "extender.enabled needs replicas: 1, since kube-scheduler must reach the leader" }}
+{{- end }}
+{{- if and $extender.enabled (not (or $extender.tlsSecret $extender.insecure)) }}
+{{- fail "extender.enabled needs extender.tlsSecret, or extender.insecure" }}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+  labels: {kubeflux.io/config: "true"}
+data:
+  config.yaml: |
+    {{- include "kubeflux.config" . | nindent 4 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "kubeflux.selector" . | nindent 6 }}
+      app.kubernetes.io/component: scheduler
+  template:
+    {{- include "kubeflux.pod" (list . "scheduler") | nindent 4 }}
+      containers:
+        - {{ include "kubeflux.container" (list . "shim" 8080) | indent 10 | trim }}
+            - --sidecar=unix:/run/kubeflux/sidecar.sock
+            - --leader-elect
+            {{- if $extender.enabled }}
+            - --extender=0.0.0.0:4243
+            {{- if $extender.tlsSecret }}
+            - --tls-cert=/etc/kubeflux-tls/tls.crt
+            - --tls-key=/etc/kubeflux-tls/tls.key
+            - --tls-ca=/etc/kubeflux-tls/ca.crt
+            {{- end }}
+            {{- end }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/kubeflux}
+            - {name: socket, mountPath: /run/kubeflux}
+            {{- if $extender.tlsSecret }}
+            - {name: tls, mountPath: /etc/kubeflux-tls}
+            {{- end }}
+        - {{ include "kubeflux.container" (list . "sidecar" 8081) | indent 10 | trim }}
+            - --listen=unix:/run/kubeflux/sidecar.sock
+          volumeMounts:
+            - {name: config, mountPath: /etc/kubeflux}
+            - {name: socket, mountPath: /run/kubeflux}
+      volumes:
+        - {name: config, configMap: {name: {{ .Release.Name }}}}
+        - {name: socket, emptyDir: {}}
+        {{- if $extender.tlsSecret }}
+        - {name: tls, secret: {secretName: {{ $extender.tlsSecret }}}}
+        {{- end }}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ .Release.Name }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  minAvailable: 1
+  selector:
+    matchLabels:
+      {{- include "kubeflux.selector" . | nindent 6 }}
+      app.kubernetes.io/component: scheduler
+{{- end }}
+{{- if $extender.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name }}-extender
+  namespace: {{ .Release.Namespace }}
+spec:
+  ports: [{port: 4243}]
+  selector:
+    {{- include "kubeflux.selector" . | nindent 4 }}
+    app.kubernetes.io/component: scheduler
+{{- end }}

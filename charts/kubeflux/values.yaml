@@ -1,0 +1,45 @@
+# No image is published yet: build one with `make image`, push it, and name it here.
+image:
+  repository: kubeflux
+  tag: ""  # else the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2  # one leads, and the others stand by
+
+# The config file; see docs/config.md. The Lease is always kept in the release's namespace.
+config: {}
+
+crds:
+  podGroup: false  # leave these off where scheduler-plugins, or an exporter, has installed them
+  nodeResourceTopology: false
+
+kueue:
+  enabled: false  # answer the AdmissionCheck kubeflux.io/fit
+
+extender:
+  enabled: false  # needs `replicas: 1`, since kube-scheduler must reach the leader
+  tlsSecret: ""  # with tls.crt, tls.key and ca.crt
+  insecure: false
+
+dispatch:
+  enabled: false
+  kubeconfigSecret: ""  # with one key for each worker
+  workers: []
+  workerLostTimeout: 15m
+
+monitoring:
+  enabled: false  # a PodMonitor, alert rules and a dashboard; needs the Prometheus operator
+
+# For up to 5,000 nodes and 50,000 pods; docs/performance.md has the measurements.
+resources:
+  shim:
+    requests: {cpu: 500m, memory: 384Mi}
+  sidecar:
+    requests: {cpu: 250m, memory: 256Mi}
+  dispatch:
+    requests: {cpu: 100m, memory: 128Mi}
+
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,181 @@
+---
+# Source: kubeflux/templates/scheduler.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kubeflux
+  namespace: kube-system
+spec:
+  minAvailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubeflux
+      app.kubernetes.io/instance: kubeflux
+      app.kubernetes.io/component: scheduler
+
+---
+# Source: kubeflux/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubeflux
+  namespace: kube-system
+---
+# Source: kubeflux/templates/scheduler.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: kubeflux
+  namespace: kube-system
+  labels: {kubeflux.io/config: "true"}
+data:
+  config.yaml: |
+    kueue:
+      enabled: false
+    leaderElection:
+      namespace: kube-system
+---
+# Source: kubeflux/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kubeflux
+rules:
+  - {apiGroups: [""], resources: [namespaces, nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [deployments, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch, patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups, workloads], verbs: [list, watch]}
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [deviceclasses, resourceslices, resourceclaimtemplates]
+    verbs: [list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+  - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
+  - {apiGroups: [scheduler.grove.io], resources: [podgangs/status], verbs: [patch]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
+---
+# Source: kubeflux/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kubeflux
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kubeflux}
+subjects: [{kind: ServiceAccount, name: kubeflux, namespace: kube-system}]
+---
+# Source: kubeflux/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kubeflux
+  namespace: kube-system
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kubeflux, kubeflux-dispatch]
+    verbs: [get, list, watch, update]
+---
+# Source: kubeflux/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kubeflux
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kubeflux}
+subjects: [{kind: ServiceAccount, name: kubeflux, namespace: kube-system}]
+
+---
+# Source: kubeflux/templates/scheduler.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kubeflux
+  namespace: kube-system
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kubeflux
+      app.kubernetes.io/instance: kubeflux
+      app.kubernetes.io/component: scheduler
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kubeflux
+        app.kubernetes.io/instance: kubeflux
+        app.kubernetes.io/component: scheduler
+      annotations:
+        checksum/config: cfe08fb8ba38ba2e10378130679f6ce2ab15c269aee595bc9f01704d0252e933
+    spec:
+      serviceAccountName: kubeflux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: kubeflux, app.kubernetes.io/component: scheduler}
+      containers:
+        - name: shim
+          image: kubeflux:0.1.0
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources: {"requests":{"cpu":"500m","memory":"384Mi"}}
+          ports: [{name: shim, containerPort: 8080}]
+          readinessProbe: {httpGet: {path: /readyz, port: 8080}, periodSeconds: 5, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /healthz, port: 8080}, periodSeconds: 20, timeoutSeconds: 10}
+          args:
+            - shim
+            - --config=/etc/kubeflux/config.yaml
+            - --http=0.0.0.0:8080
+            - --insecure
+            - --sidecar=unix:/run/kubeflux/sidecar.sock
+            - --leader-elect
+          volumeMounts:
+            - {name: config, mountPath: /etc/kubeflux}
+            - {name: socket, mountPath: /run/kubeflux}
+        - name: sidecar
+          image: kubeflux:0.1.0
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          resources: {"requests":{"cpu":"250m","memory":"256Mi"}}
+          ports: [{name: sidecar, containerPort: 8081}]
+          readinessProbe: {httpGet: {path: /readyz, port: 8081}, periodSeconds: 5, timeoutSeconds: 5}
+          livenessProbe: {httpGet: {path: /healthz, port: 8081}, periodSeconds: 20, timeoutSeconds: 10}
+          args:
+            - sidecar
+            - --config=/etc/kubeflux/config.yaml
+            - --http=0.0.0.0:8081
+            - --insecure
+            - --listen=unix:/run/kubeflux/sidecar.sock
+          volumeMounts:
+            - {name: config, mountPath: /etc/kubeflux}
+            - {name: socket, mountPath: /run/kubeflux}
+      volumes:
+        - {name: config, configMap: {name: kubeflux}}
+        - {name: socket, emptyDir: {}}
