@@ -19,7 +19,8 @@ from kuberuntime import kinds
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/kubeflux"
-EVERYTHING = "crds.podGroup=true,kueue.enabled=true,monitoring.enabled=true,replicas=1,extender.enabled=true,extender.tlsSecret=s"
+ADD_ONS = "crds.podGroup=true,kueue.enabled=true,monitoring.enabled=true"
+EXTENDER = "replicas=1,extender.enabled=true,extender.tlsSecret=s"
 DISPATCH = "dispatch.enabled=true,dispatch.workers={east},dispatch.kubeconfigSecret=workers"
 
 
@@ -44,7 +45,7 @@ def test_the_plain_manifest_is_the_charts():
 
 
 def test_every_mode_renders_a_config_that_we_read():
-    objects = render("--set", f"{EVERYTHING},{DISPATCH},config.backfill.depth=3")
+    objects = render("--set", f"{ADD_ONS},{EXTENDER},{DISPATCH},config.backfill.depth=3")
     (text,) = [each["data"]["config.yaml"] for each in objects if "config.yaml" in each.get("data", {})]
     config = parse_config(yaml.safe_load(text), "config.yaml")
     assert (config.backfill.depth, config.kueue.enabled) == (3, True)
