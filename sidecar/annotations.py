@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Mapping
+from typing import Annotated
 
 import msgspec
 
 EXPECTED_RUNTIME = "kubeflux.io/expected-runtime"
 PLACEMENT = "kubeflux.io/placement"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
+
+LONGEST = 3650 * 86400
+"""A deadline beyond this is none. It keeps every planned time within the calendar."""
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _TERM = r"(\d{1,9}(?:\.\d{1,9})?)([smhd])"
@@ -17,7 +21,10 @@ def parse_duration(text: str) -> float:
     """Seconds, from "90m" or "1d12h"."""
     if not re.fullmatch(f"(?:{_TERM}){{1,4}}", text.strip(), re.ASCII):
         raise ValueError(f"{text[:40]!r} is not a duration such as 90s, 45m, 2h30m or 1d")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_TERM, text))
+    if seconds > LONGEST:
+        raise ValueError(f"{text!r} is longer than the limit of {LONGEST // _SECONDS['d']}d")
+    return seconds
 
 
 def expected_runtime(annotations: Mapping[str, str]) -> float | None:
@@ -33,9 +40,9 @@ class Placement(msgspec.Struct, omit_defaults=True, gc=False):
 
     v: int
     attempt: str
-    at: float
+    at: Annotated[float, msgspec.Meta(ge=0, le=2**33)]
     """When the gang began to bind."""
-    runtime: float | None = None
+    runtime: Annotated[float, msgspec.Meta(gt=0, le=LONGEST)] | None = None
     zones: dict[str, dict[str, int]] = {}
     peers: list[str] = []
     """The uids of its two neighbours in a ring of the pods that make up the gang's minimum.

@@ -10,7 +10,7 @@ from kuberuntime.objects.apps import Job
 from kuberuntime.objects.gangs import PodGroup
 from kuberuntime.objects.meta import parse_time
 from kuberuntime.store import Store
-from sidecar.annotations import expected_runtime
+from sidecar.annotations import LONGEST, expected_runtime
 from sidecar.facet import Context
 from sidecar.records import BoundPod
 from sidecar.tenancy import Tenancy
@@ -38,7 +38,7 @@ class Ends:
         group, job = self._groups.get(pod.group), self._jobs.get(pod.job)
         runtime = (group and group.runtime) or (job and job.runtime) or pod.runtime
         end = pod.started + runtime if runtime else NEVER if pod.service else UNKNOWN
-        if pod.deadline:
+        if pod.deadline and pod.deadline <= LONGEST:
             end = min(end, pod.started + pod.deadline)
         return min(end, job.deadline) if job and job.deadline else end
 
@@ -57,5 +57,5 @@ def _of_group(group: PodGroup) -> _Timing | None:
 def _of_job(job: Job) -> _Timing | None:
     runtime, limit = expected_runtime(job.metadata.annotations), job.spec.active_deadline_seconds
     started = job.status.start_time or job.metadata.creation_timestamp
-    deadline = parse_time(started) + limit if limit and started else None
+    deadline = parse_time(started) + limit if limit and limit <= LONGEST and started else None
     return _Timing(job.metadata.key, runtime, deadline) if runtime or deadline else None

@@ -65,13 +65,11 @@ class GangStatus:
         self._due: set[tuple[str, str]] = set()
         self._wake = asyncio.Event()
         parts.on_placed.append(self._on_placed)
-        parts.roster.subscribe(self._on_pod)
-        self._groups.subscribe(partial(self._on_object, "PodGroup"))
-        self._gangs.subscribe(partial(self._on_object, "PodGang"))
 
     async def run(self) -> None:
-        for record in self._parts.roster.gangs.values():
-            self._on_pod(record, None, None)
+        self._parts.roster.subscribe(self._on_pod)
+        self._groups.subscribe(partial(self._on_object, "PodGroup"))
+        self._gangs.subscribe(partial(self._on_object, "PodGang"))
         while True:
             await self._wake.wait()
             await asyncio.sleep(_SETTLING)

@@ -41,7 +41,7 @@ class KueueFit:
         self._restored = ""
         self.workloads = Controller("Workload", self._reconcile)
         self.checks = Controller("AdmissionCheck", self._activate)
-        self._workloads.subscribe(lambda old, new: self.workloads.enqueue(metadata_of(new or old).key))
+        self._workloads.subscribe(self._on_workload)
         self._checks.subscribe(self._on_check)
         holds.on_room(self._retry_waiting)
         parts.on_session.append(self._restore)
@@ -63,8 +63,13 @@ class KueueFit:
                         self._lost[key] = outcome.message
                 except ValueError as error:
                     self._lost[key] = str(error)
-            self.workloads.enqueue(key)
         self._restored = self._parts.link.session
+        for key in {*self._workloads.keys(), *self._held}:
+            self.workloads.enqueue(key)
+
+    def _on_workload(self, old: Json | None, new: Json | None) -> None:
+        if self._restored:
+            self.workloads.enqueue(metadata_of(new or old).key)
 
     def _on_check(self, old: Json | None, new: Json | None) -> None:
         if new and new["spec"].get("controllerName") == CONTROLLER:

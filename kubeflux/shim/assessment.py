@@ -8,7 +8,7 @@ from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
 from kubeflux.shim.roster import Record, Roster
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
-from sidecar.annotations import EXPECTED_RUNTIME, parse_duration
+from sidecar.annotations import EXPECTED_RUNTIME, LONGEST, parse_duration
 from sidecar.wording import counted
 
 
@@ -184,4 +184,4 @@ def _runtime(roster: Roster, declared: Declaration, pods: list[Pod]) -> float | 
         job.deadline if job else None,
         max(each or 0 for each in deadlines) if all(deadlines) else None,
     ]
-    return min((limit for limit in limits if limit), default=None)
+    return min((limit for limit in limits if limit and limit <= LONGEST), default=None)

@@ -36,7 +36,7 @@ class Hook:
         try:
             return self.call(*arguments)
         except Exception as error:
-            if self.config is None:
+            if self.config is None and not isinstance(error, ValueError):  # that one is the pod's fault
                 raise
             raise self._failed(f"{type(error).__name__}: {error}") from error
 

@@ -53,7 +53,6 @@ class Parts:
         names = [profile.scheduler_name for profile in config.profiles]
         self.recorders = {name: EventRecorder(api, self.backlog, name) for name in names}
         self.roster = Roster(cache, [*names, *guests])
-        self.roster.on_dirty = self.wake.set
         backfill = config.backfill
         self.queue = GangQueue(max(backfill.depth, backfill.estimates) if backfill.enabled else 0)
         self.link = Link(books, self.wake.set)

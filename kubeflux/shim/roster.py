@@ -58,7 +58,8 @@ class Roster:
         self.assumed: dict[str, str] = {}
         """The node of each pod, by uid, that we have bound and the watch still shows unbound."""
         self.dirty: dict[Record, None] = {}
-        self.on_dirty: Callable[[], object] = lambda: None
+        self.on_dirty: Callable[[], object] | None = None
+        """None while nobody reviews, as on a standby. Then nothing is kept for a review."""
         self._record_of: dict[str, Record] = {}
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[Record, Pod | None, Pod | None], object]] = []
@@ -98,8 +99,11 @@ class Roster:
             return Incomplete(f"{record.key}: {error}", reason="SchedulerError")
 
     def touch(self, record: Record) -> None:
-        self.dirty[record] = None
-        self.on_dirty()
+        if self.on_dirty is not None:
+            self.dirty[record] = None
+            self.on_dirty()
+        elif not record.pods:
+            self.forget(record)
 
     def forget(self, record: Record) -> None:
         if record.timer is not None:

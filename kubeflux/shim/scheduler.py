@@ -51,6 +51,7 @@ class Scheduler:
         parts.roster.subscribe(self._on_pod)
 
     async def run(self) -> None:
+        self._roster.on_dirty = self._wake.set
         async with asyncio.TaskGroup() as self._parts.tasks:
             self._parts.backlog.hold()  # until the backlog of gangs has had its first look
             complaint, taken_over = "", False

@@ -10,7 +10,7 @@ from graphs import Graph, GraphBuilder
 from graphs.writer import dump_graph
 from jobspec import Jobspec
 from jobspec.tree import SLOT, Request
-from sidecar.annotations import parse_duration
+from sidecar.annotations import LONGEST, parse_duration
 from sidecar.engine import Engine
 from sidecar.public.desk import UNIT_BYTES, Job, Pods
 from sidecar.public.export import GPU, cluster_graph
@@ -132,7 +132,7 @@ class ClusterDesk:
             most = max(count.min, min(count.max or _MAX_PODS, _MAX_PODS)) if plain else count.min
             shapes.append(Shape("", dict(amounts), one_per_node=key if request.type == "node" else ""))
             parts.append(Part(count.min, number, _members(most)))
-        ttl = spec.duration or self._ttl
+        ttl = min(spec.duration or self._ttl, LONGEST)
         return Attempt(key, f"match {key}", shapes, Part(0, parts=parts), runtime=ttl, ttl=ttl)
 
 

@@ -28,12 +28,16 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
 def test_the_commands_work(page, tmp_path):
     tools = ensure("etcd", "kube-apiserver", "kube-controller-manager", "kubectl").values()
-    path = os.pathsep.join([str(Path(sys.executable).parent), *(str(each.parent) for each in tools), os.defpath])
+    path = os.pathsep.join(
+        [str(Path(sys.executable).parent), *(str(each.parent) for each in tools), os.defpath]
+    )
     env = {"HOME": str(tmp_path), "PATH": path}
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     with (tmp_path / "log").open("w") as log:
         script = ["bash", "-ex", "-c", "".join(blocks(page, "sh"))]
-        shell = subprocess.Popen(script, cwd=tmp_path, env=env, stdout=log, stderr=log, start_new_session=True)
+        shell = subprocess.Popen(
+            script, cwd=tmp_path, env=env, stdout=log, stderr=log, start_new_session=True
+        )
     try:
         assert shell.wait(300) == 0, (tmp_path / "log").read_text()
         for code in blocks(page, "python"):
@@ -62,4 +66,6 @@ def test_every_command_has_an_example():
         children = getattr(command, "commands", {}).values()
         return [leaf for child in children for leaf in leaves(child)] or [command]
 
-    assert [each.name for each in leaves(get_command(app)) if "Example" not in f"{each.help} {each.epilog}"] == []
+    assert [
+        each.name for each in leaves(get_command(app)) if "Example" not in f"{each.help} {each.epilog}"
+    ] == []

@@ -44,11 +44,16 @@ class Offers:
                     copy["spec"].get("suspend") or not status.get("startTime")
                 ):
                     await self._take((adapter, name), copy)
-                self.controller.enqueue((adapter, name))
         self._restored = self._parts.link.session
+        for key in {
+            *self._held,
+            *((adapter, name) for adapter, store in self._copies.items() for name, _ in store.items()),
+        }:
+            self.controller.enqueue(key)
 
     def _on_copy(self, adapter: Adapter, old: Json | None, new: Json | None) -> None:
-        self.controller.enqueue((adapter, metadata_of(new or old).key))
+        if self._restored:
+            self.controller.enqueue((adapter, metadata_of(new or old).key))
 
     def _retry_waiting(self) -> None:
         for key in self._waiting:

@@ -1,7 +1,9 @@
 import pytest
 
 from kubeflux.lab import builders as b
+from kubeflux.shim.roster import Roster
 from kuberuntime import kinds
+from kuberuntime.cache import StaticCache
 from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
 from tests.support.sim.stories import story
 
@@ -97,3 +99,29 @@ async def test_nothing_is_written_while_nothing_changes(world):
     writes = world.server.writes
     await world.settle(86400)
     assert world.server.writes == writes
+
+
+@story()
+async def test_absurd_numbers_stop_nobody(world):
+    forged = {
+        "kubeflux.io/placement": '{"v":1,"attempt":"x","at":1e299,"runtime":1}',
+        b.EXPECTED_RUNTIME: "999999999d",
+    }
+    world.server.create(b.node("n0", gpus=8), b.pod("old", gpus=8, nodeName="n0", annotations=forged))
+    huge = [b.container(name, cpu="9E", memory="9E") for name in "abc"]
+    world.server.create(
+        b.pod("huge", containers=huge), b.pod("wrong", cpu="many"), b.pod("next", gpus=1), b.pod("fine")
+    )
+    await world.settle()
+    assert sorted(world.placed()) == ["fine", "old"]
+    assert (
+        "too little" in world.why("huge") and "many" in world.why("wrong") and "unknown" in world.why("next")
+    )
+
+
+def test_a_standby_keeps_nothing_of_pods_that_have_gone():
+    cache = StaticCache()
+    roster = Roster(cache, ["kubeflux"])
+    cache.put(b.typed(b.pod("p")))
+    cache.remove(kinds.POD, "default/p")
+    assert (roster.gangs, roster.dirty) == ({}, {})
