@@ -47,7 +47,9 @@ def throughput() -> str:
     for number, (name, rate) in enumerate(rates):
         top, width = 30 + 22 * number, 400 * rate / max(rate for _, rate in rates)
         drawing.append(drawsvg.Text(name, 12, 290, top + 12, text_anchor="end"))
-        drawing.append(drawsvg.Rectangle(300, top, width, 16, fill="#f58518" if "kubeflux" in name else "#bab0ac"))
+        drawing.append(
+            drawsvg.Rectangle(300, top, width, 16, fill="#f58518" if "kubeflux" in name else "#bab0ac")
+        )
         drawing.append(drawsvg.Text(f"{rate:,.0f}", 12, 305 + width, top + 12))
     return drawing.as_svg()
 
