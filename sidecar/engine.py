@@ -23,13 +23,14 @@ from sidecar.facets.numa.facet import Zones
 from sidecar.facets.volumes.facet import Volumes
 from sidecar.mirror import Mirror
 from sidecar.news import News
+from sidecar.phrases import listed
 from sidecar.planner import Planner
 from sidecar.preemption import Preemption
 from sidecar.records import Recipe, Tenant
 from sidecar.settings import Settings
 from sidecar.tenancy import Tenancy
 from sidecar.wire import Attempt, Placed, Refused, Seat, SessionLost, Verdict
-from sidecar.wording import listed, word_refusal
+from sidecar.wording import word_refusal
 
 _ABOVE_ALL = 2**31 - 1
 _SHIM = "shim "

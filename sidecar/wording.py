@@ -1,14 +1,14 @@
 """Puts a refusal's evidence into words."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from fluxion.pack.model import RESERVED, Refusal, Shortfall, Verdict
 from kuberuntime.quantity import format_amount
 from sidecar.compiler import Compiled
+from sidecar.phrases import counted, listed
 
 _CAUSES_SHOWN = 5
-_NAMES_SHOWN = 3
 
 
 def word_refusal(refusal: Refusal, compiled: Compiled, nodes: int) -> tuple[str, str]:
@@ -39,15 +39,6 @@ def tally(
     """For each cause, most first: how many nodes, one word, and a phrase."""
     ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0]))
     return [(count, *_word_cause(cause, requests, most_free)) for cause, count in ranked]
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}" + "s" * (number != 1)
 
 
 def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words: Counter[str]) -> str:

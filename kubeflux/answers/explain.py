@@ -13,8 +13,9 @@ from kuberuntime import kinds
 from kuberuntime.quantity import format_amount
 from sidecar.compiler import Compiled
 from sidecar.facet import Unmet
+from sidecar.phrases import counted
 from sidecar.wire import Attempt, Part
-from sidecar.wording import counted, tally
+from sidecar.wording import tally
 
 
 class Removal(Struct):

@@ -9,7 +9,7 @@ from kubeflux.answers.rehearsal import Running, Waiting
 from kubeflux.answers.whatif import WhatIf
 from kubeflux.cli.common import printable
 from kuberuntime.objects.meta import parse_time
-from sidecar.wording import counted, listed
+from sidecar.phrases import counted, listed
 
 _NODES_SHOWN = 12
 

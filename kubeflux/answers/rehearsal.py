@@ -21,8 +21,8 @@ from kuberuntime.objects.meta import format_time
 from sidecar import wire
 from sidecar.books import LocalBooks
 from sidecar.engine import Engine
+from sidecar.phrases import counted
 from sidecar.records import Tenant
-from sidecar.wording import counted
 
 _ESTIMATES = 64
 

@@ -10,9 +10,9 @@ from kubeflux.answers.changes import Clones
 from kubeflux.answers.rehearsal import Rehearsal
 from kuberuntime.objects.core import Affinity, Toleration
 from sidecar.facet import Unmet
+from sidecar.phrases import counted, listed
 from sidecar.records import Host
 from sidecar.wire import Attempt, Part, Shape
-from sidecar.wording import counted, listed
 
 _REPRIEVES = 16
 _TEMPLATES = 4

@@ -8,7 +8,7 @@ from kubeflux.answers.printing import span
 from kubeflux.answers.rehearsal import Running, Waiting
 from kubeflux.cli.common import printable
 from kuberuntime.objects.meta import parse_time
-from sidecar.wording import counted
+from sidecar.phrases import counted
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 960, 290, 30, 56, 22
 _MOST_ROWS = 60  # of each kind

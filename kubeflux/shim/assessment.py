@@ -9,7 +9,7 @@ from kubeflux.shim.roster import Record, Roster
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
 from sidecar.annotations import EXPECTED_RUNTIME, LONGEST, parse_duration
-from sidecar.wording import counted
+from sidecar.phrases import counted
 
 
 @dataclass(slots=True)

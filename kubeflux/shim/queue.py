@@ -170,13 +170,12 @@ class GangQueue:
 
 
 def _signature(attempt: Attempt, refused: Refused) -> bytes:
-    """All that the refusal depended on. What can never fit does not depend on who asks, or for how long."""
+    """All that the refusal depended on. The run time counts only where a reservation is in the way."""
     ask = (attempt.shapes, _outline(attempt.tree), attempt.spare, refused.verdict)
     if refused.verdict is Verdict.NEVER:
         return encode(ask)
-    return encode(
-        (ask, attempt.priority, attempt.runtime, attempt.service, attempt.optional, attempt.preempt)
-    )
+    lasting = (attempt.runtime, attempt.service) if refused.cause == "reserved" else None
+    return encode((ask, attempt.priority, attempt.optional, attempt.preempt, lasting))
 
 
 def _outline(part: Part) -> tuple[object, ...]:

@@ -16,8 +16,8 @@ from kuberuntime.backlog import Backlog
 from kuberuntime.events import EventRecorder
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import find_condition, format_time
+from sidecar.phrases import listed
 from sidecar.wire import Refused
-from sidecar.wording import listed
 
 _GATHERING = (
     1.0  # a gang's pods are seldom made further apart, so most are never told that they wait for the rest

@@ -21,8 +21,8 @@ from kuberuntime.api import Api
 from kuberuntime.errors import Conflict
 from kuberuntime.events import EventRecorder
 from kuberuntime.objects.meta import ObjectMeta, format_time
+from sidecar.phrases import counted, listed
 from sidecar.wire import Floor, Running, Victim
-from sidecar.wording import counted, listed
 
 AGAIN_AFTER = 5.0
 

@@ -109,13 +109,20 @@ class _Ordeal:
         if size > 1 and rng.random() < 0.2:
             self.server.refuses.add(f"{name}-0")
         self.server.create(group, pods)
+        if rng.random() < 0.15:  # trouble just as it is being bound, and a rival for its room
+            self._later(rng.uniform(0.005, 0.025), rng.choice([self._crash, self._replace_a_node]))
+            self._later(
+                0.05, self.server.create, b.pod(f"rival{name}", gpus=3, priority=5, preemptionPolicy="Never")
+            )
 
     def _members(self, name):
         return [pod for index in range(self.sizes[name]) if (pod := self.server.pod(f"{name}-{index}"))]
 
     def _started(self, pod):
         name = pod.metadata.name.partition("-")[0]
-        if sum(bool(each.spec.node_name) for each in self._members(name)) == self.sizes[name]:
+        if name not in self.sizes:
+            self._later(10, self._if_still, pod, lambda pod: self.server.remove(kinds.POD, pod.metadata.key))
+        elif sum(bool(each.spec.node_name) for each in self._members(name)) == self.sizes[name]:
             self.reached.add(name)
             runtime = self.random.choice([0.05, 3, 10, 1000])
             for each in self._members(name):
@@ -137,7 +144,7 @@ class _Ordeal:
         if not pod.spec.node_name:
             self.replaced.append((asyncio.get_running_loop().time(), pod.metadata.name.partition("-")[0]))
         self.server.remove(kinds.POD, pod.metadata.key)
-        self.server.create(self.manifests[pod.metadata.name])
+        self.server.create(self.manifests.get(pod.metadata.name, []))
 
     # Faults
 

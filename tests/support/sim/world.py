@@ -89,7 +89,9 @@ class World:
             raise failure
 
         async def arrive():
-            await asyncio.sleep(self.delay())
+            await asyncio.sleep(delay := self.delay())
+            if sender not in self.server.watches:
+                await asyncio.sleep(self.random.uniform(0, REQUEST_DEADLINE - delay))
             result = act()
             result = await result if asyncio.iscoroutine(result) else result
             self.on_step()
