@@ -19,6 +19,7 @@ from kubeflux.shim.roster import Record
 from sidecar.wire import Attempt, Changes, Part, Refused, Verdict
 
 _PROMOTED = 2
+_LOCKSTEP = 32
 _SWEEP_SHARE = 0.1  # of the scheduler's time, at most
 _LONGEST_PAUSE = 5.0
 
@@ -46,6 +47,7 @@ class GangQueue:
         self._news = Changes()
         self._sweep_at = math.inf
         self._paused_until = -math.inf
+        self._lockstep = 0
         self.replan = False
         """A sweep has begun, so the next batch must drop every reservation first."""
 
@@ -76,6 +78,13 @@ class GangQueue:
                 return entry
         return None
 
+    def ends_batch(self, entry: Entry) -> bool:
+        """If it is placed, the next in its line must have a turn before a later gang is given the reservation."""
+        if self._lockstep and len(self._lines.get(entry.line, ())) > 1:
+            self._lockstep -= 1
+            return True
+        return False
+
     def placed(self, entry: Entry) -> None:
         if entry.refused is None and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
@@ -93,6 +102,8 @@ class GangQueue:
             entry.line = line
             insort(self._lines.setdefault(line, []), entry)
         entry.refused = refused
+        if refused.reserved:
+            self._lockstep = 0
         if refused.start is not None or refused.reserved:
             self._planned[record] = entry
         else:
@@ -132,7 +143,7 @@ class GangQueue:
     def sweep(self, now: float) -> None:
         if now < self.next_sweep:
             return
-        self._sweep_at, self.replan = math.inf, True
+        self._sweep_at, self.replan, self._lockstep = math.inf, True, _LOCKSTEP * bool(self._most_planned)
         blocked = []
         for line in self._lines.values():
             refused = line[0].refused

@@ -236,6 +236,8 @@ class Scheduler:
                 pods += len(entry.candidate.gang.pods)
             except Rejected as error:
                 self._fail(entry.candidate.record, error)
+            if self._queue.ends_batch(entry):
+                break
         return batch
 
     async def _match(self, batch: list[tuple[Entry, Draft]]) -> int:

@@ -73,3 +73,18 @@ async def test_preemption_frees_the_zone_of_a_pod_that_we_did_not_place(world):
     world.server.create(pod("vip", 4, priority=9))
     await world.settle()
     assert world.evicted() in (["x"], ["y", "z"])
+
+
+@story()
+async def test_a_departure_may_have_come_before_an_admission(world):
+    world.server.create(b.node("n0", gpus=8), report([4, 4]), pod("old", 4))
+    await world.settle()
+    world.server.create(pod("a", 1))
+    await world.settle(1)
+    world.remove("old")
+    world.server.create(pod("b", 4), pod("c", 4))
+    await world.settle()
+    assert sorted(world.placed()) == ["a", "b"]
+    world.server.create(report([3, 0], "a", "b"), pod("d", 3))
+    await world.settle()
+    assert sorted(world.placed()) == ["a", "b", "d"]

@@ -3,15 +3,21 @@
 An exporter's fingerprint names the pods that its figures include. The node's history of arrivals and departures
 is searched for that set. If it is found, the report becomes the baseline, and only later pods are booked by
 prediction. If not, the old baseline stands, since our own books have stayed true meanwhile.
+
+Predictions replay the history, since kubelet sees binds in the watch's order. Only a departure is in doubt: kubelet
+may have freed the pod's zones before it admitted one that was bound a moment earlier. Each order that gives another
+outcome is a possible world, and a new pod must fit in all of them.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fluxion.numa.kubelet import predict
 from fluxion.numa.model import Demand, Layout, Table, fits, in_each_zone, minus, plus, tabulate
 from sidecar.facets.numa.reading import Report, fingerprint
 
 _LONGEST_HISTORY = 512
+_MOST_WORLDS = 8
 _ADMISSION = 5.0  # a pod that was bound this long before a report was made is in it
 
 
@@ -26,6 +32,22 @@ class Occupant:
     """What it holds, if we have predicted or inferred that."""
     sure: bool = True
     """False if its zone is one guess of several."""
+    arrived: float = 0.0
+    fixed: bool = False
+    """Its zones were predicted before our history began, so a replay knows no better."""
+
+
+class Event(NamedTuple):
+    when: float
+    pod: Occupant
+    arrived: bool
+    overtakes: tuple[Occupant, ...] = ()
+    """For a departure: the pods that were bound, and not yet seen admitted."""
+
+
+class World(NamedTuple):
+    free: Table
+    shares: dict[Occupant, Table]
 
 
 @dataclass(slots=True)
@@ -38,8 +60,8 @@ class Account:
     baseline: Table | None = None
     seen: dict[Occupant, None] = field(default_factory=dict)
     """The pods that the baseline includes."""
-    history: list[tuple[float, Occupant, bool]] = field(default_factory=list)
-    """When each pod arrived (True) or left, since the baseline."""
+    history: list[Event] = field(default_factory=list)
+    """Since the baseline."""
     trusted: Report | None = None
     unaligned: frozenset[str] = frozenset()
 
@@ -63,49 +85,83 @@ class Account:
                     self._adopt(moment)
                 return True
         if len(self.history) > _LONGEST_HISTORY:
-            self.trust(self.history[_LONGEST_HISTORY // 2][0])
+            self.trust(self.history[_LONGEST_HISTORY // 2].when)
         return False
 
     def trust(self, before: float) -> None:
         """Take the report to include all that happened before this time."""
-        moment = sum(when < before for when, _, _ in self.history)
+        moment = sum(event.when < before for event in self.history)
         if self.report is self.trusted:  # the exporter is silent, so fold our own books into the baseline
-            later, self.history = self.history[moment:], self.history[:moment]
-            self.baseline, self.seen = self.free([], credit=True, guesses=True), self.present()
-            self.history = later
+            world = self._worlds(self.history[:moment], guesses=True)[0]
+            self._believe(world)
+            self.baseline, self.seen, self.history = world.free, self._after(moment), self.history[moment:]
         else:
             self._adopt(moment)
 
-    def free(
-        self, slots: list[Occupant], credit: bool, guesses: bool = False, everywhere: bool = False
-    ) -> Table:
-        """Books every pod that the baseline lacks. With `credit`, those that have left give their share back."""
-        assert self.baseline is not None
-        free, present = self.baseline, self.present()
-        for pod in self.seen if credit else ():
-            if pod not in present and (pod.sure or guesses):
-                free = plus(free, self.share(pod))
-        for pod in (*present, *slots):
-            if pod not in self.seen and pod.demand is not None:
-                if pod.zones is None:
-                    pod.zones = self.layout.amounts(
-                        predict(self.layout, pod.demand, free) or self.layout.nothing()
-                    )
-                free = minus(free, self.share(pod, everywhere))
-        return free
+    def worlds(self, slots: list[Occupant]) -> list[World]:
+        """The likeliest comes first, and its zones are believed. Slots are admitted last, in the order given."""
+        worlds = self._worlds([*self.history, *(Event(0, slot, True) for slot in slots)])
+        self._believe(worlds[0])
+        return worlds
 
-    def share(self, pod: Occupant, everywhere: bool = False) -> Table:
-        if everywhere and pod.demand is not None:
-            return self.layout.table(dict.fromkeys(self.layout.zones, pod.demand.peak()))
+    def over_reserved(self, slots: list[Occupant]) -> World:
+        """Every pod that the baseline lacks is charged to every zone, and none that has left is credited."""
+        assert self.baseline is not None
+        free, shares = self.baseline, {pod: self.share(pod) for pod in self.seen}
+        for pod in (*self.present(), *slots):
+            if pod not in self.seen and pod.demand is not None:
+                shares[pod] = self.layout.table(dict.fromkeys(self.layout.zones, pod.demand.peak()))
+                free = minus(free, shares[pod])
+        return World(free, shares)
+
+    def share(self, pod: Occupant) -> Table:
         return self.layout.table(pod.zones or {})
+
+    def _worlds(self, events: list[Event], guesses: bool = False) -> list[World]:
+        orders: list[list[Event]] = [[]]
+        for event in events:
+            known, orders = orders, [[*order, event] for order in orders]
+            for order in known if event.overtakes else ():
+                own = next((at for at, each in enumerate(order) if each.pod is event.pod), -1)
+                places = (
+                    at
+                    for at, each in enumerate(order)
+                    if each.arrived and each.pod in event.overtakes and at > own
+                )
+                orders += [[*order[:at], event, *order[at:]] for at in places]
+            if len(orders) > len(known):
+                distinct: dict[frozenset[tuple[Occupant, Table]], list[Event]] = {}
+                for order in orders:
+                    distinct.setdefault(frozenset(self._replay(order, guesses).shares.items()), order)
+                orders = list(distinct.values())[:_MOST_WORLDS]
+        return [self._replay(order, guesses) for order in orders]
+
+    def _replay(self, events: list[Event], guesses: bool) -> World:
+        assert self.baseline is not None
+        free, shares = self.baseline, {pod: self.share(pod) for pod in self.seen if pod.demand}
+        for _, pod, arrived, _ in events:
+            if pod.demand is None:
+                continue
+            if arrived:
+                share = self.share(pod) if pod.fixed else predict(self.layout, pod.demand, free)
+                shares[pod] = share or self.layout.nothing()
+                free = minus(free, shares[pod])
+            elif (share := shares.pop(pod, None)) and (pod.sure or guesses):
+                free = plus(free, share)
+        return World(free, shares)
+
+    def _believe(self, world: World) -> None:
+        for pod, share in world.shares.items():
+            if pod not in self.seen:
+                pod.zones = self.layout.amounts(share)
 
     def _after(self, moment: int) -> dict[Occupant, None]:
         pods = dict(self.seen)
-        for _, pod, arrived in self.history[:moment]:
-            if arrived:
-                pods[pod] = None
+        for event in self.history[:moment]:
+            if event.arrived:
+                pods[event.pod] = None
             else:
-                pods.pop(pod, None)
+                pods.pop(event.pod, None)
         return pods
 
     def _holds(self, pod: Occupant) -> bool:
@@ -113,6 +169,16 @@ class Account:
         return pod.demand is not None and not aligned.isdisjoint(pod.demand.peak())
 
     def _adopt(self, moment: int) -> None:
+        if self.baseline is not None:  # the report tells which world it was
+            layout, worlds = self.layout, self._worlds(self.history[:moment], guesses=True)
+            shown = tabulate(
+                layout.zones, layout.resources, self.report.layout.amounts(self.report.available)
+            )
+            self._believe(
+                next(
+                    (each for each in worlds if each.free[: layout.cells] == shown[: layout.cells]), worlds[0]
+                )
+            )
         self.seen, self.history, self.trusted = self._after(moment), self.history[moment:], self.report
         reported = self.report.layout
         available = reported.amounts(self.report.available)
@@ -137,11 +203,6 @@ class Account:
                 used = minus(used, self.share(pod))
             elif pod.demand is not None:
                 unknown.append((pod, in_each_zone(layout, pod.demand)))
-        if any(
-            pod.zones and pod.sure for pod, _ in unknown
-        ):  # later predictions rested on one that was wrong
-            for _, pod, _ in self.history:
-                pod.zones = pod.zones if pod in self.seen else None
         doubt = False
         for pod, ways in sorted(unknown, key=lambda each: each[1], reverse=True):
             possible = [way for way in ways if fits(layout, way, used)]

@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -21,12 +21,14 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.quantity import format_amount
 from sidecar.annotations import parse_duration
 from sidecar.facet import Context, Facet
-from sidecar.facets.numa.account import Account, Occupant
+from sidecar.facets.numa.account import Account, Event, Occupant
 from sidecar.facets.numa.reading import HELD, Report, Topology, pod_hash, read_demand, read_topology
 from sidecar.records import Host, Recipe, Tenant
 from sidecar.wire import Attempt, Seat
 
 _WRITE_DELAY = 1.0
+_ADMISSION_TIME = 10.0
+_STATUS_LAG = 1.0
 
 log = structlog.get_logger()
 
@@ -73,28 +75,24 @@ class Zones(Facet):
 
     def _admitted_before(self, slot: Tenant) -> list[str]:
         """The slots that kubelet must admit first for our prediction to hold."""
-
-        def serial(tenant: Tenant) -> int:
-            ticket = self._book.ticket(tenant.seat, self._layer)
-            return 0 if ticket is None else self._layer.serial(ticket)
-
-        mine, turn = self._occupants[slot.uid], serial(slot)
+        mine, turn = self._occupants[slot.uid], self._serial(slot)
         others = ((each, self._occupants[uid]) for uid, each in slot.host.tenants.items() if each.pod is None)
         return [
             each.uid
             for each, theirs in others
-            if theirs.zones and theirs.zones != mine.zones and serial(each) < turn
+            if theirs.zones and theirs.zones != mine.zones and self._serial(each) < turn
         ]
 
     def restore(self, slot: Tenant, seat: Seat) -> None:
-        if occupant := self._occupants.get(slot.uid):
-            occupant.zones = seat.zones or None
-            self._dirty.add(slot.host.name)
+        if slot.uid in self._occupants:
+            self._touch(slot.host.name)
 
     # The cluster
 
     def digest(self, pod: Pod) -> Hashable:
-        return read_demand(pod.spec)
+        """Its demand, and whether kubelet has admitted it."""
+        demand = read_demand(pod.spec)
+        return demand and _with_admission(demand, bool(pod.status.start_time))
 
     def node_added(self, host: Host) -> None:
         if host.name in self._topologies:
@@ -107,7 +105,7 @@ class Zones(Facet):
         if account := self._accounts.get(tenant.host.name):
             occupant = self._occupants[tenant.uid] = self._occupant(tenant)
             if tenant.pod is not None:
-                account.history.append((self.context.clock(), occupant, True))
+                self._arrive(account, occupant)
             if tenant.pod is not None or self._mode != "predict":
                 self._touch(tenant.host.name)
 
@@ -116,16 +114,22 @@ class Zones(Facet):
         if account := self._accounts.get(tenant.host.name):
             occupant = self._occupants[tenant.uid] = self._occupants.pop(tenant.member.uid)
             occupant.hash = pod_hash(tenant.namespace, tenant.name)
-            account.history.append((self.context.clock(), occupant, True))
+            self._arrive(account, occupant)
             self._touch(tenant.host.name)
             if self._mode in ("discard-reserved", "passthrough"):
                 self.context.news.freed()
+
+    def _arrive(self, account: Account, occupant: Occupant) -> None:
+        occupant.arrived = self.context.clock()
+        account.history.append(Event(occupant.arrived, occupant, True))
 
     def leaving(self, tenant: Tenant) -> None:
         if account := self._accounts.get(tenant.host.name):
             occupant = self._occupants.pop(tenant.uid)
             if tenant.pod is not None:
-                account.history.append((self.context.clock(), occupant, False))
+                account.history.append(
+                    Event(self.context.clock(), occupant, False, self._unadmitted(tenant.host))
+                )
             self._touch(tenant.host.name)
 
     def tick(self, now: float) -> float | None:
@@ -183,10 +187,13 @@ class Zones(Facet):
         for tenant in sorted(host.tenants.values(), key=lambda each: each.pod.started if each.pod else now):
             occupant = self._occupants[tenant.uid] = self._occupant(tenant)
             if tenant.pod is not None:
-                account.history.append((tenant.pod.started, occupant, True))
+                occupant.fixed = occupant.zones is not None
+                account.history.append(Event(tenant.pod.started, occupant, True))
         if account.baseline is None and not (account.report.fingerprint and account.resync(exactly=False)):
             ours = (
-                when for when, each, _ in account.history if not each.foreign and when > now - self._patience
+                each.when
+                for each in account.history
+                if not each.pod.foreign and each.when > now - self._patience
             )
             account.trust(min(ours, default=now + 1))  # nothing says how old the report is
         return account
@@ -213,20 +220,19 @@ class Zones(Facet):
             account.resync(exactly=reserving)
         if baseline is not None and baseline != account.baseline:
             self.context.news.freed()
-        slots = [self._occupants[uid] for uid, tenant in host.tenants.items() if tenant.pod is None]
-        free = account.free([] if blind else slots, credit=not reserving, everywhere=reserving)
-        shares = {}
-        for uid, tenant in host.tenants.items():
-            occupant = self._occupants[uid]
-            if occupant.demand is not None:
-                shares[self._ticket(tenant)] = [
-                    account.share(occupant, reserving and occupant not in account.seen)
-                ]
-        foreign = any(each.foreign and each.demand for _, each, _ in account.history)
+        held = sorted((tenant for tenant in host.tenants.values() if tenant.pod is None), key=self._serial)
+        slots = [self._occupants[tenant.uid] for tenant in held]
+        worlds = [account.over_reserved(slots)] if reserving else account.worlds([] if blind else slots)
+        shares = {
+            self._ticket(tenant): [world.shares.get(occupant) or account.layout.nothing() for world in worlds]
+            for uid, tenant in host.tenants.items()
+            if (occupant := self._occupants[uid]).demand is not None
+        }
+        foreign = any(each.pod.foreign and each.pod.demand for each in account.history)
         closed = (reserving and foreign) or (mode == "discard-reserved" and bool(slots))
-        self._layer.set_node(host.vertex, account.layout, [free], shares, closed)
+        self._layer.set_node(host.vertex, account.layout, [world.free for world in worlds], shares, closed)
         self._book.touch(host.vertex)
-        if account.report is not account.trusted or any(each.demand for _, each, _ in account.history):
+        if account.report is not account.trusted or any(each.pod.demand for each in account.history):
             if baseline != account.baseline:
                 self._doubted.pop(host.name, None)
             if not self._doubted:
@@ -250,7 +256,25 @@ class Zones(Facet):
         name, pod = pod_hash(tenant.namespace, tenant.name), tenant.pod
         if pod is None:
             return Occupant(name, _demand_of(tenant.recipe) if tenant.recipe else None)
-        return Occupant(name, pod.extras[self.index], not pod.ours, pod.zones)
+        return Occupant(name, (pod.extras[self.index] or (None,))[0], not pod.ours, pod.zones)
+
+    def _unadmitted(self, host: Host) -> tuple[Occupant, ...]:
+        """kubelet's status writes can overtake each other, so a pod that was only just bound counts too."""
+        now, unadmitted = self.context.clock(), []
+        for uid, tenant in host.tenants.items():
+            digest, occupant = tenant.pod and tenant.pod.extras[self.index], self._occupants.get(uid)
+            if (
+                digest
+                and occupant
+                and now - occupant.arrived < (_STATUS_LAG if digest[1] else _ADMISSION_TIME)
+            ):
+                unadmitted.append(occupant)
+        return tuple(unadmitted)
+
+    def _serial(self, tenant: Tenant) -> int:
+        """Slots are bound in the order in which they were found to fit."""
+        ticket = self._book.ticket(tenant.seat, self._layer)
+        return 0 if ticket is None else self._layer.serial(ticket)
 
     # Writing
 
@@ -284,7 +308,7 @@ class Zones(Facet):
             {} if text == topology.held else {"metadata": {"annotations": {HELD: text or None}}}
         )
         if topology.published is not None:
-            layout, free = account.layout, account.free([], credit=True)
+            layout, free = account.layout, account.worlds([])[0].free
             if layout.amounts(free) != layout.amounts(topology.report.available):
                 patch["zones"] = _with_available(topology, layout.amounts(free))
         if patch:
@@ -292,6 +316,12 @@ class Zones(Facet):
                 await api.patch(kinds.NODE_RESOURCE_TOPOLOGY, name, patch)
             except NotFound:
                 return
+
+
+@lru_cache(maxsize=4096)
+def _with_admission(demand: Demand, admitted: bool) -> tuple[Demand, bool]:
+    """One tuple for all the pods that are alike."""
+    return demand, admitted
 
 
 def _demand_of(recipe: Recipe) -> Demand | None:

@@ -89,7 +89,7 @@ class World:
             raise failure
 
         async def arrive():
-            await asyncio.sleep(delay := self.delay())
+            await asyncio.sleep(delay := self.random.uniform(0, 1) if roll < 0.5 else self.delay())
             if sender not in self.server.watches:
                 await asyncio.sleep(self.random.uniform(0, REQUEST_DEADLINE - delay))
             result = act()
