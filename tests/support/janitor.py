@@ -72,6 +72,8 @@ class Janitor:
     def _is_intact(self, definition):
         metadata = definition["metadata"]
         ours = self._definitions.get(metadata["name"])
+        if "deletionTimestamp" in metadata:
+            return False
         return ours is not None and definition["spec"]["versions"] == ours["spec"]["versions"]
 
     async def _leftovers(self, client, suspects):
