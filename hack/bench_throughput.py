@@ -11,8 +11,8 @@ from measuring import bind_times, cpu_seconds, fresh_cluster, memory_mib, print_
 from kubeflux.lab import builders as b
 from kubeflux.lab.cluster import Cluster, for_each
 from kuberuntime import kinds
+from kuberuntime.keys import ZONE
 
-ZONE = "topology.kubernetes.io/zone"
 GANG = 8
 WORKLOADS = ("gangs", "lone", "rules", "claims", "shapes", "blocked")
 SCHEDULERS = ("limit", "kube-scheduler", "kubeflux")

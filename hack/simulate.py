@@ -1,6 +1,7 @@
 """Runs the fault simulation over many seeds, and then without each safeguard, to show that it notices."""
 
 import argparse
+import gc
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -21,7 +22,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     seeds, failures = range(options.first, options.first + options.runs), 0
-    with ProcessPoolExecutor(options.jobs) as pool:
+    with ProcessPoolExecutor(options.jobs, initializer=gc.set_threshold, initargs=(100_000,)) as pool:
         outcomes = zip(seeds, pool.map(broken_promises, seeds, chunksize=20), strict=True)
         for seed, broken in track(outcomes, "Simulating", total=len(seeds), disable=not sys.stdout.isatty()):
             if broken:

@@ -73,15 +73,18 @@ class Daemon:
     def when_leading(
         self,
         name: str,
-        cache: InformerCache,
         run: Callable[[], Awaitable[object]],
         stop: Callable[[], Awaitable[object]] | None = None,
+        *,
+        reading: InformerCache | None = None,
     ) -> None:
+        """The cache that it is `reading` has caught up by then. Without one, that is up to `run`."""
+
         async def lead() -> None:
-            await cache.synced()
             if self._elector is not None:
                 await self._elector.elected()
-                await cache.catch_up()
+            if reading is not None:
+                await (reading.synced() if self._elector is None else reading.catch_up())
             await run()
 
         self.manager.add(name, lead, stop)

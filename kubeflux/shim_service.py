@@ -30,14 +30,14 @@ def add_shim(
         daemon.manager.add("extender", partial(serve_http, consent.application(), extender, tls))
     scheduler = Scheduler(parts)
     daemon.manager.add("reports", parts.backlog.run, lambda: parts.backlog.flush(timeout=1))
-    daemon.when_leading("gang status", cache, GangStatus(parts).run)
+    daemon.when_leading("gang status", GangStatus(parts).run, reading=cache)
     holds = Holds(parts)
-    daemon.when_leading("offers", cache, Offers(parts, holds).controller.run)
+    daemon.when_leading("offers", Offers(parts, holds).controller.run)
     if daemon.config.kueue.enabled:
         fit = KueueFit(parts, holds)
-        daemon.when_leading("Kueue's checks", cache, fit.checks.run)
-        daemon.when_leading("Kueue's workloads", cache, fit.workloads.run)
-    daemon.when_leading("scheduler", cache, scheduler.run, scheduler.stop)
+        daemon.when_leading("Kueue's checks", fit.checks.run)
+        daemon.when_leading("Kueue's workloads", fit.workloads.run)
+    daemon.when_leading("scheduler", scheduler.run, scheduler.stop)
     daemon.status.checks.append(
         lambda: "the sidecar is away" if daemon.leading and not parts.link.session else None
     )

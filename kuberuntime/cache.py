@@ -3,13 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import reduce
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from kuberuntime import kinds
 from kuberuntime.kinds import Json, Kind, metadata_of
-from kuberuntime.objects.meta import LabelSelector
 from kuberuntime.selectors import matches_labels, parse_selector
 from kuberuntime.store import Store
 
@@ -34,7 +33,7 @@ class Cache(Protocol):
         """Waits until every store asked for so far has been filled."""
 
     async def catch_up(self) -> None:
-        """Waits until every store is at least as new as a consistent read made now."""
+        """Waits until every store is filled, and at least as new as a consistent read made now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +67,13 @@ class Feed:
 @dataclass(frozen=True, slots=True)
 class _View:
     kind: Kind[Any]
-    fields: LabelSelector
-    labels: LabelSelector
+    admits: Callable[[Any], bool]
     feed: Feed
 
     def offer(self, kind: Kind[Any], key: str, obj: Any) -> None:
         if kind.type is not self.kind.type:
             obj = self.kind.from_dict(kind.to_dict(obj))
-        fields = {each.key: _field(obj, each.key) for each in self.fields.match_expressions}
-        if matches_labels(self.fields, fields) and matches_labels(self.labels, metadata_of(obj).labels):
+        if self.admits(obj):
             self.feed.put(key, obj)
         else:
             self.feed.remove(key)
@@ -132,7 +129,7 @@ class StaticCache:
     def _open(
         self, kind: Kind[Any], fields: str, labels: str, transform: Callable[[Any], Any] | None
     ) -> Store[Any]:
-        view = _View(kind, parse_selector(fields), parse_selector(labels), Feed(Store(), transform))
+        view = _View(kind, _filter(kind, fields, labels), Feed(Store(), transform))
         self._views.setdefault(kind.raw, []).append(view)
         for key, (held_as, obj) in self._objects.get(kind.raw, {}).items():
             view.offer(held_as, key, obj)
@@ -152,15 +149,24 @@ def _kind_of(obj: Any) -> Kind[Any]:
     return kind
 
 
-def _field(obj: Any, path: str) -> str:
-    if isinstance(obj, dict):
-        for part in path.split("."):
-            obj = obj.get(part, "") if isinstance(obj, dict) else ""
-    else:
-        obj = _getter(path)(obj)
-    return str(obj).lower() if isinstance(obj, bool) else str(obj)
+def _filter(kind: Kind[Any], fields: str, labels: str) -> Callable[[Any], bool]:
+    by_labels = parse_selector(labels)
+    by_fields = [
+        (_getter(kind, each.key), each.values, each.operator == "In")
+        for each in parse_selector(fields).match_expressions
+    ]
+
+    def admits(obj: Any) -> bool:
+        for get, values, wanted in by_fields:
+            if (get(obj) in values) != wanted:
+                return False
+        return not labels or matches_labels(by_labels, metadata_of(obj).labels)
+
+    return admits
 
 
-@cache
-def _getter(path: str) -> Callable[[Any], Any]:
+def _getter(kind: Kind[Any], path: str) -> Callable[[Any], str]:
+    """Of a field that holds text."""
+    if kind.type is dict:
+        return lambda obj: reduce(lambda part, name: part.get(name) or {}, path.split("."), obj) or ""
     return attrgetter(re.sub("([A-Z])", r"_\1", path).lower())

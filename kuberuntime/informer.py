@@ -6,6 +6,7 @@ Every list is a consistent read, so a store never goes back in time.
 """
 
 import asyncio
+import math
 import random
 from collections.abc import Callable
 from contextlib import aclosing
@@ -15,7 +16,7 @@ import structlog
 
 from kuberuntime.cache import Feed
 from kuberuntime.client import Client, Query
-from kuberuntime.decoding import Change, Unreadable
+from kuberuntime.decoding import Change, Page, Unreadable
 from kuberuntime.errors import ApiError, NotFound
 from kuberuntime.throttle import backoff
 
@@ -25,6 +26,7 @@ _WATCH_SECONDS = (60, 120)
 _WATCH_GRACE = 10  # past its time limit by this much, a watch is taken for dead
 _BOOKMARK_SECONDS = 3  # the server sends a bookmark 2 s before a watch's limit
 _COSTLY_LIST = 10_000  # from this many objects, waiting for that bookmark beats listing
+_YOUNG_LIST = 3.0  # seconds; until then, a list that is wanted again starts afresh
 _BATCH = 200  # objects handled between turns of the event loop
 _PATIENCE = 5  # refusals before waiters are told, since a new role takes a moment to apply
 
@@ -45,6 +47,7 @@ class Informer:
         self._version = ""
         self._lists_wanted = 1
         self._lists_done = 0  # the value of _lists_wanted when the last finished list began
+        self._young_until = math.inf  # of the last list that began
         self._bookmark_wanted = False
         self._failures = 0
         self._progress = asyncio.Event()
@@ -66,6 +69,8 @@ class Informer:
         await self._until(lambda: self.filled)
 
     async def catch_up(self) -> None:
+        if not self._is_young():
+            await self._until(lambda: self._lists_done >= self._lists_wanted)
         if not await self._caught_up_by_watch():
             self.list_again()
             wanted = self._lists_wanted
@@ -83,8 +88,19 @@ class Informer:
 
     async def _list(self) -> None:
         wanted, feeds = self._lists_wanted, self._feeds
+        self._young_until = asyncio.get_running_loop().time() + _YOUNG_LIST
         missing = {key for feed in feeds for key in (*feed.store.keys(), *feed.store.unreadable)}
-        served = await self._load(feeds, missing)
+        try:
+            async with aclosing(self._client.pages(self.query)) as pages:
+                async for page in pages:
+                    if page.next and wanted < self._lists_wanted and self._is_young():
+                        return
+                    await self._load(page, feeds, missing)
+            served, self._version = True, page.version
+        except ApiError as error:
+            if not await self._is_absence(error):
+                raise
+            served = False
         for feed in feeds:
             feed.store.served = served
         await self._apply([Change("DELETED", key, "", None) for key in sorted(missing)], feeds)
@@ -96,24 +112,20 @@ class Informer:
             self._failures = 0
             self._notify(self)
 
-    async def _load(self, feeds: tuple[Feed, ...], missing: set[str]) -> bool:
-        """Applies every listed object and strikes it from `missing`. False if the kind is not served."""
-        try:
-            async with aclosing(self._client.pages(self.query)) as pages:
-                async for page in pages:
-                    for feed in feeds:
-                        feed.store.served = True
-                    missing.difference_update(change.key for change in page.changes)
-                    await self._apply(page.changes, feeds)
-        except NotFound:
-            return False
-        except ApiError as error:
-            # Permissions are checked first, and nobody should have to grant them for an absent kind.
-            if error.code == 403 and not await self._client.serves(self.query.kind):
-                return False
-            raise
-        self._version = page.version
-        return True
+    async def _load(self, page: Page, feeds: tuple[Feed, ...], missing: set[str]) -> None:
+        for feed in feeds:
+            feed.store.served = True
+        missing.difference_update(change.key for change in page.changes)
+        await self._apply(page.changes, feeds)
+
+    async def _is_absence(self, error: ApiError) -> bool:
+        """Permissions are checked first, and nobody should have to grant them for an absent kind."""
+        return isinstance(error, NotFound) or (
+            error.code == 403 and not await self._client.serves(self.query.kind)
+        )
+
+    def _is_young(self) -> bool:
+        return asyncio.get_running_loop().time() < self._young_until
 
     async def _follow(self) -> None:
         """Watches, or rests if the kind is absent, until that ends or `_interrupt` is called."""
@@ -186,7 +198,10 @@ class Informer:
         await asyncio.sleep(delay * random.uniform(0.5, 1))
 
     async def _caught_up_by_watch(self) -> bool:
-        """Learns the present version from a list of one, and gives the watch a moment to pass it."""
+        """Learns the present version from a list of one, and gives the watch a moment to pass it.
+
+        On an etcd older than 3.4.31 or 3.5.13, that takes a write to the collection.
+        """
         if self._idling is None or all(len(feed.store) < _COSTLY_LIST for feed in self._feeds):
             return False
         try:

@@ -22,7 +22,6 @@ class LocalBooks:
         engine.news.on_news, engine.news.alarm = lambda: self._news.set(), self._alarm.set
 
     async def open(self, request: wire.Open) -> wire.Opened:
-        await self.engine.context.cache.synced()
         await self.engine.context.cache.catch_up()
         opened = self.engine.open(request)
         self._news.set()  # the last session's stream ends

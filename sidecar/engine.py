@@ -5,6 +5,8 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from fluxion.ledger import Hold, Ledger, first_jobid
 from fluxion.pack import Plan, model
 from fluxion.pack.model import NEVER, UNKNOWN, Refusal, Terms
@@ -60,6 +62,7 @@ class Engine:
         self._preemption = Preemption(context, self.tenancy)
         self._book, self._clock = context.book, clock
         self._fill, self._refused = hooked(self.facets, "fill"), hooked(self.facets, "refused")
+        self._gave_up = hooked(self.facets, "gave_up")
         self._epoch, self._sessions, self._shim = uuid.uuid4().hex[:12], 0, _SHIM
 
     # The shim's calls
@@ -223,12 +226,8 @@ class Engine:
         add_slot, priority, gang = self.tenancy.add_slot, attempt.priority, attempt.gang
         slots = [add_slot(hold, *each, priority, terms.end, gang) for each in chosen]
         placed = [(slot, Seat(slot.uid, slot.host.name)) for slot in slots]
-        try:
-            for fill in self._fill:
-                fill(placed)
-        except Unmet:
-            self.tenancy.cancel(hold)
-            raise
+        for fill in self._fill:
+            fill(placed)
         if attempt.ttl:
             self.news.alarm()
         return Placed(hold.jobid, [seat for _, seat in placed], plan.closeness)
@@ -253,6 +252,8 @@ class Engine:
     def _refuse(
         self, attempt: Attempt, compiled: Compiled, refusal: Refusal, terms: Terms, match: wire.Match | None
     ) -> Refused:
+        if any(gave_up(recipe) for gave_up in self._gave_up for recipe, _ in compiled.slots):
+            refusal = replace(refusal, verdict=model.Verdict.GAVE_UP)
         cause, message = word_refusal(refusal, compiled, len(self.context.hosts))
         refused = Refused(Verdict(refusal.verdict.value), cause, message, self.news.revision)
         refused.general = not any(key for recipe, _ in compiled.slots for key in recipe.keys)

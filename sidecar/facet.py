@@ -88,13 +88,17 @@ class Facet:
     def vet(self, recipe: Recipe) -> None:
         """A recipe, new or old, is about to be searched for. May raise Unmet."""
 
+    def gave_up(self, recipe: Recipe) -> bool:
+        """Whether, since `vet`, its layer has passed over a node for lack of budget."""
+        return False
+
     def refused(self, recipe: Recipe) -> None:
         """Pods of this recipe wait."""
 
     # Slots.
 
     def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
-        """Write into each seat what its slot was given. Unmet undoes the whole commit."""
+        """Write into each seat what its slot was given."""
 
     def restore(self, slot: Tenant, seat: Seat) -> None:
         """A restated slot has a seat but no tickets: attach them. Its recipe may have no keys."""

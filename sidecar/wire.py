@@ -12,6 +12,9 @@ from msgspec import Struct
 
 from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpreadConstraint
 
+MAX_IMAGINED = 100_000
+"""The most pods in a gang that does not exist yet: a client's, a hold's, or one that is only supposed."""
+
 
 class SessionLost(ConnectionError):
     """The sidecar is away, has restarted, or serves a newer session. The call may have taken effect."""

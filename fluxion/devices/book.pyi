@@ -13,8 +13,8 @@ class DeviceBook(Layer):
     def add_demand(self, claims: Sequence[Claim], keeps: Sequence[int] = ()) -> int:
         """What one pod asks for. It also joins the grants that it `keeps`, from whichever node."""
     def drop_demand(self, number: int) -> None: ...
-    def gave_up(self, demand: int) -> int:
-        """How often a node was passed over because the search for its devices ran out of budget."""
+    def gave_up(self, number: int) -> bool:
+        """Whether, since the last call, the search for this demand's devices on a node ran out of budget."""
 
     # A grant is the devices of one claim.
     def add_grant(self) -> int: ...

@@ -158,8 +158,10 @@ cdef class DeviceBook(Layer):
         free_demand(demand)
         slab_drop(&self.demands, number)
 
-    def gave_up(self, int demand):
-        return self._demand(slab_check(&self.demands, demand)).gave_up
+    def gave_up(self, int number):
+        cdef Demand* demand = self._demand(slab_check(&self.demands, number))
+        times, demand.gave_up = demand.gave_up, 0
+        return times > 0
 
     # Grants
 

@@ -5,16 +5,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kubeflux.shim.templates import IMAGINED, MAX_PODS, imagine
+from kubeflux.shim.templates import IMAGINED, imagine
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
+from kuberuntime.keys import HOSTNAME
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
 from kuberuntime.objects.core import Pod, PodStatus, PodTemplate
 from kuberuntime.objects.meta import ObjectMeta, OwnerReference, format_time
+from sidecar.wire import MAX_IMAGINED
 
 MAX_ADDED = 100_000
-_HOSTNAME = "kubernetes.io/hostname"
 _UNSCHEDULED_KINDS = (
     "Service",
     "ConfigMap",
@@ -94,7 +95,7 @@ class Clones:
 
     def _clone(self, name: str) -> Iterator[tuple[Kind[Any], Any]]:
         node, meta = self._node, ObjectMeta(name, uid=f"{IMAGINED}{name}")
-        labels = {**node.metadata.labels, _HOSTNAME: name}
+        labels = {**node.metadata.labels, HOSTNAME: name}
         taints = tuple(each for each in node.spec.taints if not each.key.startswith("node.kubernetes.io/"))
         yield (
             kinds.NODE,
@@ -175,8 +176,8 @@ def _pods_of(obj: Any, cache: StaticCache, source: str) -> Iterator[Pod]:
             meta.uid,
             True,
         )
-    if count > MAX_PODS:
-        raise ValueError(f"{source}: {meta.name} has {count} pods, and the limit is {MAX_PODS}")
+    if count > MAX_IMAGINED:
+        raise ValueError(f"{source}: {meta.name} has {count} pods, and the limit is {MAX_IMAGINED}")
     if isinstance(obj, Deployment):
         cache.put(ReplicaSet(meta, obj.spec), kinds.REPLICA_SET)
     for index in range(count):

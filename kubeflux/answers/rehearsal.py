@@ -14,6 +14,7 @@ from kubeflux.shim.draft import Rejected
 from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.plugins.preemption import running_below
+from kubeflux.shim.queue import ask_of, line_of
 from kubeflux.shim.roster import Record
 from kuberuntime.api import Api
 from kuberuntime.cache import StaticCache
@@ -60,6 +61,7 @@ class Rehearsal:
         self.engine = Engine(cache, config.sidecar, lambda: now)
         self.parts = Parts(config, cast(Api, None), cache, LocalBooks(self.engine), lambda: now)
         self._session = self.engine.open(wire.Open("rehearsal")).session
+        self._refusals: dict[bytes, tuple[bytes, wire.Refused]] = {}  # by ask, since the books last changed
 
     def running(self) -> list[Running]:
         """Ours, and other schedulers' jobs that will end."""
@@ -114,13 +116,8 @@ class Rehearsal:
     def decide(
         self, candidate: Candidate, attempt: wire.Attempt, position: int, wanted: bool = False
     ) -> Waiting:
-        backfill, names = (
-            self.parts.config.backfill,
-            {pod.uid: pod.metadata.name for pod in candidate.gang.pods},
-        )
-        estimates = 2**31 if wanted else max(backfill.estimates, _ESTIMATES)
-        match = wire.Match(self._session, [attempt], False, backfill.depth * backfill.enabled, estimates)
-        (outcome,) = self.engine.match(match).outcomes
+        names = {pod.uid: pod.metadata.name for pod in candidate.gang.pods}
+        outcome = self._match(attempt, position, wanted)
         row = Waiting(attempt.gang, len(names), "none", "it fits now", position, attempt.priority)
         seats, start = outcome.seats if isinstance(outcome, wire.Placed) else [], self.now
         if isinstance(outcome, wire.Refused) and outcome.preemptible:
@@ -152,8 +149,29 @@ class Rehearsal:
         row.start, row.end = _time(start), _time(start + (attempt.runtime or UNKNOWN))
         return row
 
+    def _match(self, attempt: wire.Attempt, position: int, wanted: bool) -> wire.Placed | wire.Refused:
+        """Far back in the queue, as in the scheduler, one refusal answers for all that stand in its line."""
+        backfill, ask = self.parts.config.backfill, ask_of(attempt)
+        estimates = 2**31 if wanted else max(backfill.estimates, backfill.depth, _ESTIMATES)
+        if position > estimates and ask in self._refusals:
+            line, refused = self._refusals[ask]
+            if line_of(attempt, refused) == line:
+                return refused
+        match = wire.Match(self._session, [attempt], False, backfill.depth * backfill.enabled, estimates)
+        (outcome,) = self.engine.match(match).outcomes
+        if isinstance(outcome, wire.Placed) or outcome.preemptible or outcome.start or outcome.behind:
+            self._refusals.clear()
+        elif _is_plain(attempt) and (known := line_of(attempt, outcome)):
+            self._refusals[ask] = known, outcome
+        return outcome
+
     def _outside(self, record: Record, cause: str, message: str) -> Waiting:
         return Waiting(record.key, len(waiting_pods(self.parts.roster, record)), cause, message)
+
+
+def _is_plain(attempt: wire.Attempt) -> bool:
+    """Its refusal names none of its pods, and no labels would have changed it."""
+    return not (attempt.tree.parts or attempt.shapes[0].affinity)
 
 
 def _time(moment: float) -> str | None:

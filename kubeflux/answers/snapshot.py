@@ -22,6 +22,8 @@ from sidecar.annotations import PLACEMENT
 
 VERSION = 1
 _MAX_BYTES = 4096 * MIB
+_CONNECTIONS = 3  # a TLS handshake costs more than most kinds' lists
+_NUMEROUS = (kinds.POD, kinds.NODE, kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM)
 _CONFIG_MAP: Kind[Json] = kinds.register("v1", "ConfigMap", "configmaps", dict)
 _CONFIG_LABEL = "kubeflux.io/config=true"
 _READ_ANNOTATIONS = (
@@ -85,7 +87,8 @@ async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
 
     async def listed(kind: Kind[Any]) -> list[tuple[Kind[Any], Any]]:
         try:
-            return [(kind, each) for each in await client.list(kind)]
+            async with connections:
+                return [(kind, each) for each in await client.list(kind, cached=kind in _NUMEROUS)]
         except NotFound:
             return []
         except ApiError as error:
@@ -94,6 +97,7 @@ async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
             ) from None
 
     await client.check()
+    connections = asyncio.Semaphore(_CONNECTIONS)
     read = [
         kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)
     ]

@@ -68,7 +68,7 @@ def dispatch(
             api, jobs, workers, EventRecorder(api, backlog, "kubeflux-dispatch"), patience
         )
         daemon.manager.add("events", backlog.run, lambda: backlog.flush(timeout=1))
-        daemon.when_leading("dispatch", cache, dispatcher.run)
+        daemon.when_leading("dispatch", dispatcher.run, reading=cache)
 
     if origin is not None and not re.fullmatch(r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", origin, re.ASCII):
         raise ValueError(f"--origin: {origin!r} is not a label value")

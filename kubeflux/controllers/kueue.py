@@ -7,15 +7,14 @@ from typing import Any
 import msgspec
 
 from kubeflux.shim.gangs.readers import HOLD
-from kubeflux.shim.holds import Holds, PodSet
+from kubeflux.shim.holds import HoldController, Holds, PodSet
 from kubeflux.shim.parts import Parts
 from kuberuntime.controller import Controller
-from kuberuntime.errors import Conflict, NotFound
 from kuberuntime.kinds import Json, Kind, metadata_of, register
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import format_time, parse_time
 from sidecar.annotations import parse_duration
-from sidecar.wire import Placed, Refused, SessionLost
+from sidecar.wire import Placed, Refused
 
 CONTROLLER = "kubeflux.io/fit"
 _API = "kueue.x-k8s.io/v1beta2"
@@ -25,7 +24,6 @@ RESOURCE_FLAVOR: Kind[Json] = register(_API, "ResourceFlavor", "resourceflavors"
 
 _MANAGER = "kubeflux-fit"
 _REQUEUE_SECONDS = 60
-_SETTLING = 0.1
 
 
 class KueueFit:
@@ -35,19 +33,14 @@ class KueueFit:
         self._workloads, self._checks = parts.cache.store(WORKLOAD), parts.cache.store(ADMISSION_CHECK)
         self._flavors = parts.cache.store(RESOURCE_FLAVOR)
         self._held: dict[str, str] = {}  # each Workload's uid, by key
-        self._waiting: set[str] = set()
         self._used: set[str] = set()
         self._lost: dict[str, str] = {}  # why a promised hold could not be taken again
-        self._restored = ""
-        self.workloads = Controller("Workload", self._reconcile)
+        self.workloads = HoldController("Workload", parts, self._restore, self._reconcile)
         self.checks = Controller("AdmissionCheck", self._activate)
         self._workloads.subscribe(self._on_workload)
         self._checks.subscribe(self._on_check)
-        holds.on_room(self._retry_waiting)
-        parts.on_session.append(self._restore)
 
-    async def _restore(self) -> None:
-        """Promises come before everything that the new session places."""
+    async def _restore(self) -> set[str]:
         for key, workload in list(self._workloads.items()):
             entry, meta = self._entry(workload), metadata_of(workload)
             if (
@@ -63,23 +56,16 @@ class KueueFit:
                         self._lost[key] = outcome.message
                 except ValueError as error:
                     self._lost[key] = str(error)
-        self._restored = self._parts.link.session
-        for key in {*self._workloads.keys(), *self._held}:
-            self.workloads.enqueue(key)
+        return {*self._workloads.keys(), *self._held}
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
-        if self._restored:
-            self.workloads.enqueue(metadata_of(new or old).key)
+        self.workloads.enqueue(metadata_of(new or old).key)
 
     def _on_check(self, old: Json | None, new: Json | None) -> None:
         if new and new["spec"].get("controllerName") == CONTROLLER:
             self.checks.enqueue(new["metadata"]["name"])
             for key in self._workloads.keys() if old is None else ():
                 self.workloads.enqueue(key)
-
-    def _retry_waiting(self) -> None:
-        for key in self._waiting:
-            self.workloads.enqueue(key, _SETTLING)
 
     async def _activate(self, name: str) -> None:
         check = self._checks.get(name)
@@ -95,25 +81,20 @@ class KueueFit:
             await self._api.apply(ADMISSION_CHECK, body, manager=_MANAGER, force=True, subresource="status")
 
     async def _reconcile(self, key: str) -> float | None:
-        if not self._restored or self._restored != self._parts.link.session:
-            return None  # `_restore` comes back to every Workload
         workload = self._workloads.get(key)
         entry = self._entry(workload) if workload else None
-        self._waiting.discard(key)
+        self.workloads.waiting.pop(key, None)
         if workload is None or entry is None or self._held.get(key) not in (None, metadata_of(workload).uid):
             self._release(key)
         if workload is None or entry is None:
             return None
-        try:
-            if entry["state"] == "Ready":
-                return await self._watch_over(key, workload, entry)
-            return await self._decide(key, workload, entry)
-        except (Conflict, NotFound, SessionLost):
-            return None  # a newer version, or a new session, is on its way
+        if entry["state"] == "Ready":
+            return await self._watch_over(key, workload, entry)
+        return await self._decide(key, workload, entry)
 
     async def _decide(self, key: str, workload: Json, entry: Json) -> float | None:
         self._used.discard(key)
-        self._waiting.add(key)
+        self.workloads.waiting[key] = None
         try:
             outcome = await self._take(workload)
         except ValueError as error:
@@ -122,7 +103,7 @@ class KueueFit:
         uid = metadata_of(workload).uid
         if isinstance(outcome, Placed):
             self._held[key] = uid
-            self._waiting.discard(key)
+            self.workloads.waiting.pop(key, None)
             updates = [{"name": each["name"], "labels": {HOLD: uid}} for each in workload["spec"]["podSets"]]
             await self._write(
                 workload, entry, "Ready", f"room is held for {len(outcome.seats)} pods", podSetUpdates=updates

@@ -7,14 +7,14 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kuberuntime import kinds
+from kuberuntime import keys, kinds
 
 Manifest = dict[str, Any]
 Strings = Mapping[str, str] | None
 Amount = int | str
 
 GPU = "nvidia.com/gpu"
-HOST = "kubernetes.io/hostname"
+HOST = keys.HOSTNAME
 RACK = "example.com/rack"
 GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 DRIVER = "gpu.example.com"

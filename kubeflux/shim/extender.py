@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from kubeflux.framework import Pod, Status
 from kubeflux.shim.draft import Draft
@@ -63,6 +64,7 @@ class Extender:
 
     def __init__(self) -> None:
         self._gatherings: dict[str, _Gathering] = {}  # by pod uid
+        self._calls = 0  # being worked on; a /bind that waits for its gang is not, and a pod has only one
 
     # As a plugin
 
@@ -102,11 +104,27 @@ class Extender:
     # As a server
 
     def application(self) -> web.Application:
-        app = web.Application(client_max_size=self.parts.config.sidecar.limits.message_bytes)
+        app = web.Application(
+            client_max_size=self.parts.config.sidecar.limits.message_bytes, middlewares=[self._limit]
+        )
         app.router.add_post("/filter", _handler(self._filter, _FilterArgs))
         app.router.add_post("/prioritize", _handler(self._prioritize, _FilterArgs))
         app.router.add_post("/bind", _handler(self._bind, _BindArgs))
         return app
+
+    @web.middleware
+    async def _limit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        most = self.parts.config.sidecar.limits.concurrent_calls
+        if self._calls >= most:
+            return _refusal(429, f"there are {most} calls already, which is sidecar.limits.concurrentCalls")
+        self._calls += 1
+        try:
+            return await handler(request)
+        except web.HTTPRequestEntityTooLarge:
+            size = request.client_max_size
+            return _refusal(413, f"the request is over {size} bytes, which is sidecar.limits.messageBytes")
+        finally:
+            self._calls -= 1
 
     async def _filter(self, args: _FilterArgs) -> dict[str, Any]:
         names, uid = args.names(), args.pod.metadata.uid
@@ -147,12 +165,16 @@ class Extender:
             return {"Error": await self._bind_alone(args)}
         if gathering is None or gathering.cycle.seats[args.pod_uid].node != args.node:
             return {"Error": f"{record.key} has no plan that puts this pod on {args.node}"}
+        if (earlier := gathering.arrived.get(args.pod_uid)) and not earlier.done():
+            earlier.set_result("a later call binds this pod")
         answer = gathering.arrived[args.pod_uid] = asyncio.get_running_loop().create_future()
         if len(gathering.arrived) == len(gathering.cycle.seats) and not gathering.verdict.done():
             gathering.verdict.set_result("")
+        self._calls -= 1
         try:
             return {"Error": await answer}
         finally:
+            self._calls += 1
             if gathering.arrived.get(args.pod_uid) is answer:
                 del gathering.arrived[args.pod_uid]
 
@@ -177,14 +199,16 @@ class Extender:
         return f"kubeflux has not seen pod {pod.metadata.key} yet"
 
 
-def _handler(
-    answer: Callable[[T], Awaitable[object]], args: type[T]
-) -> Callable[[web.Request], Awaitable[web.Response]]:
+def _refusal(status: int, why: str) -> web.Response:
+    return web.json_response({"Error": why}, status=status)
+
+
+def _handler(answer: Callable[[T], Awaitable[object]], args: type[T]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
             reply = await answer(msgspec.json.decode(await request.read(), type=args))
         except msgspec.MsgspecError as error:
-            return web.json_response({"Error": f"cannot read the request: {error}"}, status=400)
+            return _refusal(400, f"cannot read the request: {error}")
         return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
 
     return handle

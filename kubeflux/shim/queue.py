@@ -96,7 +96,7 @@ class GangQueue:
             return
         if entry.refused is None and refused.verdict is Verdict.NOT_NOW and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
-        line = _signature(attempt, refused) if refused.general and not attempt.urgent else record
+        line = line_of(attempt, refused) or record
         if line != entry.line:
             self._leave_line(entry)
             entry.line = line
@@ -180,9 +180,18 @@ class GangQueue:
             self.activate(follower)
 
 
-def _signature(attempt: Attempt, refused: Refused) -> bytes:
-    """All that the refusal depended on. The run time counts only where a reservation is in the way."""
-    ask = (attempt.shapes, _outline(attempt.tree), attempt.spare, refused.verdict)
+def ask_of(attempt: Attempt) -> bytes:
+    return encode((attempt.shapes, _outline(attempt.tree), attempt.spare))
+
+
+def line_of(attempt: Attempt, refused: Refused) -> bytes | None:
+    """All that the refusal depended on; None if that is more than the attempt shows.
+
+    The run time counts only where a reservation is in the way.
+    """
+    if attempt.urgent or not refused.general:
+        return None
+    ask = (ask_of(attempt), refused.verdict)
     if refused.verdict is Verdict.NEVER:
         return encode(ask)
     lasting = (attempt.runtime, attempt.service) if refused.cause == "reserved" else None

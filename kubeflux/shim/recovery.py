@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 
 import structlog
 
@@ -9,16 +10,32 @@ from kubeflux.shim import forming
 from kubeflux.shim.assessment import live_pods, waiting_pods
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.writes import delete_pod, fence
-from kuberuntime.api import Api
 from sidecar.wire import Orphan
 
+_REFUSAL_TIME = 0.05
+
 log = structlog.get_logger()
+
+
+async def open_session(parts: Parts) -> None:
+    await parts.link.open(partial(_fence_orphans, parts))
+
+
+async def open_first_session(parts: Parts) -> None:
+    """Our watches catch up while the sidecar's do, since either may have to list every pod."""
+
+    async def catch_up() -> None:
+        await asyncio.sleep(_REFUSAL_TIME)  # a sidecar that is away says so at once, and we then list nothing
+        await parts.cache.catch_up()
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(catch_up())
+        await open_session(parts)
 
 
 async def take_over(parts: Parts) -> bool:
     """True if binds may have landed while it ran."""
     roster, api = parts.roster, parts.api
-    await parts.cache.catch_up()
     doubtful = []
     for record in list(roster.gangs.values()):
         record.forming = forming.recover(roster, record, parts.airfield.timeout, parts.clock())
@@ -40,5 +57,6 @@ async def take_over(parts: Parts) -> bool:
     return bool(doubtful)
 
 
-async def fence_orphans(api: Api, orphans: Sequence[Orphan]) -> None:
-    await asyncio.gather(*(fence(api, f"{each.namespace}/{each.name}", each.uid) for each in orphans))
+async def _fence_orphans(parts: Parts, orphans: Sequence[Orphan]) -> None:
+    await asyncio.gather(*(fence(parts.api, f"{each.namespace}/{each.name}", each.uid) for each in orphans))
+    await parts.cache.catch_up()

@@ -19,7 +19,7 @@ from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.plugins.preemption import AGAIN_AFTER
 from kubeflux.shim.queue import Entry
-from kubeflux.shim.recovery import fence_orphans, take_over
+from kubeflux.shim.recovery import open_first_session, open_session, take_over
 from kubeflux.shim.reporter import Report
 from kubeflux.shim.roster import Record
 from kuberuntime.objects.core import Pod
@@ -51,15 +51,14 @@ class Scheduler:
         parts.roster.subscribe(self._on_pod)
 
     async def run(self) -> None:
-        self._roster.on_dirty = self._wake.set
         async with asyncio.TaskGroup() as self._parts.tasks:
             self._parts.backlog.hold()  # until the backlog of gangs has had its first look
             complaint, taken_over = "", False
             while True:
                 try:
-                    await self._link.open(lambda orphans: fence_orphans(self._parts.api, orphans))
+                    await (open_session if taken_over else open_first_session)(self._parts)
                     if not taken_over:
-                        taken_over = True
+                        taken_over, self._roster.on_dirty = True, self._wake.set
                         if await take_over(self._parts):
                             continue  # so that the sidecar catches up with the binds that landed meanwhile
                     log.info("scheduling", names=list(self._parts.profiles), session=self._link.session)

@@ -8,7 +8,6 @@ from kuberuntime.objects.core import Container, Pod, PodSpec, PodTemplate, Prior
 from kuberuntime.objects.meta import ObjectMeta
 
 IMAGINED = "imagined-"
-MAX_PODS = 100_000
 _DEFAULT_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoExecute")
     for key in ("not-ready", "unreachable")

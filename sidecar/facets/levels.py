@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from kuberuntime import kinds
+from kuberuntime.keys import HOSTNAME, REGION, ZONE
 from sidecar.facet import Context, Facet
 from sidecar.records import Host
 
-_ZONES = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone")
 _FABRICS = (  # widest first
     tuple(f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock", "host")),
     tuple(f"topology.k8s.aws/network-node-layer-{layer}" for layer in range(1, 5)),
@@ -21,7 +21,6 @@ _NVLINK = (
     "topology.k8s.aws/ultraserver-id",
     "nvidia.com/gpu.clique",
 )
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 class Levels(Facet):
@@ -50,7 +49,7 @@ class Levels(Facet):
             present = (tuple(key for key in chain if key in self._seen) for chain in self._candidates())
             self._chains = [chain for chain in present if chain]
             self.context.book.set_levels(
-                [key for chain in self._chains[:1] for key in chain if key != _HOSTNAME]
+                [key for chain in self._chains[:1] for key in chain if key != HOSTNAME]
             )
         return self._chains
 
@@ -69,7 +68,7 @@ class Levels(Facet):
         tiers = {int(found[1]): key for key in self._seen if (found := _TOPOGRAPH_TIER.fullmatch(key))}
         fabrics = (*_FABRICS, tuple(tiers[tier] for tier in sorted(tiers, reverse=True)))
         fabric = next((keys for keys in fabrics if self._seen.intersection(keys)), ())
-        yield (*_ZONES, *fabric, *_NVLINK, _HOSTNAME)
+        yield (REGION, ZONE, *fabric, *_NVLINK, HOSTNAME)
 
     def _forget(self) -> None:
         self._chains = None

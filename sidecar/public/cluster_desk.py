@@ -10,14 +10,12 @@ from graphs import Graph, GraphBuilder
 from graphs.writer import dump_graph
 from jobspec import Jobspec
 from jobspec.tree import SLOT, Request
+from kuberuntime.keys import ZONE
 from sidecar.annotations import LONGEST, parse_duration
 from sidecar.engine import Engine
 from sidecar.public.desk import UNIT_BYTES, Job, Pods
 from sidecar.public.export import GPU, cluster_graph
-from sidecar.wire import Attempt, Member, Part, Refused, Shape, Verdict
-
-_MAX_PODS = 100_000
-_ZONE = "topology.kubernetes.io/zone"
+from sidecar.wire import MAX_IMAGINED, Attempt, Member, Part, Refused, Shape, Verdict
 
 
 class ClusterDesk:
@@ -38,8 +36,8 @@ class ClusterDesk:
             "ephemeral-storage": pods.storage,
         }
         shape = Shape("", {name: amount for name, amount in amounts.items() if amount})
-        zoned = pods.one_zone and any(_ZONE in host.labels for host in self._engine.context.hosts.values())
-        tree = Part(pods.count, 0, _members(pods.count), required=_ZONE if zoned else None)
+        zoned = pods.one_zone and any(ZONE in host.labels for host in self._engine.context.hosts.values())
+        tree = Part(pods.count, 0, _members(pods.count), required=ZONE if zoned else None)
         return self._hold(
             Attempt(key or uuid.uuid4().hex, key or "a Fluence match", [shape], tree, ttl=self._ttl), owner
         )
@@ -129,7 +127,7 @@ class ClusterDesk:
             amounts = _sum(request.children, 1)
             count = request.count
             plain = (count.operator, count.operand) == ("+", 1)
-            most = max(count.min, min(count.max or _MAX_PODS, _MAX_PODS)) if plain else count.min
+            most = max(count.min, min(count.max or MAX_IMAGINED, MAX_IMAGINED)) if plain else count.min
             shapes.append(Shape("", dict(amounts), one_per_node=key if request.type == "node" else ""))
             parts.append(Part(count.min, number, _members(most)))
         ttl = min(spec.duration or self._ttl, LONGEST)
@@ -137,8 +135,8 @@ class ClusterDesk:
 
 
 def _members(count: int) -> list[Member]:
-    if count > _MAX_PODS:
-        raise ValueError(f"a count of {count} is over the limit of {_MAX_PODS} pods")
+    if count > MAX_IMAGINED:
+        raise ValueError(f"a count of {count} is over the limit of {MAX_IMAGINED} pods")
     stem = uuid.uuid4().hex
     return [Member(f"{stem}-{number}", f"slot {number}") for number in range(count)]
 

@@ -1,18 +1,18 @@
 """A live cluster as a graph that Fluxion can load: network domains, nodes, and what each can allocate."""
 
 from graphs import Graph, GraphBuilder
+from kuberuntime.keys import HOSTNAME
 from sidecar.engine import Engine
 from sidecar.mirror import CORDON
 
 GPU = "nvidia.com/gpu"
-_HOSTNAME = "kubernetes.io/hostname"
 _MAX_UNITS = 4096  # of cores or GPUs on one node; more than that are written as one pool
 
 
 def cluster_graph(engine: Engine) -> Graph:
     builder = GraphBuilder()
     root = builder.add(None, "cluster")
-    keys = [key for chain in engine.levels.settle()[:1] for key in chain if key != _HOSTNAME]
+    keys = [key for chain in engine.levels.settle()[:1] for key in chain if key != HOSTNAME]
     domains: dict[tuple[int, str], int] = {}
     for rank, (name, host) in enumerate(sorted(engine.context.hosts.items())):
         parent = root

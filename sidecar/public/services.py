@@ -16,10 +16,9 @@ from sidecar.proto import matcher_pb2 as pb
 from sidecar.proto import service_pb2 as plugin
 from sidecar.public.desk import Desk, Job, Pods
 from sidecar.settings import Limits
-from sidecar.wire import group_hold
+from sidecar.wire import MAX_IMAGINED, group_hold
 
 _MAX_KEY = 512
-_MAX_PODS = 100_000
 
 
 class Refusal(Exception):
@@ -84,8 +83,8 @@ class FluxcliService:
 
     def Match(self, request: fluxcli.MatchRequest, client: str) -> fluxcli.MatchResponse:
         spec = request.ps
-        if not 0 < request.count <= _MAX_PODS:
-            raise ValueError(f"count must be from 1 to {_MAX_PODS}, not {request.count}")
+        if not 0 < request.count <= MAX_IMAGINED:
+            raise ValueError(f"count must be from 1 to {MAX_IMAGINED}, not {request.count}")
         if spec.cpu < 1 or min(spec.memory, spec.gpu, spec.storage) < 0:
             raise ValueError("ps.cpu must be at least 1, and ps.memory, ps.gpu and ps.storage not negative")
         key = group_hold(_checked(spec.id)) if spec.id else ""

@@ -7,11 +7,11 @@ from kubeflux.shim.draft import Draft, Rejected
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError
+from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.storage import PersistentVolumeClaim
 from kuberuntime.requests import volume_claim_names
 from kuberuntime.selectors import matches_node
 
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _IN_TREE = ("aws_elastic_block_store", "azure_disk", "gce_persistent_disk", "iscsi", "rbd")
 _PATIENCE = 600.0
 _CLAIM, _VOLUME = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
@@ -53,15 +53,15 @@ class VolumeBinding:
         if not claim.spec.volume_name and volume:
             if not await self._offer(volume, claim):
                 return f"lost its volume {volume} to another claim"
-        elif not claim.spec.volume_name and _SELECTED_NODE not in claim.metadata.annotations:
+        elif not claim.spec.volume_name and SELECTED_NODE not in claim.metadata.annotations:
             change = {
                 "resourceVersion": claim.metadata.resource_version,
-                "annotations": {_SELECTED_NODE: nodes[0]},
+                "annotations": {SELECTED_NODE: nodes[0]},
             }
             claim = await self._api.patch(_CLAIM, key, {"metadata": change})
         delay = 0.05
         while "pv.kubernetes.io/bind-completed" not in claim.metadata.annotations:
-            if not (volume or claim.spec.volume_name or _SELECTED_NODE in claim.metadata.annotations):
+            if not (volume or claim.spec.volume_name or SELECTED_NODE in claim.metadata.annotations):
                 return f"could not be provisioned on {nodes[0]}"
             await asyncio.sleep(delay := min(delay * 1.5, 2))
             claim = await self._api.get(_CLAIM, key)

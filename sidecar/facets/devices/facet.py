@@ -123,10 +123,14 @@ class Devices(Facet):
         recipe.undo += [partial(self._layer.drop_demand, number), partial(self._compiled.pop, recipe)]
 
     def vet(self, recipe: Recipe) -> None:
+        self.gave_up(recipe)  # an earlier search's does not count
         for claim in self._compiled[recipe][1] if recipe in self._compiled else ():
             for column in claim.columns:
                 for error in column.errors.values():
                     raise Unmet("devices", error, error=True)
+
+    def gave_up(self, recipe: Recipe) -> bool:
+        return recipe in self._compiled and self._layer.gave_up(self._compiled[recipe][0])
 
     def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
         for slot, seat in gang if self._compiled else ():

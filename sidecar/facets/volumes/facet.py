@@ -13,6 +13,7 @@ from fluxion.devices.book import DeviceBook
 from fluxion.devices.model import Claim, OnSite, Option
 from fluxion.devices.mounts import AttachLimits, Mounts, SoleUse
 from kuberuntime import kinds
+from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.core import NodeSelector, Pod
 from kuberuntime.objects.storage import (
     CSINode,
@@ -29,7 +30,6 @@ from sidecar.facets.volumes.offers import Offers, reach_of, zones_of
 from sidecar.records import Host, Recipe, Tenant
 from sidecar.wire import Attempt, Member, Seat, Shape
 
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 
 
@@ -113,7 +113,7 @@ class Volumes(Facet):
         if self._offers.volumes.lookup("claim", key):
             raise Unmet("volume", f"PersistentVolumeClaim {key} is being bound")
         self._offers.settle()
-        where = _Where(node=claim.metadata.annotations.get(_SELECTED_NODE, ""))
+        where = _Where(node=claim.metadata.annotations.get(SELECTED_NODE, ""))
         return _Ask(where, encode(claim.spec), "" if alone else claim.uid, attached, sole)
 
     def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:

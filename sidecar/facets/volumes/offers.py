@@ -8,6 +8,7 @@ from functools import partial
 
 from fluxion.devices.stock import Stock
 from kuberuntime import kinds
+from kuberuntime.keys import REGION, ZONE
 from kuberuntime.objects.core import NodeSelector, NodeSelectorTerm
 from kuberuntime.objects.meta import Requirement
 from kuberuntime.objects.storage import PersistentVolume, PersistentVolumeClaimSpec, StorageClass
@@ -16,8 +17,7 @@ from kuberuntime.selectors import matches_labels, matches_node
 from sidecar.facet import Context
 from sidecar.records import Host, Recipe
 
-_ZONE = "topology.kubernetes.io/zone"
-_ZONAL = (_ZONE, "topology.kubernetes.io/region")
+_ZONAL = (ZONE, REGION)
 
 
 def reach_of(volume: PersistentVolume) -> NodeSelector | None:
@@ -81,7 +81,7 @@ class Offers:
             zones: dict[str, int] = {}
             has_room = self._capacity_test(storage, whole(spec.resources.requests.get("storage", 0)))
             for host in self._context.hosts.values():
-                site = zones.setdefault(host.labels.get(_ZONE, ""), len(zones)) if many else host.vertex
+                site = zones.setdefault(host.labels.get(ZONE, ""), len(zones)) if many else host.vertex
                 possible = matches_node(allowed, host.name, host.labels) and has_room(host)
                 self._stock.set_value(column, host.vertex, (site + 1) * possible)
 

@@ -17,9 +17,10 @@ def test_the_promises_hold_under_faults(first):
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_the_simulation_notices_a_missing_safeguard(safeguard):
-    seed = SAFEGUARDS[safeguard].seed
-    assert broken_promises(seed, without=safeguard), "the seed has drifted: hack/simulate.py finds a new one"
-    assert not broken_promises(seed)
+    seeds = (SAFEGUARDS[safeguard].seed, *range(1000))
+    caught = next((seed for seed in seeds if broken_promises(seed, without=safeguard)), None)
+    assert caught is not None
+    assert broken_promises(caught) == []
 
 
 @story(SHORT_DEADLINE)

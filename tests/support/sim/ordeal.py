@@ -28,7 +28,7 @@ class Safeguard(NamedTuple):
     target: str
     stand_in: object
     seed: int
-    """A run that breaks a promise without it."""
+    """Tried first, to save time. It drifts with the shim's timing; hack/simulate.py prints a fresh one."""
 
 
 SAFEGUARDS = {
@@ -87,7 +87,7 @@ class _Ordeal:
         # A gang that can never be completed binds, is released and tries again, so look for one that stays half bound.
         stranded = self._half_bound()
         for _ in range(_CALM // 5):
-            await asyncio.sleep(5)
+            await asyncio.sleep(5 if stranded else 0)
             stranded &= self._half_bound()
         self.server.refuses.clear()
         await asyncio.sleep(_CALM)
