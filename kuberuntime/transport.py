@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -15,6 +16,7 @@ from yarl import URL
 from kuberuntime.credentials import Auth, Credentials
 from kuberuntime.decoding import decode_error
 from kuberuntime.errors import Unreachable
+from kuberuntime.poster import Poster, Reply
 from kuberuntime.throttle import Throttle, backoff
 
 JSON = "application/json"
@@ -46,18 +48,21 @@ class Transport:
     ) -> None:
         self._credentials = credentials
         self._throttle = throttle
+        # Compression would cost the API server more than the bytes do.
+        headers = {"User-Agent": user_agent, "Accept-Encoding": "identity"}
+        self._poster = Poster(credentials, {**headers, "Accept": JSON, "Content-Type": JSON}, guard)
         connector = _FencedConnector(limit=0, keepalive_timeout=60)
         connector.guard = guard
         self._session = aiohttp.ClientSession(
             connector=connector,
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
-            # Compression would cost the API server more than the bytes do.
-            headers={"User-Agent": user_agent, "Accept-Encoding": "identity"},
+            headers=headers,
             read_bufsize=2**18,
         )
 
     async def close(self) -> None:
+        self._poster.close()
         await self._session.close()
 
     async def request(
@@ -81,23 +86,18 @@ class Transport:
                     async with self._throttle:
                         auth = await self._credentials.auth()
                         timed = target if method == "GET" else _with_timeout(target, deadline - loop.time())
-                        async with await self._send(
-                            method, timed, auth, body, content_type, accept
-                        ) as response:
-                            reply = await response.read()
-                    if response.status < 300:
+                        reply = await self._exchange(method, timed, auth, body, content_type, accept)
+                    if reply.status < 300:
                         self._throttle.succeeded()
-                        return reply
-                    delay = self._retry_delay(response, auth, attempt)
+                        return reply.body
+                    delay = self._retry_delay(reply, auth, attempt)
                     if delay is None or attempt > _RETRIES or loop.time() + delay >= deadline:
-                        raise decode_error(reply, response.status)
+                        raise decode_error(reply.body, reply.status)
                     await asyncio.sleep(delay)
         except TimeoutError:
             raise TimeoutError(
                 f"the API server at {self._credentials.server} did not answer in {timeout:g} s"
             ) from None
-        except aiohttp.ClientError as error:
-            raise self._unreachable(error) from None
 
     @asynccontextmanager
     async def stream(self, target: str, accept: str) -> AsyncIterator[aiohttp.StreamReader]:
@@ -106,12 +106,23 @@ class Transport:
             auth = await self._credentials.auth()
             async with await self._send("GET", target, auth, None, JSON, accept) as response:
                 if response.status >= 300:
-                    refusal = decode_error(await response.read(), response.status)
-                    await asyncio.sleep(self._retry_delay(response, auth, 1) or 0)
-                    raise refusal
+                    reply = await _read(response)
+                    await asyncio.sleep(self._retry_delay(reply, auth, 1) or 0)
+                    raise decode_error(reply.body, reply.status)
                 _probe_when_silent(response)
                 yield response.content
         except aiohttp.ClientError as error:
+            raise self._unreachable(error) from None
+
+    async def _exchange(
+        self, method: str, target: str, auth: Auth, body: bytes | None, content_type: str, accept: str
+    ) -> Reply:
+        try:
+            if method == "POST" and self._credentials.proxy is None:
+                return await self._poster.post(target, auth, body or b"")
+            async with await self._send(method, target, auth, body, content_type, accept) as response:
+                return await _read(response)
+        except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from None
 
     async def _send(
@@ -132,23 +143,23 @@ class Transport:
             allow_redirects=False,
         )
 
-    def _retry_delay(self, response: aiohttp.ClientResponse, auth: Auth, attempt: int) -> float | None:
-        if response.status == 401:
+    def _retry_delay(self, reply: Reply, auth: Auth, attempt: int) -> float | None:
+        if reply.status == 401:
             self._credentials.rejected(auth)
             return 0 if attempt == 1 else None
-        asked = response.headers.get("Retry-After", "")
-        if response.status == 429 or (response.status >= 500 and asked.isdecimal()):
+        asked = reply.retry_after
+        if reply.status == 429 or (reply.status >= 500 and asked.isdecimal()):
             self._throttle.pushed_back(asyncio.get_running_loop().time())
             return min(float(asked), 300) if asked.isdecimal() else backoff(attempt, 0.1, 5)
         return None
 
-    def _unreachable(self, error: aiohttp.ClientError) -> Unreachable:
+    def _unreachable(self, error: Exception) -> Unreachable:
         """In our own words, since aiohttp's can quote the request and its headers."""
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            cause = (
-                f"its certificate is not trusted ({getattr(error.certificate_error, 'verify_message', '')})"
-            )
-        elif isinstance(error, aiohttp.ClientSSLError):
+            error = error.certificate_error
+        if isinstance(error, ssl.SSLCertVerificationError):
+            cause = f"its certificate is not trusted ({getattr(error, 'verify_message', '')})"
+        elif isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
             cause = "the TLS handshake failed"
         elif isinstance(error, aiohttp.ClientHttpProxyError):
             cause = f"the proxy answered {error.status}"
@@ -157,6 +168,10 @@ class Transport:
         else:
             cause = f"the connection broke ({type(error).__name__})"
         return Unreachable(f"cannot reach the API server at {self._credentials.server}: {cause}")
+
+
+async def _read(response: aiohttp.ClientResponse) -> Reply:
+    return Reply(response.status, response.headers.get("Retry-After", ""), await response.read())
 
 
 def _with_timeout(target: str, seconds: float) -> str:
