@@ -136,6 +136,7 @@ JOBS = {  # and how many nodes each takes
     "gang": (of("node", 16, of("slot", 1, SOCKETS)), 16),
     "rack": (of("rack", 1, of("node", 8, of("slot", 1, SOCKETS))), 8),
     "gang, slot first": (of("slot", 16, of("node", 1, SOCKETS)), 16),
+    "cores, slot first": (of("slot", 8, of("core", 1)), 1 / 4),
 }
 
 
@@ -159,10 +160,6 @@ def jobspecs(nodes: int, binary: str | None) -> None:
         rows = []
         for policy in ("lonode", "first"):
             for name, (resources, share) in JOBS.items():
-                if (
-                    "slot" in name and nodes > 4096
-                ):  # it visits every node, so filling the cluster takes minutes
-                    continue
                 file = write_jobspec(Path(folder, f"{name}.json"), resources)
                 rows.append(
                     {"policy": policy, "job": name}

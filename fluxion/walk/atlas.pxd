@@ -52,4 +52,7 @@ ctypedef struct Ranked:
     int64_t merit, tie
     int item
 
+cdef inline bint goes_before(const Ranked* a, const Ranked* b) noexcept nogil:
+    return a.merit < b.merit or (a.merit == b.merit and a.tie < b.tie)
+
 cdef void sort_ranked(void* entries, int count, size_t width) noexcept nogil

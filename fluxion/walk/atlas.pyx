@@ -211,7 +211,7 @@ cdef inline void _count(Atlas atlas, int spot, int step) noexcept nogil:
             above = atlas.spots[above].parent
 
 
-cdef inline bint _goes_before(Atlas atlas, int spot, const Weight* other) noexcept nogil:
+cdef inline bint _outweighs(Atlas atlas, int spot, const Weight* other) noexcept nogil:
     cdef Weight* own = &atlas.weights[spot]
     return own.weight > other.weight or (own.weight == other.weight and own.uniq_id > other.uniq_id)
 
@@ -234,8 +234,8 @@ cdef void _reweigh(Atlas atlas, int spot) noexcept nogil:
     own.weight = weight
     while order[place] != spot:
         place += 1
-    while place + 1 < parent.children and _goes_before(atlas, order[place + 1], own):
+    while place + 1 < parent.children and _outweighs(atlas, order[place + 1], own):
         order[place], place = order[place + 1], place + 1
-    while place and not _goes_before(atlas, order[place - 1], own):
+    while place and not _outweighs(atlas, order[place - 1], own):
         order[place], place = order[place - 1], place - 1
     order[place] = spot

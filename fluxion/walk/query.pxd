@@ -1,11 +1,12 @@
 from libc.stdint cimport int64_t, uint8_t
 
-from fluxion.walk.atlas cimport Atlas, Span
+from fluxion.walk.atlas cimport Atlas, Ranked, Span
 
 cdef enum:
     SLOT = -2  # as a type
     UNKNOWN_TYPE = -3
     BLOCK_BITS = 6
+    RUN_BITS = 24  # of a tie, for the slots that one spot forms
 
 ctypedef struct Asks:  # sibling requests
     int first, count
@@ -20,9 +21,11 @@ ctypedef struct Ask:
     int n_values
     Asks inner
     int slot  # among `inner`, or NONE
-    int64_t* blocks  # for a top-level ask: the least `not_before` in each block of its type's ranking
-    const int* ranking
+    # For a top-level ask that is scanned for:
+    const int* ranking  # the spots of its type, best first; NULL for a slot
+    Ranked* sites  # for a slot, the spots that form it, by the best merit that one formed there could have
     int n_ranked
+    int64_t* blocks  # the least `not_before` in each block of either
 
 
 cdef class Query:
@@ -46,6 +49,7 @@ cdef class Query:
     cdef int example  # a spot that failed
 
     cdef int _compile(self, tuple requests, Asks* asks) except -1
+    cdef bint can_form(self, int spot, int slot) noexcept nogil
     cdef void forget(self) noexcept nogil
     cdef void reconsider(self, const Span* spans, int count) noexcept nogil
 

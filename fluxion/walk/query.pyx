@@ -1,12 +1,12 @@
 """Compiles a jobspec's resources and constraint for one atlas. See query.pxd."""
 
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
-from fluxion.memory cimport zeroed
+from fluxion.memory cimport Stack, new_stack, stack_clear, stack_push, zeroed
 from fluxion.store cimport NODE
-from fluxion.walk.atlas cimport NONE, Atlas, Span, Spot
+from fluxion.walk.atlas cimport NONE, Atlas, Ranked, Span, Spot, sort_ranked
 
 from jobspec import tree
 
@@ -59,6 +59,8 @@ cdef class Query:
         if atlas.weights == NULL and all([request.type != tree.SLOT for request in resources]):
             for number in range(self.top.count):
                 _rank(self, &self.asks[number])
+        elif atlas.weights == NULL and len(resources) == 1 and not atlas.has_twins:
+            _rank_sites(self, &self.asks[0])
         if constraint is not None:
             self.barred, store = <uint8_t*>zeroed(atlas.size, 1), atlas.store
             for number in range(atlas.size):
@@ -71,6 +73,7 @@ cdef class Query:
         for number in range(self.n_asks):
             free(self.asks[number].values)
             free(self.asks[number].blocks)
+            free(self.asks[number].sites)
         free(self.asks)
         free(self.whole)
         free(self.barred)
@@ -100,26 +103,46 @@ cdef class Query:
                 self.learns &= ask.type != SLOT or self.asks[inner].least == self.asks[inner].most
         return 0
 
+    cdef bint can_form(self, int spot, int slot) noexcept nogil:
+        """Whether each type that the slot names is among the spot's children."""
+        cdef Spot* spots = self.atlas.spots
+        cdef Asks members = self.asks[slot].inner
+        cdef int number, child, end = spots[spot].first_child + spots[spot].children
+        for number in range(members.first, members.first + members.count):
+            child = spots[spot].first_child
+            while child < end and spots[child].type != self.asks[number].type:
+                child += 1
+            if child == end:
+                return False
+        return members.count > 0
+
     cdef void forget(self) noexcept nogil:
         cdef int number
         memset(self.not_before, 0, self.learnt_below * sizeof(int64_t))
         for number in range(self.top.count):
-            if self.asks[number].blocks != NULL:
-                memset(self.asks[number].blocks, 0, (1 + (self.asks[number].n_ranked >> BLOCK_BITS)) * sizeof(int64_t))
+            _forget_blocks(&self.asks[number])
         self.learnt_below = self.since = self.duration = self.depends_above = 0
 
     cdef void reconsider(self, const Span* spans, int count) noexcept nogil:
         """These spans are gone."""
         cdef int place, number, spot
+        cdef bint reopened = False
         if self.depends_above:
             self.forget()
         for place in range(count):
             spot = spans[place].spot
             if spot < self.learnt_below and self.not_before[spot]:
-                self.not_before[spot] = 0
+                self.not_before[spot], reopened = 0, True
                 for number in range(self.top.count):
                     if self.asks[number].blocks != NULL and self.asks[number].type == self.atlas.spots[spot].type:
                         self.asks[number].blocks[self.atlas.places[spot] >> BLOCK_BITS] = 0
+        if reopened and self.asks[0].sites != NULL:
+            _forget_blocks(&self.asks[0])
+
+
+cdef inline void _forget_blocks(Ask* ask) noexcept nogil:
+    if ask.blocks != NULL:
+        memset(ask.blocks, 0, (1 + (ask.n_ranked >> BLOCK_BITS)) * sizeof(int64_t))
 
 
 cdef int _set_count(Ask* ask, count) except -1:
@@ -142,3 +165,46 @@ cdef int _rank(Query query, Ask* ask) except -1:
     ask.ranking = &ranking[0] if ask.n_ranked else NULL
     ask.blocks = <int64_t*>zeroed(1 + (ask.n_ranked >> BLOCK_BITS), sizeof(int64_t))
     return 0
+
+
+cdef void _rank_sites(Query query, Ask* ask) noexcept nogil:
+    """The sites of a top-level slot are the highest spots that can form it."""
+    cdef Spot* spots = query.atlas.spots
+    cdef Stack pending = new_stack(), found = new_stack()
+    cdef int place = 0, spot, number
+    cdef int64_t bound
+    stack_push(&pending, 0)
+    while place < pending.size:
+        spot, place = pending.at[place], place + 1
+        if query.can_form(spot, 0):
+            stack_push(&found, spot)
+        else:
+            for number in range(spots[spot].first_child, spots[spot].first_child + spots[spot].children):
+                stack_push(&pending, number)
+    ask.sites, ask.n_ranked = <Ranked*>zeroed(found.size, sizeof(Ranked)), found.size
+    for place in range(found.size):
+        spot, bound = found.at[place], -1 if query.atlas.high else 1
+        for number in range(ask.inner.first, ask.inner.first + ask.inner.count):
+            bound += _best_run(query.atlas, &spots[spot], &query.asks[number])
+        ask.sites[place] = Ranked(bound, <int64_t>spots[spot].vertex << RUN_BITS, spot)
+    sort_ranked(ask.sites, ask.n_ranked, sizeof(Ranked))
+    ask.blocks = <int64_t*>zeroed(1 + (ask.n_ranked >> BLOCK_BITS), sizeof(int64_t))
+    stack_clear(&pending)
+    stack_clear(&found)
+
+
+cdef int64_t _best_run(Atlas atlas, const Spot* site, const Ask* member) noexcept nogil:
+    """No run of the site's children that serves the member has a lower sum of merits."""
+    cdef int64_t smallest = INT64_MAX, largest = 1, taken = 0, total = 0
+    cdef int place
+    cdef Spot* child
+    for place in range(site.first_child, site.first_child + site.children):
+        if atlas.spots[place].type == member.type:
+            smallest, largest = min(smallest, atlas.spots[place].size), max(largest, atlas.spots[place].size)
+    cdef int64_t fewest = (member.least - 1) // largest + 1
+    cdef int64_t most = (member.most - 1) // smallest + 1 if smallest > 0 else INT64_MAX
+    for place in range(site.first_child, site.first_child + site.children):
+        child = &atlas.spots[atlas.order[place]]
+        if child.type == member.type and taken < (most if child.merit < 0 else fewest):
+            total, taken = total + child.merit, taken + 1
+    return total

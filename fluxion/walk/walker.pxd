@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from fluxion.memory cimport Stack
-from fluxion.walk.atlas cimport Atlas, Span, Spot
+from fluxion.walk.atlas cimport Atlas, Ranked, Span, Spot
 from fluxion.walk.query cimport Ask, Asks, Query
 
 ctypedef struct Candidate:  # begins as a Ranked does
@@ -41,6 +41,7 @@ cdef class Walker:
     cdef Shortage explain(self) noexcept nogil
 
     cdef void _scan(self, int number) noexcept nogil
+    cdef void _cull(self, Ask* ask, Ranked* worst) noexcept nogil
     cdef bint _is_reachable(self, int spot) noexcept nogil
     cdef void _learn(self, int spot, int before, int64_t soonest) noexcept nogil
     cdef void _visit_top(self, int spot) noexcept nogil
@@ -48,7 +49,6 @@ cdef class Walker:
     cdef bint _met_its_twin(self, int spot) noexcept nogil
     cdef bint _is_available(self, int spot, bint exclusive) noexcept nogil
     cdef bint _is_clear(self, const Span* span) noexcept nogil
-    cdef bint _can_form(self, int spot, int slot) noexcept nogil
     cdef void _gather(self, int spot, Asks asks, int64_t runs, bint exclusive, bint top) noexcept nogil
     cdef void _form(self, int spot, int slot) noexcept nogil
     cdef int _sort_out(self, int base, int number, int64_t* supply) noexcept nogil

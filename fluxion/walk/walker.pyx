@@ -5,16 +5,17 @@ forms, or what it passes up from below. The vertex above sorts them by merit and
 
 Fluxion visits everything and sorts at the root. But nothing beneath a candidate adds to its merit, so we visit
 in order of merit and stop when the count is covered, which gives the same answer. At the top that means
-scanning one ranking of all the vertices of a type, less those known to fail. Only a top-level slot, whose
-merit is a sum, needs the whole tree.
+scanning one ranking of all the vertices of a type, less those known to fail. A top-level slot's merit
+is a sum that depends on what is free, so its sites are ranked by a bound, and the scan stops once no site that is
+left could beat the slots in hand.
 """
 
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport free
 
 from fluxion.memory cimport regrow, stack_clear, stack_push
-from fluxion.walk.atlas cimport NONE, Atlas, Span, Spot, sort_ranked
-from fluxion.walk.query cimport BLOCK_BITS, SLOT, Ask, Asks, Query, largest_within
+from fluxion.walk.atlas cimport NONE, Atlas, Ranked, Span, Spot, goes_before, sort_ranked
+from fluxion.walk.query cimport BLOCK_BITS, RUN_BITS, SLOT, Ask, Asks, Query, largest_within
 
 cdef enum:
     TWO = -2  # as the request that a spot matches
@@ -76,18 +77,24 @@ cdef class Walker:
         cdef int64_t* not_before = self.query.not_before
         cdef int64_t least, supply = 0
         cdef int block, place, spot, before
+        cdef Ranked worst = Ranked(INT64_MAX, INT64_MAX, NONE)  # of enough slots, once there are enough
         for block in range((ask.n_ranked >> BLOCK_BITS) + 1):
             if self.learning and ask.blocks[block] > self.start:
                 continue
             least = INT64_MAX
             for place in range(block << BLOCK_BITS, min((block + 1) << BLOCK_BITS, ask.n_ranked)):
-                spot, before = ask.ranking[place], self.n_candidates
+                if ask.sites != NULL and goes_before(&worst, &ask.sites[place]):
+                    return
+                spot = ask.ranking[place] if ask.sites == NULL else ask.sites[place].item
+                before = self.n_candidates
                 if not (self.learning and not_before[spot] > self.start):
                     self.soonest = INT64_MAX
                     if self._is_reachable(spot):
                         self._visit(spot, self.query.top, False, True)
                     self._learn(spot, before, INT64_MAX)
-                if self.n_candidates > before:
+                if ask.sites != NULL:
+                    self._cull(ask, &worst)
+                elif self.n_candidates > before:
                     supply = _plus(supply, self.spots[spot].size)
                     if supply >= ask.most:
                         return
@@ -95,11 +102,18 @@ cdef class Walker:
             if self.learning:
                 ask.blocks[block] = least
 
+    cdef void _cull(self, Ask* ask, Ranked* worst) noexcept nogil:
+        """Keep only the best slots: when there first are enough, and then whenever they have doubled."""
+        if self.n_candidates >> (worst.item != NONE) >= ask.most:
+            sort_ranked(self.candidates, self.n_candidates, sizeof(Candidate))
+            self.n_candidates = ask.most
+            worst[0] = (<Ranked*>&self.candidates[ask.most - 1])[0]
+
     cdef bint _is_reachable(self, int spot) noexcept nogil:
         """Whether a walk from the root would pass through all its ancestors."""
         spot = self.spots[spot].parent
         while spot != NONE:
-            if _match(self.asks, self.query.top, self.spots[spot].type) != NONE:
+            if self.asks[0].sites == NULL and _match(self.asks, self.query.top, self.spots[spot].type) != NONE:
                 return False
             if not self._is_available(spot, False):
                 self.query.depends_above |= self.soonest != INT64_MAX
@@ -136,7 +150,7 @@ cdef class Walker:
         if number == NONE or self.asks[number].type == SLOT:
             if not self._is_available(spot, exclusive):
                 return
-            if number != NONE and self._can_form(spot, number):
+            if number != NONE and self.query.can_form(spot, number):
                 self._form(spot, number)
                 if top and self.n_candidates == base:
                     self.query.example = spot
@@ -150,7 +164,7 @@ cdef class Walker:
         if not self._is_available(spot, exclusive):
             return
         choice = self._new_choice(spot, exclusive or self.query.whole[here.type])
-        if ask.slot != NONE and self._can_form(spot, ask.slot):
+        if ask.slot != NONE and self.query.can_form(spot, ask.slot):
             self._form(spot, ask.slot)
         elif ask.inner.count:
             self._gather(spot, ask.inner, 1, exclusive, False)
@@ -192,17 +206,6 @@ cdef class Walker:
                 return False
             span = span.next
         return True
-
-    cdef bint _can_form(self, int spot, int slot) noexcept nogil:
-        cdef Asks members = self.asks[slot].inner
-        cdef int number, child, end = self.spots[spot].first_child + self.spots[spot].children
-        for number in range(members.first, members.first + members.count):
-            child = self.spots[spot].first_child
-            while child < end and self.spots[child].type != self.asks[number].type:
-                child += 1
-            if child == end:
-                return False
-        return members.count > 0
 
     cdef void _gather(self, int spot, Asks asks, int64_t runs, bint exclusive, bint top) noexcept nogil:
         """Visit the children, until each request has so many runs of its largest count; 0 visits them all."""
@@ -333,4 +336,4 @@ cdef class Walker:
 
 cdef inline int64_t _tie(Walker walker, int spot) noexcept nogil:
     """Equal merits keep the order of Fluxion's walk, which is ours only where the policy stops early."""
-    return (walker.ticks if walker.atlas.weights != NULL else <int64_t>walker.spots[spot].vertex) << 24
+    return (walker.ticks if walker.atlas.weights != NULL else <int64_t>walker.spots[spot].vertex) << RUN_BITS

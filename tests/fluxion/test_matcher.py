@@ -5,7 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fluxion.policy import POLICIES
+from graphs import parse_graph
 from graphs.generate import generate
+from graphs.writer import to_jgf
 from jobspec import parse_jobspec
 from kubeflux import Allocation, Matcher, NoFit, Reservation
 
@@ -13,16 +15,24 @@ NODES, CORES = 4, 4
 GRAPH = generate(racks=2, nodes=NODES // 2, sockets=0, cores=CORES, gpus=0, memory=0)
 
 
-def jobspec(nodes=1, cores=1, duration=100, **system):
-    slot = {"type": "slot", "count": 1, "label": "task", "with": [{"type": "core", "count": cores}]}
+def of(kind, count, *inside):
+    label = {"label": "task"} if kind == "slot" else {}
+    return {"type": kind, "count": count, **label, **({"with": list(inside)} if inside else {})}
+
+
+def asking(request, duration=100, **system):
     return parse_jobspec(
         {
             "version": 1,
-            "resources": [{"type": "node", "count": nodes, "with": [slot]}],
+            "resources": [request],
             "tasks": [{"command": ["true"], "slot": "task", "count": {"per_slot": 1}}],
             "attributes": {"system": {"duration": duration, **system}},
         }
     )
+
+
+def jobspec(nodes=1, cores=1, **options):
+    return asking(of("node", nodes, of("slot", 1, of("core", cores))), **options)
 
 
 def cores_of(job):
@@ -47,6 +57,48 @@ def test_it_fits_exactly_when_a_count_says_so_and_cancel_restores_the_books(poli
     for job in jobs:
         matcher.cancel(job.jobid)
     assert len(cores_of(matcher.match_allocate(jobspec(NODES, CORES)))) == NODES * CORES
+
+
+def with_a_twin(graph):
+    """A vertex with two parents turns off every short cut, so the walk visits the whole tree."""
+    document = to_jgf(graph)
+    vertices, edges = document["graph"].values()
+    racks = [each["id"] for each in vertices if each["metadata"]["type"] == "rack"]
+    metadata = {"type": "fan", "name": "fan", "paths": {"containment": "/cluster0/rack0/fan"}}
+    vertices.append({"id": "9999", "metadata": metadata})
+    edges += [{"source": rack, "target": "9999"} for rack in racks]
+    return parse_graph(document)
+
+
+POOLED = generate(racks=2, nodes=3, sockets=2, cores=6, gpus=2, memory=100, memory_pool=20)
+TWINNED = with_a_twin(POOLED)
+COUNTS = st.sampled_from([1, 1, 2, 3, 7, "1-3", "2+"])
+MEMBERS = st.one_of(
+    st.tuples(COUNTS.map(lambda count: of("core", count))),
+    st.tuples(st.just(of("core", 1)), st.sampled_from([5, 21, "10-45"]).map(lambda gb: of("memory", gb))),
+    st.tuples(st.just(of("node", 1, of("socket", 1, of("gpu", 1))))),
+    st.tuples(st.just(of("socket", "1-2", of("core", 2)))),
+)
+SLOTS_FIRST = st.builds(
+    lambda count, members, duration: asking(of("slot", count, *members), duration),
+    *(COUNTS, MEMBERS, st.sampled_from([10, 100])),
+)
+
+
+@pytest.mark.parametrize("policy", [name for name, each in POLICIES.items() if not each.stops_early])
+@given(st.lists(SLOTS_FIRST, min_size=1, max_size=3), st.lists(st.integers(-4, 5), min_size=10, max_size=40))
+def test_the_scan_for_top_level_slots_chooses_as_the_whole_walk_does(policy, specs, steps):
+    def play(graph):
+        matcher, answers = Matcher(graph, policy), []
+        for now, step in enumerate(steps):
+            if step < 0:
+                matcher.cancel(len(answers) + step + 1)
+            else:
+                job = matcher.match_allocate(specs[step % len(specs)], or_reserve=step > 2, now=now)
+                answers.append(job.satisfiable if isinstance(job, NoFit) else (job.at, job.resources))
+        return answers
+
+    assert play(POOLED) == play(TWINNED)
 
 
 def test_a_reservation_starts_when_room_comes_and_a_short_job_gets_in_before_it():
