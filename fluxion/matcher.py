@@ -10,6 +10,7 @@ from fluxion.store import Store
 from fluxion.walk.timetable import FOREVER, Timetable
 from graphs import Graph
 from jobspec import Jobspec
+from jobspec.tree import SLOT
 
 _LATEST = 2**53
 
@@ -85,6 +86,8 @@ class Matcher:
         clauses = [
             f"{self._store.path(vertex)} has {found} {kind} {'free' if satisfiable else 'in all'} that would do, "
             f"of {wanted} wanted"
+            if kind == SLOT or kind in self._graph.type_names
+            else f"the graph has no vertex of the type {kind!r}"
             for kind, vertex, wanted, found in self._timetable.shortages(spec, now)
         ]
         nothing = "the jobspec would hold nothing: it needs a slot or `exclusive: true`"

@@ -141,9 +141,12 @@ JOBS = {  # and how many nodes each takes
 
 
 def fluxion_us(binary: str, graph: Path, policy: str, jobspec: Path, count: int = 20) -> float:
+    """Of its first matches, on the empty graph, with parsing."""
     commands = f"match allocate {jobspec}\n" * count + "quit\n"
-    argv = [binary, "-L", graph, "-f", "jgf", "-P", policy, "-e"]
+    argv = [binary, "-L", graph, "-f", "jgf", "-P", policy, "-p", "cluster:gpu,rack:gpu,node:gpu", "-e"]
     output = subprocess.run(argv, input=commands, capture_output=True, text=True, check=True).stdout
+    if output.count("RESOURCES=ALLOCATED") != count:
+        raise SystemExit(f"Fluxion did not allocate {jobspec.name}:\n{output[-500:]}")
     return median(map(float, re.findall(r"ELAPSE=([0-9.e-]+)", output))) * 1e6
 
 
@@ -160,7 +163,7 @@ def jobspecs(nodes: int, binary: str | None) -> None:
         rows = []
         for policy in ("lonode", "first"):
             for name, (resources, share) in JOBS.items():
-                file = write_jobspec(Path(folder, f"{name}.json"), resources)
+                file = write_jobspec(Path(folder, "jobspec.json"), resources)
                 rows.append(
                     {"policy": policy, "job": name}
                     | fill(Matcher(graph, policy), load_jobspec(file), int(0.8 * nodes / share))

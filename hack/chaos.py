@@ -11,10 +11,12 @@ import random
 import sys
 import time
 from collections import Counter, defaultdict
+from itertools import cycle
 from pathlib import Path
 
 import uvloop
 from measuring import fresh_cluster, memory_mib, start_both
+from unreliable import Unreliable, unreliable
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -27,6 +29,7 @@ from tests.support.audit import Audit
 
 NODES = 12
 STRANDED_AFTER = 120 + 60  # the default deadline, and time for the faults that delay acting on it
+FLAT = 1.1
 CLAIM = {"resourceClaims": [{"name": "gpu", "resourceClaimTemplateName": "one"}]}
 
 
@@ -46,6 +49,7 @@ class Judge:
         self.first_bind: dict[str, float] = {}
         self.started: set[str] = set()
         self.refused: set[str] = set()
+        self.preempted: set[str] = set()
         cluster.pods.subscribe(self.on_pod)
 
     def on_pod(self, old: dict | None, new: dict | None) -> None:
@@ -56,6 +60,8 @@ class Judge:
             self.first_bind.setdefault(gang, time.monotonic())
             if len(self.bound[gang]) >= int(labels["size"]):
                 self.started.add(gang)
+            if any(each["type"] == "DisruptionTarget" for each in new["status"].get("conditions", ())):
+                self.preempted.add(new["metadata"]["uid"])
             if new["status"].get("reason"):  # a pod that is deleted fails too, but with no reason
                 self.refused.add(f"{new['metadata']['name']}: {new['status'].get('reason')}")
 
@@ -109,7 +115,7 @@ async def work(cluster: Cluster, judge: Judge, rng: random.Random, ages: dict[st
         await asyncio.sleep(0.3)
 
 
-async def inject(cluster: Cluster, rng: random.Random, fault: str) -> None:
+async def inject(cluster: Cluster, proxy: Unreliable, rng: random.Random, fault: str) -> None:
     verb, _, target = fault.partition(" ")
     if verb == "kill":
         for name in target.split():
@@ -121,6 +127,17 @@ async def inject(cluster: Cluster, rng: random.Random, fault: str) -> None:
         process.thaw()
     elif verb == "restart":
         await asyncio.to_thread(cluster.plane.restart, target)
+    elif verb == "answer":
+        proxy.mood = target
+        await asyncio.sleep(rng.uniform(2, 7))
+        proxy.mood = ""
+    elif target == "watches":
+        proxy.end_watches(expired=verb == "expire")
+    elif target == "group" and (groups := await cluster.client.list(kinds.POD_GROUP.raw)):
+        group = rng.choice(groups)
+        await cluster.client.delete(kinds.POD_GROUP, kinds.metadata_of(group).key)
+        kept = {key: group["metadata"].get(key) for key in ("name", "annotations")}
+        await cluster.client.create(kinds.POD_GROUP.raw, {"metadata": kept, "spec": group["spec"]})
     elif target == "node":
         number = rng.randrange(NODES)
         await cluster.client.delete(kinds.NODE, f"n{number}")
@@ -133,30 +150,46 @@ async def inject(cluster: Cluster, rng: random.Random, fault: str) -> None:
         await asyncio.to_thread(cluster.plane.install, crds.load())
 
 
-KILLS = ["kill shim", "kill sidecar", "kill shim sidecar"] * 3
+KILLS = ["kill shim", "kill sidecar", "kill shim sidecar"]
 OTHERS = [
-    *("freeze shim", "freeze sidecar", "freeze etcd", "freeze apiserver", "recreate node", "delete pod") * 2,
-    *("restart apiserver", "restart etcd", "recreate CRD"),
+    *(
+        "freeze shim",
+        "freeze sidecar",
+        "freeze etcd",
+        "freeze apiserver",
+        "restart apiserver",
+        "restart etcd",
+    ),
+    *("answer 429", "answer 500", "answer 503", "answer lost replies", "end watches", "expire watches"),
+    *("recreate node", "recreate group", "recreate CRD", "delete pod"),
 ]
+
+
+def schedule(count: int, rng: random.Random) -> list[str]:
+    """Every kind in turn, so that none is left to chance."""
+    kills, others = cycle(KILLS), cycle(rng.sample(OTHERS, len(OTHERS)))
+    return [next(kills if number < count / 3 and number % 2 == 0 else others) for number in range(count)]
 
 
 async def main(minutes: float, count: int, seed: int) -> int:
     rng, ages, injected, memory = random.Random(seed), {}, Counter(), []
-    async with fresh_cluster("resourceclaim-controller", "garbagecollector") as cluster:
+    async with (
+        fresh_cluster("resourceclaim-controller", "garbagecollector") as cluster,
+        unreliable(cluster.plane, random.Random(seed)) as proxy,
+    ):
         await cluster.create(map(node, range(NODES)), b.priority_class("high", 100), b.device_class())
         await cluster.create(
             (b.resource_slice(f"n{i}", 2) for i in range(NODES)), b.resource_claim_template("one")
         )
         cluster.start_exporter(cluster.start_kubelet(), period=10)
         judge = Judge(cluster)
-        start_both(cluster)
+        start_both(cluster, proxy.kubeconfig)
         working, began = cluster.background(work(cluster, judge, random.Random(seed), ages)), time.monotonic()
-        for number in range(count):
+        for number, fault in enumerate(schedule(count, rng)):
             await asyncio.sleep(max(began + (number + 1) * minutes * 60 / count - time.monotonic(), 0.5))
-            fault = rng.choice(OTHERS + KILLS * 3 * (number < count / 3))
             injected[fault] += 1
             with contextlib.suppress(ApiError, OSError):
-                await inject(cluster, rng, fault)
+                await inject(cluster, proxy, rng, fault)
             cluster.check_processes()
             if number > count / 3 + 1:
                 memory.append(sum(memory_mib(each.pid, "VmRSS") for each in cluster.spawned.values()))
@@ -174,7 +207,10 @@ async def main(minutes: float, count: int, seed: int) -> int:
                 await cluster.eventually(lambda name=name: name in judge.started)
             except TimeoutError:
                 judge.faults.add(f"room has leaked: the gang {name} does not start")
-    print(f"{count} faults: {dict(injected)}\n{len(judge.started)} gangs started")
+    if memory[-1] > FLAT * memory[0]:
+        judge.faults.add("memory has grown")
+    print(f"{count} faults, which spoiled {proxy.spoiled} requests: {dict(injected)}")
+    print(f"{len(judge.started)} gangs started, and {len(judge.preempted)} pods were preempted")
     print(f"kubelet refused {len(judge.refused)} pods: {sorted(judge.refused)[:10]}")
     print(f"memory over the last two thirds: {memory[0]:.0f} to {memory[-1]:.0f} MiB")
     print("\n".join(sorted(judge.faults)) or "No overbooking, no stranded gang and no leak.")

@@ -20,10 +20,11 @@ async def fresh_cluster(*controllers: str) -> AsyncIterator[Cluster]:
             yield cluster
 
 
-def start_both(cluster: Cluster, *flags: object) -> None:
+def start_both(cluster: Cluster, kubeconfig: Path | None = None) -> None:
     """As two processes, the way that the chart runs them."""
-    cluster.spawn("sidecar", "--kubeconfig", cluster.kubeconfig, "--listen", cluster.address)
-    cluster.spawn("shim", "--kubeconfig", cluster.kubeconfig, "--sidecar", cluster.address, *flags)
+    kubeconfig = kubeconfig or cluster.kubeconfig
+    cluster.spawn("sidecar", "--kubeconfig", kubeconfig, "--listen", cluster.address)
+    cluster.spawn("shim", "--kubeconfig", kubeconfig, "--sidecar", cluster.address)
 
 
 def bind_times(cluster: Cluster) -> dict[str, float]:

@@ -101,10 +101,18 @@ def _parse_yaml(text: bytes, name: str) -> list[Any]:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         context = f" ({error.context})" if error.context else ""
-        raise DocumentError(f"{name}: {place}{error.problem}{context}") from None
+        raise DocumentError(f"{name}: {place}{error.problem}{context}{_invisible(text, mark)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count(b"\n", 0, error.position) + 1
         raise DocumentError(f"{name}: line {line}: not UTF-8 text: {error.reason}") from None
+
+
+def _invisible(text: bytes, mark: yaml.Mark | None) -> str:
+    """A likely cause that an editor does not show."""
+    near = text.splitlines()[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+    if any(re.match(rb" *\t", line) for line in near):
+        return "; YAML is indented with spaces, not tabs"
+    return "; there is a no-break space nearby" if any("\xa0".encode() in line for line in near) else ""
 
 
 def _check_events(text: bytes) -> None:

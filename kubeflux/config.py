@@ -113,15 +113,20 @@ def _explain(problem: str) -> str:
     message, _, path = problem.partition(" - at `$")
     path = path.rstrip("`").lstrip(".")
     if unknown := re.match(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        message = f"there is no key {unknown[1]!r}; {nearest(unknown[1], _keys_at(path))}"
+        keys = [field.encode_name for field in _type_at(path).fields]
+        message = f"there is no key {unknown[1]!r}; {nearest(unknown[1], keys)}"
+    elif wrong := re.match(r"Invalid enum value '?(.*?)'?$", message, re.DOTALL):
+        message = f"{wrong[1]!r} is not allowed; the choices are {', '.join(map(str, _type_at(path).values))}"
     elif "[smhd]" in message:
         message = "expected a duration such as 90s, 45m, 2h30m or 1d"
+    elif "[a-z0-9]" in message:
+        message = "expected a name of lower-case letters, digits, hyphens and dots"
     return f"{path}: {message}" if path else message
 
 
-def _keys_at(path: str) -> list[str]:
-    section: Any = msgspec.inspect.type_info(Config)
+def _type_at(path: str) -> Any:
+    found: Any = msgspec.inspect.type_info(Config)
     for step in re.findall(r"[A-Za-z]+", path):
-        section = next(field.type for field in section.fields if field.encode_name == step)
-        section = getattr(section, "item_type", section)
-    return [field.encode_name for field in section.fields]
+        found = next(field.type for field in found.fields if field.encode_name == step)
+        found = getattr(found, "item_type", found)
+    return found

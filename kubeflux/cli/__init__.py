@@ -1,5 +1,6 @@
 """The `kubeflux` command. Modules here import what is heavy inside the command that needs it."""
 
+import io
 import sys
 
 from kubeflux.cli.app import app
@@ -8,6 +9,8 @@ from kubeflux.cli.common import BAD_INPUT, UNREACHABLE, printable
 
 def main() -> None:
     """Run the command line, and turn expected failures into one message and their exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
     try:
         app(prog_name="kubeflux")
     except* BrokenPipeError:

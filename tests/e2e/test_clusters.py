@@ -4,24 +4,33 @@ import asyncio
 
 import pytest
 
+from kubeflux.controllers.dispatch import marks
+from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from tests.e2e.test_scheduling import example, has
+from tests.support.chart import DISPATCH
 
 MANAGED = {"managedBy": "kubeflux.io/dispatch"}
+
+
+async def dispatching(manager, *flags, **workers):
+    """A function that starts the dispatcher afresh, with only the rights that the chart and the manual give it."""
+    await manager.allow(DISPATCH)
+    for name, worker in workers.items():
+        await worker.create(example("two-clusters/worker-access.yaml"))
+        flags += (f"--worker={name}={await worker.kubeconfig_of('kube-system', 'kubeflux-manager')}",)
+    return lambda: manager.spawn("dispatch", "--kubeconfig", manager.confined, *flags)
 
 
 async def test_a_job_follows_room_and_outlasts_its_worker(cluster, control_plane_factory):
     east, west = [await control_plane_factory(controllers=["job", "garbagecollector"]) for _ in range(2)]
     await east.create(b.nodes(2, gpus=8), b.job("theirs", spec={"suspend": True}))
     await west.create(b.nodes(1, gpus=8))
-    workers = [f"--worker={name}={each.kubeconfig}" for name, each in (("east", east), ("west", west))]
     for worker in (east, west):
         worker.start_scheduler()
-
-    def dispatch():
-        cluster.spawn("dispatch", "--kubeconfig", cluster.kubeconfig, *workers, "--worker-lost-timeout", "3s")
+    dispatch = await dispatching(cluster, "--worker-lost-timeout=3s", east=east, west=west)
 
     async def told(reason):
         return [each["note"] for each in await cluster.list(kinds.EVENT) if each["reason"] == reason]
@@ -60,7 +69,7 @@ async def test_a_copy_is_replaced_when_its_original_changes_and_removed_when_it_
     await worker.create(b.nodes(4, gpus=8))
     worker.start_scheduler()
     worker.start_kubelet(default_runtime=3600)
-    cluster.spawn("dispatch", "--kubeconfig", cluster.kubeconfig, f"--worker=w={worker.kubeconfig}")
+    (await dispatching(cluster, "--leader-elect", w=worker))()
     await cluster.create(b.job("a", 1, 4, gpus=8, spec=MANAGED))
     await cluster.poll(kinds.JOB, "a", lambda job: job["status"].get("active") == 1)
     await cluster.patch(kinds.JOB, "a", {"spec": {"parallelism": 2}})
@@ -74,8 +83,38 @@ async def test_a_copy_is_replaced_when_its_original_changes_and_removed_when_it_
     )
 
 
+async def test_a_jobset_gets_room_for_all_its_jobs_and_its_end_is_mirrored(cluster, control_plane_factory):
+    """The test plays JobSet's controller, on a CRD without a schema."""
+    worker, kind = await control_plane_factory(), JobSetAdapter.kind
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": kind.version, "served": True, "storage": True, "subresources": {"status": {}}}
+    spec = {
+        "group": kind.group,
+        "scope": "Namespaced",
+        "names": {"plural": kind.plural, "kind": kind.kind},
+        "versions": [version | {"schema": schema}],
+    }
+    for each in (cluster, worker):
+        definition = b.manifest(kinds.CRD.api_version, kinds.CRD.kind, str(kind), spec=spec)
+        await asyncio.to_thread(each.plane.install, [definition])
+    await worker.create(b.nodes(3, gpus=8))
+    worker.start_scheduler()
+    (await dispatching(cluster, w=worker))()
+    jobs = [{"name": "w", "replicas": 2, "template": {"spec": b.job("a", 2, gpus=8)["spec"]}}]
+    await cluster.create(
+        b.manifest(kind.api_version, kind.kind, "a", "default", spec=MANAGED | {"replicatedJobs": jobs})
+    )
+    await worker.poll(kind, "a", lambda copy: "room for 3 of 4" in marks.answer_of(copy))
+    await worker.create(b.node("n3", gpus=8))
+    await worker.poll(kind, "a", lambda copy: not copy["spec"]["suspend"])
+    await worker.patch(kind, "a", {"status": {"conditions": [condition("Completed")]}}, subresource="status")
+    await cluster.poll(kind, "a", lambda job: "finalizers" not in job["metadata"] and has("Completed")(job))
+    assert await worker.list(kind) == []
+
+
 @pytest.fixture
 async def kueue(cluster, shared):
+    await cluster.allow("kueue.enabled=true")
     await cluster.install_crds(*shared.glob("crds/kueue.*.yaml"))
     await cluster.create(b.nodes(2, gpus=8), example("admission-check.yaml"))
     return cluster

@@ -5,6 +5,7 @@ import json
 import urllib.request
 from pathlib import Path
 
+import aiohttp
 import pytest
 import yaml
 
@@ -76,6 +77,24 @@ async def test_every_manifest_that_names_fluence_schedules(cluster, shared):
     await cluster.bound("sample", expected)
 
 
+async def test_volcanos_and_kueues_groups_wait_whole(cluster, shared):
+    await cluster.install_crds(shared / "crds/scheduling.volcano.sh_podgroups.yaml")
+    kueue = {
+        "labels": {"kueue.x-k8s.io/pod-group-name": "k"},
+        "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
+    }
+    await cluster.create(
+        b.node("n0", gpus=8),
+        b.manifest("scheduling.volcano.sh/v1beta1", "PodGroup", "v", "default", spec={"minMember": 2}),
+        (b.pod(f"v-{i}", gpus=8, annotations={"scheduling.k8s.io/group-name": "v"}) for i in range(2)),
+        (b.pod(f"k-{i}", gpus=8, **kueue) for i in range(2)),
+    )
+    cluster.start_scheduler()
+    await cluster.waiting("", 4, naming="room for 1 of 2")
+    await cluster.create(b.node(f"n{i}", gpus=8) for i in (1, 2, 3))
+    await cluster.bound("", 4)
+
+
 async def test_grove_keeps_its_conditions_and_gets_a_phase_and_a_score(cluster, shared):
     await cluster.install_crds(shared / "crds/scheduler.grove.io_podgangs.yaml")
     references = [{"namespace": "default", "name": f"w-{i}"} for i in range(2)]
@@ -145,3 +164,20 @@ async def test_the_stock_scheduler_places_gangs_through_the_extender(cluster, ca
     await cluster.waiting("a-", 3)
     await cluster.create(b.node("n2", gpus=8))
     await cluster.bound("a-", 3)
+
+
+async def test_the_extender_refuses_too_many_calls_and_too_large_a_one(cluster):
+    address, limits = f"127.0.0.1:{free_port()}", {"concurrentCalls": 2, "messageBytes": 4096}
+    cluster.start_scheduler("--extender", address, config={"sidecar": {"limits": limits}})
+    await cluster.eventually(lambda: '"scheduling"' in cluster.spawned["run"].output())
+    unseen = {"Pod": b.pod("unseen", scheduler="default-scheduler"), "NodeNames": ["n0"]}
+    async with aiohttp.ClientSession() as session:
+
+        async def ask(body):
+            async with session.post(f"http://{address}/filter", json=body) as reply:
+                return reply.status, (await reply.json())["Error"]
+
+        answers = sorted(await asyncio.gather(*(ask(unseen) for _ in range(3))))
+        assert [status for status, _ in answers] == [200, 200, 429] and "concurrentCalls" in answers[2][1]
+        status, error = await ask(unseen | {"NodeNames": ["n"] * 4096})
+        assert status == 413 and "messageBytes" in error

@@ -116,6 +116,7 @@ def test_a_down_vertex_is_never_handed_out_and_a_refusal_says_what_ran_out():
     refusal = matcher.match_allocate(jobspec(NODES, CORES))
     assert refusal.satisfiable and "/cluster0/rack0/node0 has 3 core" in refusal.reason
     assert not matcher.match_allocate(jobspec(1, CORES + 1)).satisfiable
+    assert "no vertex of the type 'Core'" in matcher.match_allocate(asking(of("Core", 1))).reason
 
 
 def test_constraints_choose_nodes():

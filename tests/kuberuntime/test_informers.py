@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -112,6 +113,20 @@ async def test_catching_up_overtakes_a_stalled_watch(
     await until(lambda: len(server.requests) == 2)
     await cache.catch_up()
     assert "a" in nodes
+
+
+async def test_catching_up_restarts_a_list_that_has_just_begun(server, cache, background):
+    server.reply(listing(1, node("a", 1)) | {"metadata": {"resourceVersion": "1", "continue": "2"}})
+    server.reply(listing(1, node("b", 1)) | {"metadata": {"resourceVersion": "1", "continue": "3"}})
+    server.reply(listing(5, node("c", 5)))
+    server.reply(listing(5, node("c", 5)))  # the page that was asked for ahead may have taken the last reply
+    nodes, caught_up = cache.store(NODE), asyncio.Future()
+    nodes.subscribe(lambda *_: caught_up.done() or caught_up.set_result(background(cache.catch_up())))
+    seen = []
+    nodes.subscribe(lambda _, new: new and seen.append(new.uid))
+    background(cache.run())
+    await (await caught_up)
+    assert (seen, list(nodes.keys())) == (["a", "c"], ["c"])
 
 
 async def test_a_forbidden_kind_is_an_error_only_if_it_is_served(server, background):

@@ -3,8 +3,6 @@
 import asyncio
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,29 +11,12 @@ from prometheus_client import REGISTRY
 from kubeflux import metrics
 from kubeflux.config import parse_config
 from kubeflux.lab import builders as b
-from kubeflux.lab.binaries import ensure
 from kubeflux.lab.processes import free_port
 from kuberuntime import kinds
+from tests.support.chart import CHART, DISPATCH, ROOT, render, tool
 
-ROOT = Path(__file__).parents[2]
-CHART = ROOT / "charts/kubeflux"
 ADD_ONS = "crds.podGroup=true,kueue.enabled=true,monitoring.enabled=true"
 EXTENDER = "replicas=1,extender.enabled=true,extender.tlsSecret=s"
-DISPATCH = "dispatch.enabled=true,dispatch.workers={east},dispatch.kubeconfigSecret=workers"
-
-
-def tool(name, *arguments):
-    return subprocess.run(
-        [ensure(name)[name], *map(str, arguments)], capture_output=True, text=True, cwd=ROOT
-    )
-
-
-def render(*flags):
-    done = tool(
-        "helm", "template", "kubeflux", CHART, "--namespace=kube-system", "--kube-version=1.34.0", *flags
-    )
-    assert done.returncode == 0, done.stderr
-    return [each for each in yaml.safe_load_all(done.stdout) if each]
 
 
 def test_the_plain_manifest_is_the_charts():

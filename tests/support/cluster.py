@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import time
-from pathlib import Path
 
 import yaml
 
@@ -13,6 +12,7 @@ from kubeflux.lab.kubelet import timestamp
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
 from tests.support.audit import Audit
+from tests.support.chart import ROOT, render
 
 
 def _key(kind, name):
@@ -29,24 +29,24 @@ class Stage(Cluster):
 
     async def confine(self):
         """From now on `start_scheduler` runs under the chart's ServiceAccount, so every test proves its RBAC."""
-        objects = yaml.safe_load_all((Path(__file__).parents[2] / "deploy/kubeflux.yaml").read_text())
+        objects = yaml.safe_load_all((ROOT / "deploy/kubeflux.yaml").read_text())
         await self.create(
             each for each in objects if "Role" in each["kind"] or each["kind"] == "ServiceAccount"
         )
         self.confined = await self.kubeconfig_of("kube-system", "kubeflux")
+
+    async def allow(self, values):
+        """Give that account the rights that the chart gives it with these values."""
+        (role,) = (each for each in render("--set", values) if each["kind"] == "ClusterRole")
+        await self.client.update(await self.kind_of(role), role)
 
     async def kubeconfig_of(self, namespace, account):
         token = (await self.kubectl("create", "token", account, "-n", namespace)).strip()
         return self.plane.write_kubeconfig(self.plane.directory / f"{account}.kubeconfig", {"token": token})
 
     def start_scheduler(self, *flags, config=None, name="run"):
-        """A test that turns Kueue on gets the rights for it too, by staying the administrator."""
-        if "kueue" not in (config or {}):
-            flags, config = (
-                ("--kubeconfig", self.confined, *flags),
-                {"kueue": {"enabled": False}, **(config or {})},
-            )
-        return super().start_scheduler(*flags, config=config, name=name)
+        config = {"kueue": {"enabled": False}, **(config or {})}  # as in the chart
+        return super().start_scheduler("--kubeconfig", self.confined, *flags, config=config, name=name)
 
     async def get(self, kind, name):
         return await self.client.get(kind.raw, _key(kind, name))

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kubeflux.answers.explain import explain
+from kubeflux.answers.rehearsal import Rehearsal
 from kubeflux.answers.snapshot import Snapshot, load_snapshot
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
@@ -34,6 +35,30 @@ def running(name, node, runtime="1h", **shape):
 
 
 RACKS = [b.node(f"{rack}{i}", gpus=8, rack=rack) for rack in "ab" for i in range(2)]
+
+
+async def test_far_back_in_the_queue_each_gang_still_gets_its_own_answer():
+    pods = [b.pod(f"p{i:03}", gpus=8) for i in range(100)]
+    pods += [b.pod("q-small", gpus=1), b.pod("r-huge", gpus=9), b.pod("s-late", gpus=8)]
+    found = snapshot(
+        b.node("n0", gpus=8), running("x", "n0", gpus=4, restartPolicy="Always", annotations={}), pods
+    )
+    rows = await Rehearsal(found.cache(), found.config, NOW).waiting()
+    assert [row.position for row in rows] == list(range(1, 104))
+    said = [row.message.partition("gpu (")[2] or row.message for row in rows[-4:]]
+    assert said == [
+        "8 a pod, at most 4 free)",
+        "it fits now",
+        "9 a pod, at most 3 free)",
+        "8 a pod, at most 3 free)",
+    ]
+
+
+async def test_a_name_beyond_the_terminals_encoding_is_printed(tmp_path, monkeypatch):
+    (tmp_path / "snapshot.json").write_bytes(snapshot(b.node("n0"), b.pod("café")).dump())
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"caf\xe9" in (await kubeflux("queue", "--snapshot", tmp_path / "snapshot.json")).out
+    assert "café" in (await kubeflux("queue", "--snapshot", tmp_path / "snapshot.json", "-o", "json")).out
 
 
 async def test_each_remedy_is_one_that_works():

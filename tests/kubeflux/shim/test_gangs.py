@@ -199,6 +199,47 @@ async def test_groves_constraints_nest(world):
 
 
 @story()
+async def test_a_grove_gang_scales_out_one_by_one_and_in_without_loss(world):
+    def scale(replicas):
+        references = [{"name": f"w-{i}"} for i in range(replicas)]
+        spec = {"podgroups": [{"name": "w", "minReplicas": 2, "podReferences": references}]}
+        world.server.create(group("scheduler.grove.io/v1alpha1", "PodGang", **spec))
+        fresh = (each["name"] for each in references if not world.server.pod(each["name"]))
+        world.server.create(b.pod(name, gpus=8, labels={"grove.io/podgang": "a"}) for name in fresh)
+
+    world.server.create(b.nodes(3, gpus=8))
+    scale(2)
+    await world.settle()
+    scale(4)
+    await world.settle()
+    assert sorted(world.placed()) == ["w-0", "w-1", "w-2"]
+    scale(2)
+    world.remove("w-2", "w-3")
+    await world.settle(600)
+    assert (sorted(world.placed()), world.evicted()) == (["w-0", "w-1"], [])
+
+
+@story()
+async def test_a_search_for_devices_that_gives_up_says_so(world):
+    """No two devices match, which shows only once the other request has been served, in any of a million ways."""
+    serial = f"{b.DRIVER}/serial"
+    constraints = [
+        {"requests": ["many"], "distinctAttribute": serial},
+        {"requests": ["pair"], "matchAttribute": serial},
+    ]
+    requests = b.device_request("many", count=10), b.device_request("pair", count=2)
+    world.server.create(
+        b.node("n0"),
+        b.device_class(),
+        b.resource_slice("n0", [b.device(f"gpu-{i}", serial=i) for i in range(24)]),
+        b.resource_claim("c", *requests, constraints=constraints),
+        b.pod("p", resourceClaims=[{"name": "c", "resourceClaimName": "c"}]),
+    )
+    await world.settle()
+    assert "the search gave up" in world.why("p")
+
+
+@story()
 async def test_a_preference_widens_to_the_next_well_known_level(world):
     block, subblock = "cloud.google.com/gce-topology-block", "cloud.google.com/gce-topology-subblock"
     layout = {"n0": "a1", "n1": "a1", "n2": "b1", "n3": "b2", "n4": "b3"}

@@ -1,9 +1,12 @@
+from unittest.mock import patch
+
 import pytest
 
 from kubeflux.lab import builders as b
 from kubeflux.shim.roster import Roster
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
+from sidecar.engine import Engine
 from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
 from tests.support.sim.stories import story
 
@@ -100,6 +103,21 @@ async def test_nothing_is_written_while_nothing_changes(world):
     writes = world.server.writes
     await world.settle(86400)
     assert world.server.writes == writes
+
+
+@story()
+async def test_heartbeats_and_status_updates_cause_no_matching(world):
+    world.server.create(b.node("n0", gpus=8), b.gang("a", 1, gpus=8), b.gang("b", 2, gpus=4))
+    await world.settle(3600)
+    with patch.object(Engine, "attempt", autospec=True, side_effect=Engine.attempt) as attempt:
+        world.server.put(kinds.NODE, world.server.get(kinds.NODE, "n0"))  # conditions are never decoded
+        world.server.set_phase("a-0", "Running")
+        world.server.put(kinds.POD, world.server.pod("b-0"))
+        await world.settle(60)
+        assert attempt.call_count == 0
+        world.server.set_phase("a-0", "Succeeded")
+        await world.settle()
+        assert attempt.call_count == 1
 
 
 @story()

@@ -77,6 +77,9 @@ class Server:
             raise NotFound
         return self.objects[kind][key]
 
+    def list(self, kind):
+        return [*self.objects.get(kind, {}).values()]
+
     def post(self, kind, key, body, **_):
         self.writes += 1
         if kind is kinds.EVENT:
