@@ -18,8 +18,9 @@ install: $(VENV)/.installed
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
+# pytest-kind's own default is a Kubernetes that is too old for the chart.
 test-kind: $(VENV)/.tools
-	$(BIN)/pytest -m kind tests/ops/test_kind.py
+	KIND_VERSION=v0.30.0 KUBECTL_VERSION=v1.34.1 $(BIN)/pytest -m kind tests/ops/test_kind.py
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

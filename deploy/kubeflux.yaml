@@ -151,11 +151,10 @@ spec:
             - --config=/etc/kubeflux/config.yaml
             - --http=0.0.0.0:8080
             - --insecure
-            - --sidecar=unix:/run/kubeflux/sidecar.sock
+            - --sidecar=127.0.0.1:4242
             - --leader-elect
           volumeMounts:
             - {name: config, mountPath: /etc/kubeflux}
-            - {name: socket, mountPath: /run/kubeflux}
         - name: sidecar
           image: kubeflux:0.1.0
           imagePullPolicy: IfNotPresent
@@ -172,10 +171,8 @@ spec:
             - --config=/etc/kubeflux/config.yaml
             - --http=0.0.0.0:8081
             - --insecure
-            - --listen=unix:/run/kubeflux/sidecar.sock
+            - --listen=127.0.0.1:4242
           volumeMounts:
             - {name: config, mountPath: /etc/kubeflux}
-            - {name: socket, mountPath: /run/kubeflux}
       volumes:
         - {name: config, configMap: {name: kubeflux}}
-        - {name: socket, emptyDir: {}}

@@ -78,6 +78,10 @@ class Config(Section, frozen=True):
     kueue: Kueue = Kueue()
     sidecar: Settings = Settings()
 
+    @property
+    def lease(self) -> str:
+        return self.leader_election.name or self.profiles[0].scheduler_name
+
     def named(self, names: list[str] | None) -> "Config":
         """With a profile for each of these names, and no other. A new name gets the first profile's settings."""
         if not names:

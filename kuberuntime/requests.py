@@ -39,33 +39,17 @@ def pod_requests(pod: Pod) -> dict[str, int]:
         _raise_to(amounts, _amounts(now.allocated_resources))
         return amounts
 
-    return _finish(spec, _containers_total(spec, resized, _declared))
+    return _finish(spec, _containers_total(spec, resized))
 
 
-def spec_requests(spec: PodSpec) -> dict[str, int]:
-    """For a template or a manifest, where limits have not yet been copied into missing requests."""
-
-    def defaulted(container: Container) -> _Amounts:
-        return _amounts(container.resources.limits | container.resources.requests)
-
-    total = _containers_total(spec, defaulted, defaulted)
-    if spec.resources:
-        for name, limit in _amounts(spec.resources.limits).items():
-            if name.startswith("hugepages-") or (_is_pod_level(name) and name not in total):
-                total[name] = limit
-    return _finish(spec, total)
-
-
-def _containers_total(
-    spec: PodSpec, lasting: Callable[[Container], _Amounts], passing: Callable[[Container], _Amounts]
-) -> _Amounts:
+def _containers_total(spec: PodSpec, lasting: Callable[[Container], _Amounts]) -> _Amounts:
     steady: _Amounts = {}
     start_up: _Amounts = {}
     for container in spec.init_containers:
         if container.restart_policy == "Always":
             _add(steady, lasting(container))
         else:
-            step = passing(container)
+            step = _declared(container)
             _add(step, steady)
             _raise_to(start_up, step)
     for container in spec.containers:

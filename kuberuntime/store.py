@@ -65,9 +65,6 @@ class Store(Generic[T]):
         for value in list(self._values.values()):
             handler(None, value)
 
-    def unsubscribe(self, handler: Handler[T]) -> None:
-        self._handlers = tuple(each for each in self._handlers if each != handler)
-
     def index(self, name: str, terms_of: Callable[[T], Iterable[str]]) -> None:
         """Files each value under its terms, for `lookup`. The first index of a name stays."""
         if name not in self._indexes:

@@ -4,8 +4,6 @@ from msgspec import Struct
 
 ALL = -1
 """As a count: every selected device that the node reaches. There must be one, and all must be free."""
-MAX_DEVICES = 32
-"""For one claim."""
 
 
 class Option(Struct, frozen=True, gc=False):

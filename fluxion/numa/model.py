@@ -72,10 +72,6 @@ class Layout(Struct, frozen=True, cache_hash=True, gc=False):
         """How many cells of a table are amounts."""
         return len(self.zones) * len(self.resources)
 
-    @property
-    def refuses(self) -> bool:
-        return self.policy >= Policy.RESTRICTED
-
     def nothing(self) -> Table:
         return (0,) * len(self.allocatable)
 
@@ -139,10 +135,6 @@ def total(first: Table, *others: Table) -> Table:
 
 def largest(first: Table, *others: Table) -> Table:
     return tuple(map(max, zip(first, *others, strict=True)))
-
-
-def smallest(first: Table, *others: Table) -> Table:
-    return tuple(map(min, zip(first, *others, strict=True)))
 
 
 def fits(layout: Layout, wanted: Table, room: Table) -> bool:

@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from jobspec.documents import parse_document
 from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
 from kubeflux.config import Config, parse_config
+from kubeflux.installation import installed_config
 from kubeflux.shim.gangs.rank import RANK_KEYS
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.client import Client
 from kuberuntime.errors import ApiError, NotFound
-from kuberuntime.kinds import Json, Kind
+from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import format_time, parse_time
 from sidecar.annotations import PLACEMENT
 
@@ -24,8 +24,6 @@ VERSION = 1
 _MAX_BYTES = 4096 * MIB
 _CONNECTIONS = 3  # a TLS handshake costs more than most kinds' lists
 _NUMEROUS = (kinds.POD, kinds.NODE, kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM)
-_CONFIG_MAP: Kind[Json] = kinds.register("v1", "ConfigMap", "configmaps", dict)
-_CONFIG_LABEL = "kubeflux.io/config=true"
 _READ_ANNOTATIONS = (
     *(
         "kubeflux.io/",
@@ -107,9 +105,7 @@ async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
 
 async def _installed_config(client: Client, objects: list[tuple[Kind[Any], Any]]) -> Config:
     try:
-        for found in await client.list(_CONFIG_MAP, labels=_CONFIG_LABEL):
-            name = f"ConfigMap {kinds.metadata_of(found).key}"
-            config = parse_config(parse_document(found.get("data", {}).get("config.yaml", ""), name), name)
+        if config := await installed_config(client):
             # A user's plugins are seldom installed where the question is asked.
             return replace(config, profiles=tuple(replace(each, plugins=()) for each in config.profiles))
     except ApiError:

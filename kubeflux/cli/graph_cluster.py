@@ -111,6 +111,7 @@ def publish(
     if not (objects := topologies(load_graph(graph), policy, scope, gpu_resource)):
         raise ValueError(f"{graph}: no node has sockets or NUMA zones")
     done = asyncio.run(main())
-    print_json(done) if output is Format.JSON else print(
-        "\n".join(printable(f"{k}: {v}") for k, v in done.items())
-    )
+    if output is Format.JSON:
+        print_json(done)
+    else:
+        print("\n".join(printable(f"{node}: {outcome}") for node, outcome in done.items()))

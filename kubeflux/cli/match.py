@@ -1,8 +1,10 @@
 """`kubeflux match`, `cancel` and `jobs`."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,8 +12,10 @@ import typer
 from kubeflux.cli.common import (
     DEFAULT_ADDRESS,
     NO,
+    Context,
     Format,
     Insecure,
+    Kubeconfig,
     Output,
     TlsCa,
     TlsCert,
@@ -30,7 +34,10 @@ commands.add_typer(group, name="match")
 
 JobspecFile = Annotated[str, typer.Argument(help="RFC 14, in YAML or JSON; - is standard input.")]
 Sidecar = Annotated[
-    str | None, typer.Option(metavar="ADDR", help=f"The sidecar. [default: {DEFAULT_ADDRESS}]")
+    str | None,
+    typer.Option(
+        metavar="ADDR", help=f"The sidecar. [default: {DEFAULT_ADDRESS}; through kubectl, the cluster's]"
+    ),
 ]
 GraphFile = Annotated[
     str | None, typer.Option(metavar="FILE", help="Match on this JGF file, with no sidecar.")
@@ -57,6 +64,8 @@ def allocate(
     output: Annotated[
         MatchFormat, typer.Option("--output", "-o", help="How to print the answer.")
     ] = MatchFormat.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     tls_ca: TlsCa = None,
@@ -70,7 +79,7 @@ def allocate(
     from sidecar.proto.matcher_pb2 import MatchAllocateRequest
 
     text = _read(jobspec)
-    call = _caller(sidecar, graph, policy, Access(tls_cert, tls_key, tls_ca, insecure))
+    call = _caller(sidecar, graph, policy, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))
     request = MatchAllocateRequest(
         jobspec=text, or_reserve=or_reserve, key=key, want_jgf=output is MatchFormat.JGF
     )
@@ -78,9 +87,10 @@ def allocate(
     if reply.HasField("no_fit"):
         refusal = {"fits": False, "satisfiable": reply.no_fit.satisfiable, "reason": reply.no_fit.reason}
         verdict = "does not fit now" if reply.no_fit.satisfiable else "can never fit"
-        print_json(refusal) if output is MatchFormat.JSON else print(
-            printable(f"It {verdict}: {reply.no_fit.reason}")
-        )
+        if output is MatchFormat.JSON:
+            print_json(refusal)
+        else:
+            print(printable(f"It {verdict}: {reply.no_fit.reason}"))
         raise typer.Exit(NO)
     job = reply.job
     if output is MatchFormat.JSON:
@@ -102,6 +112,8 @@ def satisfy(
     graph: GraphFile = None,
     policy: Policy = None,
     output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     tls_ca: TlsCa = None,
@@ -115,7 +127,9 @@ def satisfy(
     from sidecar.proto.matcher_pb2 import SatisfyRequest
 
     request = SatisfyRequest(jobspec=_read(jobspec))
-    reply = _caller(sidecar, graph, policy, Access(tls_cert, tls_key, tls_ca, insecure))("Satisfy", request)
+    reply = _caller(sidecar, graph, policy, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))(
+        "Satisfy", request
+    )
     if output is Format.JSON:
         print_json({"satisfiable": reply.satisfiable, "reason": reply.reason})
     else:
@@ -131,6 +145,8 @@ def cancel(
     ],
     sidecar: Sidecar = None,
     output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     tls_ca: TlsCa = None,
@@ -143,7 +159,7 @@ def cancel(
     from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import CancelRequest
 
-    call = _caller(sidecar, None, None, Access(tls_cert, tls_key, tls_ca, insecure))
+    call = _caller(sidecar, None, None, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))
     cancelled = call("Cancel", CancelRequest(jobid=jobid)).cancelled
     if output is Format.JSON:
         print_json({"jobid": jobid, "cancelled": cancelled})
@@ -157,6 +173,8 @@ def cancel(
 def jobs(
     sidecar: Sidecar = None,
     output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     tls_ca: TlsCa = None,
@@ -169,7 +187,7 @@ def jobs(
     from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import ListJobsRequest
 
-    held = _caller(sidecar, None, None, Access(tls_cert, tls_key, tls_ca, insecure))(
+    held = _caller(sidecar, None, None, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))(
         "ListJobs", ListJobsRequest()
     ).jobs
     if output is Format.JSON:
@@ -191,14 +209,30 @@ def _read(path: str) -> str:
     return to_utf8(data, source_name(path), MAX_BYTES).decode()
 
 
-def _caller(sidecar: str | None, graph: str | None, policy: str | None, access: "Access") -> "Call":
+def _caller(
+    sidecar: str | None,
+    graph: str | None,
+    policy: str | None,
+    kubeconfig: Path | None,
+    context: str | None,
+    access: "Access",
+) -> "Call":
     from sidecar import client
 
-    if graph is None and policy is None:
-        return client.over_grpc(sidecar or DEFAULT_ADDRESS, access)
-    if graph is None or sidecar is not None:
-        raise ValueError("give either --sidecar, or --graph and perhaps --policy")
-    return client.on_file(graph, policy or "lonode")
+    def in_cluster(method: str, request: Any) -> Any:
+        from kubeflux.cli.tunnel import sidecar_address
+
+        with sidecar_address(kubeconfig, context) as address:
+            return client.over_grpc(address, access)(method, request)
+
+    if sum(map(bool, (sidecar, graph, kubeconfig or context))) > 1 or (policy and not graph):
+        raise ValueError("give one of --sidecar, --kubeconfig and --graph; --policy goes with the last")
+    if graph is not None:
+        return client.on_file(graph, policy or "lonode")
+    as_plugin = Path(sys.argv[0]).name.startswith("kubectl-")
+    if kubeconfig or context or (as_plugin and not sidecar):
+        return in_cluster
+    return client.over_grpc(sidecar or DEFAULT_ADDRESS, access)
 
 
 def _fields(job: Any) -> dict[str, object]:

@@ -65,7 +65,7 @@ def run(
     from sidecar.access import Access
 
     async def assemble(daemon: "Daemon") -> None:
-        client, cache = await daemon.connect(_lease(settings) if leader_elect else None)
+        client, cache = await daemon.connect(settings.lease if leader_elect else None)
         add_shim(daemon, client, cache, add_cluster_sidecar(daemon, client, cache, address), extender)
 
     access, address = Access(tls_cert, tls_key, tls_ca, insecure), _address(listen, port)
@@ -144,7 +144,7 @@ def shim(
 
     async def assemble(daemon: "Daemon") -> None:
         channel = await daemon.stack.enter_async_context(connect_async(sidecar, access))
-        client, cache = await daemon.connect(_lease(settings) if leader_elect else None)
+        client, cache = await daemon.connect(settings.lease if leader_elect else None)
         add_shim(daemon, client, cache, RemoteBooks(channel, sidecar), extender)
 
     access, settings = Access(tls_cert, tls_key, tls_ca, insecure), load_config(config).named(scheduler_name)
@@ -166,7 +166,3 @@ def _sidecar_config(path: Path | None, label: str, policy: str) -> "Config":
     parse_policy(policy)
     config = load_config(path)
     return replace(config, sidecar=replace(config.sidecar, excluded_label=label)) if label else config
-
-
-def _lease(config: "Config") -> str:
-    return config.leader_election.name or config.profiles[0].scheduler_name

@@ -4,7 +4,15 @@ from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from kuberuntime.objects.core import Container, Pod, PodSpec, PodTemplate, PriorityClass, Toleration
+from kuberuntime.objects.core import (
+    Container,
+    Pod,
+    PodSpec,
+    PodTemplate,
+    PriorityClass,
+    ResourceRequirements,
+    Toleration,
+)
 from kuberuntime.objects.meta import ObjectMeta
 
 IMAGINED = "imagined-"
@@ -37,15 +45,19 @@ def _admitted(spec: PodSpec, classes: Collection[PriorityClass]) -> PodSpec:
     )
     if name and chosen is None:
         raise ValueError(f"PriorityClass {name} does not exist")
+    containers, inits = (
+        tuple(map(_with_requests, spec.containers)),
+        tuple(map(_with_requests, spec.init_containers)),
+    )
     return replace(
         spec,
-        containers=tuple(map(_with_requests, spec.containers)),
-        init_containers=tuple(map(_with_requests, spec.init_containers)),
+        containers=containers,
+        init_containers=inits,
+        resources=spec.resources and _with_pod_requests(spec.resources, (*containers, *inits)),
         tolerations=(*spec.tolerations, *_DEFAULT_TOLERATIONS),
         scheduling_gates=(),
-        volumes=tuple(
-            volume for volume in spec.volumes if volume.ephemeral is None
-        ),  # its claim comes with the pod
+        # An ephemeral volume's claim comes with the pod.
+        volumes=tuple(volume for volume in spec.volumes if volume.ephemeral is None),
         priority=chosen.value if chosen else spec.priority,
         preemption_policy=chosen.preemption_policy if chosen else spec.preemption_policy,
     )
@@ -54,3 +66,12 @@ def _admitted(spec: PodSpec, classes: Collection[PriorityClass]) -> PodSpec:
 def _with_requests(container: Container) -> Container:
     resources = container.resources
     return replace(container, resources=replace(resources, requests=resources.limits | resources.requests))
+
+
+def _with_pod_requests(
+    whole: ResourceRequirements, containers: Collection[Container]
+) -> ResourceRequirements:
+    """A pod's limit stands for its request, unless a container has one. Huge pages are never overcommitted."""
+    asked = {name for each in containers for name in each.resources.requests}
+    implied = {n: limit for n, limit in whole.limits.items() if n not in asked or n.startswith("hugepages-")}
+    return replace(whole, requests=implied | whole.requests)

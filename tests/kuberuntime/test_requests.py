@@ -4,7 +4,7 @@ import pytest
 
 from kuberuntime import quantity
 from kuberuntime.kinds import POD
-from kuberuntime.requests import pod_requests, spec_requests
+from kuberuntime.requests import pod_requests
 
 
 def box(name="app", sidecar=False, **requests):
@@ -130,14 +130,3 @@ def test_amounts_print_as_they_were_written(resource, text):
 )
 def test_pod_requests(spec, status, expected):
     assert pod_requests(POD.from_dict({"spec": spec, "status": status})) == expected | {"pods": 1}
-
-
-def test_a_template_defaults_requests_to_limits():
-    resources = {"limits": {"cpu": 4, "gpu": 2}, "requests": {"cpu": 1}}
-    spec = {"containers": [{"resources": resources}], "resources": {"limits": {"cpu": 8, "memory": 64}}}
-    assert spec_requests(POD.from_dict({"spec": spec}).spec) == {
-        "cpu": 1000,
-        "gpu": 2,
-        "memory": 64,
-        "pods": 1,
-    }

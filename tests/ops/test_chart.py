@@ -2,7 +2,11 @@
 
 import asyncio
 import json
+import os
 import re
+import socket
+import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -11,9 +15,11 @@ from prometheus_client import REGISTRY
 from kubeflux import metrics
 from kubeflux.config import parse_config
 from kubeflux.lab import builders as b
+from kubeflux.lab.binaries import ensure
 from kubeflux.lab.processes import free_port
 from kuberuntime import kinds
 from tests.support.chart import CHART, DISPATCH, ROOT, render, tool
+from tests.support.commands import kubeflux
 
 ADD_ONS = "crds.podGroup=true,kueue.enabled=true,monitoring.enabled=true"
 EXTENDER = "replicas=1,extender.enabled=true,extender.tlsSecret=s"
@@ -41,7 +47,7 @@ def test_wrong_values_are_refused(values, naming):
 
 
 async def test_it_installs_under_the_restricted_standard_and_its_containers_schedule(
-    control_plane_factory, tmp_path
+    control_plane_factory, tmp_path, monkeypatch
 ):
     cluster = await control_plane_factory(install_crds=False)
     await cluster.create(b.namespace("kf", {"pod-security.kubernetes.io/warn": "restricted"}), b.node("n0"))
@@ -64,11 +70,31 @@ async def test_it_installs_under_the_restricted_standard_and_its_containers_sche
     (tmp_path / "config.yaml").write_text(config["data"]["config.yaml"])
     kubeconfig = await cluster.kubeconfig_of("kf", "kf")
     for container in (await cluster.get(kinds.DEPLOYMENT, "kf/kf"))["spec"]["template"]["spec"]["containers"]:
-        arguments = (re.sub("/(etc|run)/kubeflux", str(tmp_path), each) for each in container["args"])
+        arguments = (
+            each.replace("/etc/kubeflux", str(tmp_path)).replace("127.0.0.1:4242", cluster.address)
+            for each in container["args"]
+        )
         local = (re.sub(r"0\.0\.0\.0:\d+", f"127.0.0.1:{free_port()}", each) for each in arguments)
         cluster.spawn(*local, "--kubeconfig", kubeconfig)
     await cluster.gang("a", 2)
     await cluster.bound("a-", 2)
+
+    # No kubelet runs the pod, so the real kubectl cannot forward to it, and a script then plays kubectl.
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+    scripts, kubectl = Path(sys.executable).parent, ensure("kubectl")["kubectl"]
+    monkeypatch.setenv("PATH", os.pathsep.join(map(str, (tmp_path, scripts, kubectl.parent, os.defpath))))
+    refused = await asyncio.to_thread(tool, "kubectl", "kubeflux", "jobs")
+    assert (refused.returncode, f"pod kf/{socket.gethostname()}" in refused.stderr) == (3, True), (
+        refused.stderr
+    )
+    script = f'echo "$@" > {tmp_path}/asked; echo "Forwarding from {cluster.address} -> 4242"; exec sleep 60'
+    (tmp_path / "kubectl").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "kubectl").chmod(0o755)
+    assert "Nothing is held" in (await kubeflux("jobs", "--kubeconfig", cluster.kubeconfig)).out
+    assert (
+        f"--namespace=kf --address=127.0.0.1 pod/{socket.gethostname()} :4242"
+        in (tmp_path / "asked").read_text()
+    )
 
 
 def test_alerts_and_dashboard_ask_for_real_metrics():

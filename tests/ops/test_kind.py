@@ -32,3 +32,4 @@ def test_a_job_and_a_gang_run_on_kind(kind_cluster):
     kind_cluster.kubectl("wait", "--timeout=10m", "--for=condition=Complete", "job/pi")
     kind_cluster.kubectl("wait", "--timeout=5m", "--for=jsonpath={.status.phase}=Finished", "podgroup/mpi")
     assert kind_cluster.kubectl("logs", "job/pi").startswith("3.14159")
+    assert "Nothing is held" in kind_cluster.kubectl("kubeflux", "jobs")

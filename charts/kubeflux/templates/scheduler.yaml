@@ -30,7 +30,7 @@ spec:
     {{- include "kubeflux.pod" (list . "scheduler") | nindent 4 }}
       containers:
         - {{ include "kubeflux.container" (list . "shim" 8080) | indent 10 | trim }}
-            - --sidecar=unix:/run/kubeflux/sidecar.sock
+            - --sidecar=127.0.0.1:4242
             - --leader-elect
             {{- if $extender.enabled }}
             - --extender=0.0.0.0:4243
@@ -42,18 +42,15 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/kubeflux}
-            - {name: socket, mountPath: /run/kubeflux}
             {{- if $extender.tlsSecret }}
             - {name: tls, mountPath: /etc/kubeflux-tls}
             {{- end }}
         - {{ include "kubeflux.container" (list . "sidecar" 8081) | indent 10 | trim }}
-            - --listen=unix:/run/kubeflux/sidecar.sock
+            - --listen=127.0.0.1:4242
           volumeMounts:
             - {name: config, mountPath: /etc/kubeflux}
-            - {name: socket, mountPath: /run/kubeflux}
       volumes:
         - {name: config, configMap: {name: {{ .Release.Name }}}}
-        - {name: socket, emptyDir: {}}
         {{- if $extender.tlsSecret }}
         - {name: tls, secret: {secretName: {{ $extender.tlsSecret }}}}
         {{- end }}

@@ -12,8 +12,11 @@ from kubeflux.answers.snapshot import Snapshot, load_snapshot
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
+from kubeflux.shim.templates import imagine
 from kuberuntime import kinds
-from kuberuntime.objects.meta import format_time
+from kuberuntime.objects.core import PodTemplate
+from kuberuntime.objects.meta import ObjectMeta, format_time
+from kuberuntime.requests import pod_requests
 from tests.support.commands import kubeflux
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -59,6 +62,13 @@ async def test_a_name_beyond_the_terminals_encoding_is_printed(tmp_path, monkeyp
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert r"caf\xe9" in (await kubeflux("queue", "--snapshot", tmp_path / "snapshot.json")).out
     assert "café" in (await kubeflux("queue", "--snapshot", tmp_path / "snapshot.json", "-o", "json")).out
+
+
+def test_a_templates_limits_stand_for_missing_requests():
+    resources = {"limits": {"cpu": 4, "gpu": 2}, "requests": {"cpu": 1}}
+    spec = {"containers": [{"resources": resources}], "resources": {"limits": {"cpu": 8, "memory": 64}}}
+    pod = imagine(PodTemplate(spec=kinds.POD.from_dict({"spec": spec}).spec), ObjectMeta("p"), ())
+    assert pod_requests(pod) == {"cpu": 1000, "gpu": 2, "memory": 64, "pods": 1}
 
 
 async def test_each_remedy_is_one_that_works():
