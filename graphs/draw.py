@@ -7,13 +7,14 @@ get small ones, and the names are in the tooltips.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import drawsvg as svg
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from graphs.model import NODE_TYPES, Graph, GraphError
 from graphs.stats import unavailable
+from graphs.usage import NodeUse
 
 MAX_DRAWN = 100_000
 
@@ -41,12 +42,6 @@ _OTHER_USE, _FREE, _DOWN, _BORDER, _INK, _FAINT = (
 _MARGIN, _GAP, _PADDING, _CAPTION, _LINE = 20, 10, 6, 18, 20
 _FONT, _CHARACTER = 11, 7  # the size of text, and a generous width for one character of it
 _MAX_WIDTH, _MIN_WIDTH = 1560, 640
-
-
-class NodeUse(Struct, frozen=True, forbid_unknown_fields=True):
-    fraction: Annotated[float, Meta(ge=0)] = 1.0
-    """How much of the node is taken; 1 is all."""
-    jobs: tuple[str | int, ...] = ()
 
 
 class _Node(Struct, frozen=True):

@@ -94,7 +94,6 @@ async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
                 f"cannot list {kind.plural}: {error}"
             ) from None
 
-    await client.check()
     connections = asyncio.Semaphore(_CONNECTIONS)
     read = [
         kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubeflux.cli.common import NO, ConfigFile, Context, Format, Kubeconfig, Output, print_json
+from kubeflux.cli.common import NO, ConfigFile, Context, Format, Kubeconfig, Output, print_json, working
 from kubeflux.cli.serve import Names
 
 if TYPE_CHECKING:
@@ -48,7 +48,9 @@ class Source:
             found = load_snapshot(self.snapshot, config)
         else:
             async with Client(load_credentials(self.kubeconfig, self.context)) as client:
-                found = await take_snapshot(client, config)
+                await client.check()  # a credentials plugin may prompt
+                with working("Reading the cluster"):
+                    found = await take_snapshot(client, config)
         found.config = found.config.named(self.names)
         return found
 

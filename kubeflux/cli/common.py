@@ -1,6 +1,9 @@
 """Options, exit statuses and printing that every command shares."""
 
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -39,6 +42,32 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+@contextmanager
+def working(what: str) -> Iterator[None]:
+    """On a terminal, work that outlasts a moment gets a bar. Print nothing meanwhile."""
+
+    def show() -> None:
+        from rich import progress
+        from rich.console import Console
+
+        columns = (
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+        )
+        bar = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        shown.enter_context(bar).add_task(printable(what), total=None)
+
+    with ExitStack() as shown:
+        timer = threading.Timer(0.5, show if sys.stderr.isatty() else lambda: None)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
 
 
 def print_json(value: object) -> None:

@@ -1,18 +1,19 @@
 """`kubeflux graph`: tools for resource graphs."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubeflux.cli.common import BAD_INPUT, NO, Format, Output, print_json, printable
+from kubeflux.cli.common import BAD_INPUT, NO, Format, Output, print_json, printable, working
 
 if TYPE_CHECKING:
     from graphs import Graph
     from graphs.diff import Difference
-    from graphs.draw import NodeUse
     from graphs.stats import Stats
+    from graphs.usage import NodeUse
 
 group = typer.Typer(
     help="Check, make, compare, draw and convert resource graphs (JGF).", no_args_is_help=True
@@ -43,7 +44,8 @@ def validate(graph: GraphFile, output: Output = Format.TEXT) -> None:
     from jobspec.source import read_bytes, source_name
 
     name = source_name(graph)
-    problems = find_problems(read_bytes(graph, MAX_BYTES), name)
+    with working(f"Checking {name}"):
+        problems = find_problems(read_bytes(graph, MAX_BYTES), name)
     if output is Format.JSON:
         print_json({"file": name, "valid": not problems, "problems": problems})
     else:
@@ -60,10 +62,9 @@ def stats(graph: GraphFile, output: Output = Format.TEXT) -> None:
 
     Example: kubeflux graph stats cluster.json -o json
     """
-    from graphs import load_graph
     from graphs.stats import measure
 
-    found = measure(load_graph(graph))
+    found = measure(_load(graph))
     if output is Format.JSON:
         print_json(found)
     else:
@@ -89,19 +90,19 @@ def generate(
     Example: kubeflux graph generate --racks 4 --nodes 16 --gpus 8 cluster.json
     """
     from graphs.generate import generate
-    from graphs.writer import write_graph
 
-    graph = generate(
-        racks=racks,
-        nodes=nodes,
-        sockets=sockets,
-        cores=cores,
-        gpus=gpus,
-        memory=memory,
-        memory_pool=memory_pool,
-        name=name,
-    )
-    write_graph(graph, out)
+    with working("Generating"):
+        graph = generate(
+            racks=racks,
+            nodes=nodes,
+            sockets=sockets,
+            cores=cores,
+            gpus=gpus,
+            memory=memory,
+            memory_pool=memory_pool,
+            name=name,
+        )
+    _write(graph, out)
 
 
 @group.command()
@@ -112,12 +113,11 @@ def diff(before: GraphFile, after: GraphFile, output: Output = Format.TEXT) -> N
 
     Example: kubeflux graph diff monday.json tuesday.json
     """
-    from graphs import load_graph
     from graphs.diff import diff
 
     if before == after == "-":
         raise ValueError("only one of the two graphs can come from standard input")
-    difference = diff(load_graph(before), load_graph(after))
+    difference = diff(_load(before), _load(after))
     if output is Format.JSON:
         print_json(difference)
     else:
@@ -134,7 +134,7 @@ def draw(
     usage: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="YAML or JSON, by node name or path: node3: {fraction: 0.5, jobs: [a]}"
+            metavar="FILE", help="From `graph export`; or YAML, as in node3: {fraction: 0.5, jobs: [a]}"
         ),
     ] = None,
     group_by: Annotated[
@@ -145,12 +145,11 @@ def draw(
 
     Example: kubeflux graph draw cluster.json cluster.svg --usage usage.yaml
     """
-    from graphs import load_graph
     from graphs.draw import draw
     from graphs.writer import write_file
 
     _protect(graph, out)
-    loaded = load_graph(graph)
+    loaded = _load(graph)
     write_file(out, [draw(loaded, _read_usage(usage, loaded) if usage else None, group_by).encode(), b"\n"])
 
 
@@ -168,16 +167,32 @@ def convert(
     """
     from graphs import interchange
     from graphs.reader import MAX_BYTES, parse_graph
-    from graphs.writer import write_file, write_graph
+    from graphs.writer import write_file
     from jobspec.source import read_bytes, source_name, to_utf8
 
     name = source_name(graph)
     text = to_utf8(read_bytes(graph, MAX_BYTES), name, MAX_BYTES)
-    loaded = (interchange.parse_graphml if text.lstrip().startswith(b"<") else parse_graph)(text, name)
+    with working(f"Reading {name}"):
+        loaded = (interchange.parse_graphml if text.lstrip().startswith(b"<") else parse_graph)(text, name)
     if to is GraphFormat.GRAPHML or (to is None and out.lower().removesuffix(".gz").endswith(".graphml")):
         write_file(out, [interchange.dump_graphml(loaded)])
     else:
-        write_graph(loaded, out)
+        _write(loaded, out)
+
+
+def _load(path: str) -> "Graph":
+    from graphs import load_graph
+    from jobspec.source import source_name
+
+    with working(f"Reading {source_name(path)}"):
+        return load_graph(path)
+
+
+def _write(graph: "Graph", path: str) -> None:
+    from graphs.writer import write_graph
+
+    with nullcontext() if path == "-" else working(f"Writing {path}"):
+        write_graph(graph, path)
 
 
 def _protect(source: str, out: str) -> None:
@@ -190,7 +205,7 @@ def _protect(source: str, out: str) -> None:
 def _read_usage(path: str, graph: "Graph") -> dict[str, "NodeUse"]:
     import msgspec
 
-    from graphs.draw import NodeUse
+    from graphs.usage import NodeUse
     from jobspec.documents import load_document
 
     entries = load_document(path) or {}

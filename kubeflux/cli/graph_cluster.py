@@ -38,6 +38,9 @@ class ManagerScope(StrEnum):
 @group.command()
 def export(
     file: OutFile = "-",
+    usage: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also write how each node is used, for `graph draw`.")
+    ] = None,
     sidecar: Annotated[
         str | None, typer.Option(metavar="ADDR", help="Ask this sidecar, not the cluster.")
     ] = None,
@@ -51,24 +54,35 @@ def export(
 ) -> None:
     """Write a cluster's nodes, or a sidecar's graph, as JGF that Fluxion can load.
 
-    Example: kubeflux graph export cluster.json
+    Example: kubeflux graph export cluster.json --usage usage.json
     """
     import asyncio
 
+    import msgspec
+
+    from graphs.usage import NodeUse
     from graphs.writer import write_file, write_graph
     from kubeflux.cli.answers import Source
     from sidecar.access import Access
     from sidecar.client import over_grpc
     from sidecar.engine import Engine
     from sidecar.proto.matcher_pb2 import GetGraphRequest
-    from sidecar.public.export import cluster_graph
+    from sidecar.public.export import cluster_graph, cluster_usage
 
+    if file == usage:
+        raise ValueError(f"{file}: the graph and its usage need a file each")
     if sidecar is not None:
         call = over_grpc(sidecar, Access(tls_cert, tls_key, tls_ca, insecure))
-        write_file(file, [call("GetGraph", GetGraphRequest()).jgf.encode()])
+        reply = call("GetGraph", GetGraphRequest(want_usage=usage is not None))
+        write_file(file, [reply.jgf.encode()])
+        used = {node: NodeUse(use.fraction, tuple(use.jobs)) for node, use in reply.usage.items()}
     else:
         found = asyncio.run(Source(kubeconfig, context, config=config).read())
-        write_graph(cluster_graph(Engine(found.cache(), found.config.sidecar)), file)
+        engine = Engine(found.cache(), found.config.sidecar)
+        write_graph(cluster_graph(engine), file)
+        used = cluster_usage(engine)
+    if usage is not None:
+        write_file(usage, [msgspec.json.encode(used, order="deterministic"), b"\n"])
 
 
 @group.command()

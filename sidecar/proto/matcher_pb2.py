@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsidecar/proto/matcher.proto\x12\x0bkubeflux.v1\"Z\n\x14MatchAllocateRequest\x12\x0f\n\x07jobspec\x18\x01 \x01(\t\x12\x12\n\nor_reserve\x18\x02 \x01(\x08\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x10\n\x08want_jgf\x18\x04 \x01(\x08\"i\n\x15MatchAllocateResponse\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x10.kubeflux.v1.JobH\x00\x12$\n\x06no_fit\x18\x02 \x01(\x0b\x32\x12.kubeflux.v1.NoFitH\x00\x42\t\n\x07outcome\"\x95\x01\n\x03Job\x12\r\n\x05jobid\x18\x01 \x01(\x03\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x10\n\x08reserved\x18\x04 \x01(\x08\x12\r\n\x05start\x18\x05 \x01(\x03\x12\x0b\n\x03\x65nd\x18\x06 \x01(\x03\x12(\n\tresources\x18\x07 \x03(\x0b\x32\x15.kubeflux.v1.Resource\x12\x0b\n\x03jgf\x18\x08 \x01(\t\";\n\x08Resource\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06\x61mount\x18\x02 \x01(\x03\x12\x11\n\texclusive\x18\x03 \x01(\x08\",\n\x05NoFit\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x13\n\x0bsatisfiable\x18\x02 \x01(\x08\"+\n\rCancelRequest\x12\r\n\x05jobid\x18\x01 \x01(\x03\x12\x0b\n\x03key\x18\x02 \x01(\t\"#\n\x0e\x43\x61ncelResponse\x12\x11\n\tcancelled\x18\x01 \x01(\x08\"!\n\x0eSatisfyRequest\x12\x0f\n\x07jobspec\x18\x01 \x01(\t\"6\n\x0fSatisfyResponse\x12\x13\n\x0bsatisfiable\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x11\n\x0fListJobsRequest\"2\n\x10ListJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.kubeflux.v1.Job\"\x11\n\x0fGetGraphRequest\"\x1f\n\x10GetGraphResponse\x12\x0b\n\x03jgf\x18\x01 \x01(\t2\xfc\x02\n\x07Matcher\x12V\n\rMatchAllocate\x12!.kubeflux.v1.MatchAllocateRequest\x1a\".kubeflux.v1.MatchAllocateResponse\x12\x41\n\x06\x43\x61ncel\x12\x1a.kubeflux.v1.CancelRequest\x1a\x1b.kubeflux.v1.CancelResponse\x12\x44\n\x07Satisfy\x12\x1b.kubeflux.v1.SatisfyRequest\x1a\x1c.kubeflux.v1.SatisfyResponse\x12G\n\x08ListJobs\x12\x1c.kubeflux.v1.ListJobsRequest\x1a\x1d.kubeflux.v1.ListJobsResponse\x12G\n\x08GetGraph\x12\x1c.kubeflux.v1.GetGraphRequest\x1a\x1d.kubeflux.v1.GetGraphResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bsidecar/proto/matcher.proto\x12\x0bkubeflux.v1\"Z\n\x14MatchAllocateRequest\x12\x0f\n\x07jobspec\x18\x01 \x01(\t\x12\x12\n\nor_reserve\x18\x02 \x01(\x08\x12\x0b\n\x03key\x18\x03 \x01(\t\x12\x10\n\x08want_jgf\x18\x04 \x01(\x08\"i\n\x15MatchAllocateResponse\x12\x1f\n\x03job\x18\x01 \x01(\x0b\x32\x10.kubeflux.v1.JobH\x00\x12$\n\x06no_fit\x18\x02 \x01(\x0b\x32\x12.kubeflux.v1.NoFitH\x00\x42\t\n\x07outcome\"\x95\x01\n\x03Job\x12\r\n\x05jobid\x18\x01 \x01(\x03\x12\x0b\n\x03key\x18\x02 \x01(\t\x12\r\n\x05owner\x18\x03 \x01(\t\x12\x10\n\x08reserved\x18\x04 \x01(\x08\x12\r\n\x05start\x18\x05 \x01(\x03\x12\x0b\n\x03\x65nd\x18\x06 \x01(\x03\x12(\n\tresources\x18\x07 \x03(\x0b\x32\x15.kubeflux.v1.Resource\x12\x0b\n\x03jgf\x18\x08 \x01(\t\";\n\x08Resource\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x0e\n\x06\x61mount\x18\x02 \x01(\x03\x12\x11\n\texclusive\x18\x03 \x01(\x08\",\n\x05NoFit\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x13\n\x0bsatisfiable\x18\x02 \x01(\x08\"+\n\rCancelRequest\x12\r\n\x05jobid\x18\x01 \x01(\x03\x12\x0b\n\x03key\x18\x02 \x01(\t\"#\n\x0e\x43\x61ncelResponse\x12\x11\n\tcancelled\x18\x01 \x01(\x08\"!\n\x0eSatisfyRequest\x12\x0f\n\x07jobspec\x18\x01 \x01(\t\"6\n\x0fSatisfyResponse\x12\x13\n\x0bsatisfiable\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\x11\n\x0fListJobsRequest\"2\n\x10ListJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.kubeflux.v1.Job\"%\n\x0fGetGraphRequest\x12\x12\n\nwant_usage\x18\x01 \x01(\x08\"\x9c\x01\n\x10GetGraphResponse\x12\x0b\n\x03jgf\x18\x01 \x01(\t\x12\x37\n\x05usage\x18\x02 \x03(\x0b\x32(.kubeflux.v1.GetGraphResponse.UsageEntry\x1a\x42\n\nUsageEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.kubeflux.v1.NodeUse:\x02\x38\x01\")\n\x07NodeUse\x12\x10\n\x08\x66raction\x18\x01 \x01(\x01\x12\x0c\n\x04jobs\x18\x02 \x03(\t2\xfc\x02\n\x07Matcher\x12V\n\rMatchAllocate\x12!.kubeflux.v1.MatchAllocateRequest\x1a\".kubeflux.v1.MatchAllocateResponse\x12\x41\n\x06\x43\x61ncel\x12\x1a.kubeflux.v1.CancelRequest\x1a\x1b.kubeflux.v1.CancelResponse\x12\x44\n\x07Satisfy\x12\x1b.kubeflux.v1.SatisfyRequest\x1a\x1c.kubeflux.v1.SatisfyResponse\x12G\n\x08ListJobs\x12\x1c.kubeflux.v1.ListJobsRequest\x1a\x1d.kubeflux.v1.ListJobsResponse\x12G\n\x08GetGraph\x12\x1c.kubeflux.v1.GetGraphRequest\x1a\x1d.kubeflux.v1.GetGraphResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sidecar.proto.matcher_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_GETGRAPHRESPONSE_USAGEENTRY']._loaded_options = None
+  _globals['_GETGRAPHRESPONSE_USAGEENTRY']._serialized_options = b'8\001'
   _globals['_MATCHALLOCATEREQUEST']._serialized_start=44
   _globals['_MATCHALLOCATEREQUEST']._serialized_end=134
   _globals['_MATCHALLOCATERESPONSE']._serialized_start=136
@@ -54,9 +56,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTJOBSRESPONSE']._serialized_start=694
   _globals['_LISTJOBSRESPONSE']._serialized_end=744
   _globals['_GETGRAPHREQUEST']._serialized_start=746
-  _globals['_GETGRAPHREQUEST']._serialized_end=763
-  _globals['_GETGRAPHRESPONSE']._serialized_start=765
-  _globals['_GETGRAPHRESPONSE']._serialized_end=796
-  _globals['_MATCHER']._serialized_start=799
-  _globals['_MATCHER']._serialized_end=1179
+  _globals['_GETGRAPHREQUEST']._serialized_end=783
+  _globals['_GETGRAPHRESPONSE']._serialized_start=786
+  _globals['_GETGRAPHRESPONSE']._serialized_end=942
+  _globals['_GETGRAPHRESPONSE_USAGEENTRY']._serialized_start=876
+  _globals['_GETGRAPHRESPONSE_USAGEENTRY']._serialized_end=942
+  _globals['_NODEUSE']._serialized_start=944
+  _globals['_NODEUSE']._serialized_end=985
+  _globals['_MATCHER']._serialized_start=988
+  _globals['_MATCHER']._serialized_end=1368
 # @@protoc_insertion_point(module_scope)

@@ -103,11 +103,30 @@ class ListJobsResponse(_message.Message):
     def __init__(self, jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ...) -> None: ...
 
 class GetGraphRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("want_usage",)
+    WANT_USAGE_FIELD_NUMBER: _ClassVar[int]
+    want_usage: bool
+    def __init__(self, want_usage: _Optional[bool] = ...) -> None: ...
 
 class GetGraphResponse(_message.Message):
-    __slots__ = ("jgf",)
+    __slots__ = ("jgf", "usage")
+    class UsageEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: NodeUse
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[NodeUse, _Mapping]] = ...) -> None: ...
     JGF_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
     jgf: str
-    def __init__(self, jgf: _Optional[str] = ...) -> None: ...
+    usage: _containers.MessageMap[str, NodeUse]
+    def __init__(self, jgf: _Optional[str] = ..., usage: _Optional[_Mapping[str, NodeUse]] = ...) -> None: ...
+
+class NodeUse(_message.Message):
+    __slots__ = ("fraction", "jobs")
+    FRACTION_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    fraction: float
+    jobs: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, fraction: _Optional[float] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...

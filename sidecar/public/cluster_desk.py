@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from fluxion.ledger import Hold
 from fluxion.results import NoFit, Resource
 from graphs import Graph, GraphBuilder
+from graphs.usage import NodeUse
 from graphs.writer import dump_graph
 from jobspec import Jobspec
 from jobspec.tree import SLOT, Request
@@ -14,7 +15,7 @@ from kuberuntime.keys import ZONE
 from sidecar.annotations import LONGEST, parse_duration
 from sidecar.engine import Engine
 from sidecar.public.desk import UNIT_BYTES, Job, Pods
-from sidecar.public.export import GPU, cluster_graph
+from sidecar.public.export import GPU, cluster_graph, cluster_usage
 from sidecar.wire import MAX_IMAGINED, Attempt, Member, Part, Refused, Shape, Verdict
 
 
@@ -87,6 +88,9 @@ class ClusterDesk:
 
     def graph(self) -> Graph:
         return cluster_graph(self._engine)
+
+    def usage(self) -> dict[str, NodeUse]:
+        return cluster_usage(self._engine)
 
     def _amounts(self, jobid: int) -> dict[str, Counter[str]]:
         amounts: dict[str, Counter[str]] = {}

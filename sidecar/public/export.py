@@ -1,6 +1,7 @@
 """A live cluster as a graph that Fluxion can load: network domains, nodes, and what each can allocate."""
 
 from graphs import Graph, GraphBuilder
+from graphs.usage import NodeUse
 from kuberuntime.keys import HOSTNAME
 from sidecar.engine import Engine
 from sidecar.mirror import CORDON
@@ -34,3 +35,17 @@ def cluster_graph(engine: Engine) -> Graph:
             for number, size in enumerate([16] * min(whole, _MAX_UNITS) + [pool] * bool(pool)):
                 builder.add(node, "memory", number, size=size, unit="GB", rank=rank)
     return builder.build()
+
+
+def cluster_usage(engine: Engine) -> dict[str, NodeUse]:
+    """By node name. Holds count, and so do the pods of every scheduler."""
+    usage = {}
+    for name, host in engine.context.hosts.items():
+        if host.tenants:
+            used = engine.context.book.used(host.vertex)
+            shares = (
+                used.get(resource, 0) / amount for resource, amount in host.allocatable.items() if amount
+            )
+            gangs = sorted({tenant.gang for tenant in host.tenants.values()})
+            usage[name] = NodeUse(max(shares, default=1), tuple(gangs))
+    return usage

@@ -11,6 +11,7 @@ from fluxion.matcher import Matcher
 from fluxion.results import Allocation, NoFit, Reservation, Resource
 from graphs import Graph
 from graphs.model import NODE_TYPES
+from graphs.usage import NodeUse, usage_of
 from graphs.writer import dump_graph
 from jobspec import Jobspec, parse_jobspec
 from sidecar.public.desk import UNIT_BYTES, Job, Pods
@@ -97,6 +98,17 @@ class GraphDesk:
 
     def graph(self) -> Graph:
         return self._graph
+
+    def usage(self) -> dict[str, NodeUse]:
+        now = self._now()
+        held = {
+            job.key or str(job.jobid): [
+                path for path, each in self.resources(job.jobid).items() if each.exclusive
+            ]
+            for job in self.jobs()
+            if job.start <= now
+        }
+        return usage_of(self._graph, held)
 
     def _now(self) -> int:
         now = int(self._clock())

@@ -72,7 +72,11 @@ class MatcherService:
         return pb.ListJobsResponse(jobs=map(_message, self._desk.jobs()))
 
     async def GetGraph(self, request: pb.GetGraphRequest, client: str) -> pb.GetGraphResponse:
-        return pb.GetGraphResponse(jgf=await _dump(self._desk))
+        usage = self._desk.usage() if request.want_usage else {}
+        nodes = {
+            node: pb.NodeUse(fraction=use.fraction, jobs=map(str, use.jobs)) for node, use in usage.items()
+        }
+        return pb.GetGraphResponse(jgf=await _dump(self._desk), usage=nodes)
 
 
 class FluxcliService:

@@ -64,6 +64,15 @@ async def test_allocate_reserve_list_and_cancel(serve, tmp_path):
     assert "was cancelled" in (await kubeflux("match", "allocate", JOBSPEC, *at, "--key", "k", status=2)).err
 
 
+async def test_a_sidecars_jobs_are_drawn(serve, tmp_path):
+    at, graph, usage = ["--sidecar", await serve()], tmp_path / "out.json", tmp_path / "usage.json"
+    await kubeflux("match", "allocate", JOBSPEC, *at, "--key", "train")
+    await kubeflux("graph", "export", graph, "--usage", usage, *at)
+    half = {"fraction": 0.5, "jobs": ["train"]}
+    assert json.loads(usage.read_text()) == {f"/cluster0/rack0/node{i}": half for i in range(2)}
+    assert "train" in (await kubeflux("graph", "draw", graph, "--usage", usage)).out
+
+
 async def test_health_and_reflection(serve):
     with grpc.insecure_channel(await serve()) as channel:
         assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
@@ -142,8 +151,14 @@ async def test_on_a_cluster_fluences_pods_use_up_their_hold(cluster, tmp_path):
     await asyncio.to_thread(fluence, cluster.address, "Cancel", {2: jobid})
     await cluster.create(b.pod("more", cpu=1))
     await cluster.waiting("more")
-    await kubeflux("graph", "export", tmp_path / "live.json", "--sidecar", cluster.address)
-    assert len(load_graph(tmp_path / "live.json").of_type("core")) == 8
+    for *source, cores in (("--sidecar", cluster.address, 8), ("--kubeconfig", cluster.kubeconfig, 16)):
+        usage = await kubeflux("graph", "export", tmp_path / "live.json", "--usage", "-", *source)
+        assert (
+            len(load_graph(tmp_path / "live.json").of_type("core")) == cores
+        )  # only the sidecar has --label
+        assert json.loads(usage.out) == {
+            "n0": {"fraction": 1, "jobs": ["Pod default/small", "PodGroup default/a"]}
+        }
 
 
 async def test_tls_needs_a_client_certificate_and_holds_are_limited(serve, tmp_path):
