@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import time
 from collections import Counter
 from statistics import median, quantiles
@@ -10,7 +11,7 @@ import uvloop
 from measuring import bind_times, cpu_seconds, fresh_cluster, memory_mib, start_both
 
 from kubeflux.answers.explain import explain as explain_gang
-from kubeflux.answers.snapshot import take_snapshot
+from kubeflux.cli.answers import Source
 from kubeflux.lab import builders as b
 from kubeflux.lab.cluster import Cluster, for_each
 from kubeflux.lab.processes import free_port
@@ -43,29 +44,43 @@ async def latency() -> None:
         print(f"idle: {(cpu_seconds(cluster) - before) * 200:.0f} ms of CPU a second")
 
 
+async def fill(cluster: Cluster) -> None:
+    await cluster.create(b.nodes(5000, gpus=8))
+    await cluster.create(
+        b.pod(f"full{i}", gpus=8, nodeName=f"n{i}", activeDeadlineSeconds=9000) for i in range(5000)
+    )
+
+
+async def block(cluster: Cluster, numbers: range) -> None:
+    await cluster.create(b.pod(f"blocked{i}", gpus=1 + i % 8, activeDeadlineSeconds=600 + i) for i in numbers)
+
+
+async def explain() -> None:
+    """For the last gang in the queue, from connecting to the answer."""
+    async with fresh_cluster() as cluster:
+        await cluster.stop()
+        await fill(cluster)
+        for numbers in (range(500), range(500, 5000)):
+            await block(cluster, numbers)
+            spans = []
+            for _ in range(5):
+                gc.collect()
+                began = time.monotonic()
+                snapshot = await Source(cluster.kubeconfig, None).read()
+                await explain_gang(snapshot, "default", f"blocked{numbers[-1]}")
+                spans.append(time.monotonic() - began)
+            print(f"explain, on 5,000 full nodes with {numbers.stop} gangs waiting: {median(spans):.2f} s")
+
+
 async def blocked() -> None:
     async with fresh_cluster() as cluster:
-        await cluster.create(b.nodes(5000, gpus=8))
-        await cluster.create(
-            b.pod(f"full{i}", gpus=8, nodeName=f"n{i}", activeDeadlineSeconds=9000) for i in range(5000)
-        )
-        await cluster.create(
-            b.pod(f"blocked{i}", gpus=1 + i % 8, activeDeadlineSeconds=600 + i) for i in range(5000)
-        )
+        await fill(cluster)
+        await block(cluster, range(5000))
         bound = bind_times(cluster)
         start_both(cluster)
         await time_to_bind(cluster, bound, "warm", 8)
         spans = [await time_to_bind(cluster, bound, f"g{number}", 8) for number in range(10)]
         print(f"behind 5,000 blocked gangs, a gang that fits is bound in at most {max(spans):.2f} s")
-        for name in ("shim", "sidecar"):
-            cluster.spawned[name].freeze()
-        began = time.monotonic()
-        snapshot = await take_snapshot(cluster.client, None)
-        read = time.monotonic()
-        await explain_gang(snapshot, "default", "blocked7")
-        print(f"explain: {read - began:.2f} s to read 10,000 pods, {time.monotonic() - read:.2f} s to answer")
-        for name in ("shim", "sidecar"):
-            cluster.spawned[name].thaw()
         deleting = cluster.background(
             for_each(range(5000), lambda i: cluster.client.delete(kinds.POD, f"default/blocked{i}"))
         )
@@ -90,14 +105,18 @@ async def restart() -> None:
                 b.pod(f"p{i}", group=f"g{i // 8}", nodeName=f"n{i % 5000}", **shape)
                 for i in range(chunk, chunk + 1000)
             )
-        await cluster.create(b.pod("probe"))
-        began = time.monotonic()
-        start_both(cluster)
-        while not (await cluster.client.get(kinds.POD, "default/probe")).spec.node_name:
-            await asyncio.sleep(0.1)
-        peak = sum(memory_mib(each.pid) for each in cluster.spawned.values())
+        spans, peaks = [], []
+        for run in range(3):
+            await cluster.create(b.pod(f"probe{run}"))
+            began = time.monotonic()
+            start_both(cluster)
+            while not (await cluster.client.get(kinds.POD, f"default/probe{run}")).spec.node_name:
+                await asyncio.sleep(0.1)
+            spans.append(time.monotonic() - began)
+            peaks.append(sum(memory_mib(each.pid) for each in cluster.spawned.values()))
+            await cluster.stop()
         print(
-            f"with 50,000 running pods: the first bind after {time.monotonic() - began:.1f} s, in {peak:.0f} MiB"
+            f"with 50,000 running pods: the first bind after {median(spans):.1f} s, in {max(peaks):.0f} MiB"
         )
 
 
@@ -146,7 +165,7 @@ async def numa() -> None:
             )
 
 
-MEASUREMENTS = {each.__name__: each for each in (latency, blocked, restart, failover, numa)}
+MEASUREMENTS = {each.__name__: each for each in (latency, explain, blocked, restart, failover, numa)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -103,17 +103,16 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=["gangs"])
     parser.add_argument("--schedulers", nargs="+", choices=SCHEDULERS, default=SCHEDULERS)
     options = parser.parse_args()
-    rows = []
+    rows, pods = [], options.pods // GANG * GANG
     for workload in options.workloads:
-        for scheduler in options.schedulers:
-            pods = options.pods // GANG * GANG
-            runs = [
-                uvloop.run(measure(scheduler, workload, options.nodes, pods)) for _ in range(options.runs)
-            ]
-            rows.append(
-                {"workload": workload, "scheduler": scheduler}
-                | {key: median(run[key] for run in runs) for key in runs[0]}
-            )
+        runs: dict[str, list[dict[str, float]]] = {scheduler: [] for scheduler in options.schedulers}
+        for scheduler in list(runs) * options.runs:  # in turn, so that a slow spell of the machine meets all
+            runs[scheduler].append(uvloop.run(measure(scheduler, workload, options.nodes, pods)))
+        rows += [
+            {"workload": workload, "scheduler": scheduler}
+            | {key: median(run[key] for run in its) for key in its[0]}
+            for scheduler, its in runs.items()
+        ]
     print_table(rows)
 
 

@@ -90,7 +90,7 @@ class Rehearsal:
     async def turns(self) -> AsyncIterator[tuple[Candidate, wire.Attempt, int] | Waiting]:
         """Each gang's attempt and position, in the queue's order; then those that are not in the queue."""
         parts, outside, position = self.parts, [], 0
-        for record in list(parts.roster.gangs.values()):
+        for record in [each for each in parts.roster.gangs.values() if each.unbound]:
             record.forming = forming.recover(parts.roster, record, parts.airfield.timeout, self.now)
             record.nominated = any(
                 pod.status.nominated_node_name for pod in waiting_pods(parts.roster, record)
