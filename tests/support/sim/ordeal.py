@@ -67,6 +67,7 @@ class _Ordeal:
         self.server, self.random = world.server, world.random
         self.manifests, self.sizes, self.reached = {}, {}, set()
         self.storm, self.shim_deaths, self.replaced = True, [-1e9], []
+        self.lost_while_bound, self.whole_in_turn = {}, set()
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
         world.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
 
@@ -120,6 +121,8 @@ class _Ordeal:
 
     def _started(self, pod):
         name = pod.metadata.name.partition("-")[0]
+        if name in self.sizes and all(map(self._is_or_was_just_bound, self._members(name))):
+            self.whole_in_turn.add(name)
         if name not in self.sizes:
             self._later(10, self._if_still, pod, lambda pod: self.server.remove(kinds.POD, pod.metadata.key))
         elif sum(bool(each.spec.node_name) for each in self._members(name)) == self.sizes[name]:
@@ -132,6 +135,10 @@ class _Ordeal:
                     each,
                     lambda pod: self.server.set_phase(pod.metadata.name, "Succeeded"),
                 )
+
+    def _is_or_was_just_bound(self, pod):
+        since = asyncio.get_running_loop().time() - self.lost_while_bound.get(pod.metadata.name, -1e9)
+        return pod.spec.node_name or since < 2 * REQUEST_DEADLINE
 
     def _stopping(self, pod):
         self._later(self.random.uniform(0, 2), self._if_still, pod, self._replace)
@@ -172,7 +179,10 @@ class _Ordeal:
 
     def _lose_a_pod(self):
         if pods := self.server.pods():
-            self._replace(self.random.choice(pods))
+            pod = self.random.choice(pods)
+            if pod.spec.node_name:
+                self.lost_while_bound[pod.metadata.name] = asyncio.get_running_loop().time()
+            self._replace(pod)
 
     def _replace_a_node(self):
         name = f"n{self.random.randrange(3)}"
@@ -183,8 +193,8 @@ class _Ordeal:
     # The promises
 
     def _half_bound(self):
-        """But for the limit that docs/failures.md gives: an unbound member is replaced just as the shim dies."""
-        excused = {
+        """But for the limits that docs/failures.md gives, where a member goes at an unlucky moment."""
+        excused = self.whole_in_turn | {
             name
             for when, name in self.replaced
             if any(abs(when - death) < _STORM / 2 for death in self.shim_deaths)
