@@ -43,20 +43,6 @@ class Edge(Struct, gc=False, omit_defaults=True):
     target: str
     metadata: EdgeMetadata | None = None
 
-    def subsystem(self) -> str:
-        if self.metadata is None:
-            return CONTAINMENT
-        if self.metadata.subsystem is not None:
-            return self.metadata.subsystem
-        relations = self.metadata.name
-        if relations and isinstance(relations, dict) and CONTAINMENT not in relations:
-            return next(iter(relations))
-        return CONTAINMENT
-
-    def is_reverse_twin(self) -> bool:
-        relations = self.metadata.name if self.metadata else None
-        return isinstance(relations, dict) and relations.get(CONTAINMENT) == "in"
-
 
 class Body(Struct, gc=False):
     """Records stay undecoded here, to be decoded and dropped one at a time."""

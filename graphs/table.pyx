@@ -66,11 +66,15 @@ cdef class Table:
         cdef Py_ssize_t source = self.find(edge.source), target = self.find(edge.target)
         if source < 0 or target < 0:
             return False
-        if edge.metadata is not None:
-            if (subsystem := edge.subsystem()) != CONTAINMENT:
+        if (metadata := edge.metadata) is not None:
+            subsystem, relations = metadata.subsystem, metadata.name
+            named = relations and isinstance(relations, dict)
+            if subsystem is None:
+                subsystem = next(iter(relations)) if named and CONTAINMENT not in relations else CONTAINMENT
+            if subsystem != CONTAINMENT:
                 self.other_edges.append((source, target, subsystem))
                 return True
-            if edge.is_reverse_twin():
+            if named and relations.get(CONTAINMENT) == "in":  # a reverse twin
                 return True
         self.children.setdefault(source, []).append(target)
         return True

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from measuring import median_seconds, memory_mib, print_table
+from measuring import median_seconds, medians, memory_mib, print_table
 from msgspec.structs import replace
 
 from kubeflux import Matcher, NoFit, load_graph, load_jobspec
@@ -164,10 +164,9 @@ def jobspecs(nodes: int, binary: str | None) -> None:
         for policy in ("lonode", "first"):
             for name, (resources, share) in JOBS.items():
                 file = write_jobspec(Path(folder, "jobspec.json"), resources)
-                rows.append(
-                    {"policy": policy, "job": name}
-                    | fill(Matcher(graph, policy), load_jobspec(file), int(0.8 * nodes / share))
-                )
+                spec, count = load_jobspec(file), int(0.8 * nodes / share)
+                runs = [fill(Matcher(graph, policy), spec, count) for _ in range(3)]
+                rows.append({"policy": policy, "job": name} | medians(runs))
                 if binary:
                     rows[-1]["Fluxion's match, µs"] = fluxion_us(binary, path, policy, file)
         print_table(rows)

@@ -3,10 +3,9 @@
 import argparse
 import asyncio
 import time
-from statistics import median
 
 import uvloop
-from measuring import bind_times, cpu_seconds, fresh_cluster, memory_mib, print_table, start_both
+from measuring import bind_times, cpu_seconds, fresh_cluster, medians, memory_mib, print_table, start_both
 
 from kubeflux.lab import builders as b
 from kubeflux.lab.cluster import Cluster, for_each
@@ -109,9 +108,7 @@ def main() -> None:
         for scheduler in list(runs) * options.runs:  # in turn, so that a slow spell of the machine meets all
             runs[scheduler].append(uvloop.run(measure(scheduler, workload, options.nodes, pods)))
         rows += [
-            {"workload": workload, "scheduler": scheduler}
-            | {key: median(run[key] for run in its) for key in its[0]}
-            for scheduler, its in runs.items()
+            {"workload": workload, "scheduler": scheduler} | medians(its) for scheduler, its in runs.items()
         ]
     print_table(rows)
 

@@ -61,6 +61,10 @@ def median_seconds(work: Callable[[], object], times: int = 21) -> float:
     return median(spans)
 
 
+def medians(runs: Sequence[dict[str, float]]) -> dict[str, float]:
+    return {key: median(run[key] for run in runs) for key in runs[0]}
+
+
 def print_table(rows: Sequence[dict[str, object]]) -> None:
     """In Markdown."""
     columns = list(dict.fromkeys(column for row in rows for column in row))

@@ -130,8 +130,8 @@ class Story:
     async def _estimate_comes_true(self, promised: float) -> None:
         self._heading("5. The estimate comes true", "Waiting for train to end ...")
         await self._placed("large")
-        ended = all(pod["status"]["phase"] == "Succeeded" for pod in self._cluster.named("train-").values())
-        _expect(ended and "long" not in self._started, "large starts after train has ended, and before long")
+        in_order = self._has_ended("train") and "long" not in self._started
+        _expect(in_order, "large starts after train has ended, and before long")
         self._draw()
         error = self._started["large"] - promised
         self._say(
@@ -139,6 +139,7 @@ class Story:
         )
         _expect(abs(error) <= _TOLERANCE * self._pace, "large starts when it was told")
         await self._placed("long")
+        await self._until(lambda: self._has_ended("large"), "large ends")
         self._say("large has ended, and long has its turn:")
         self._draw()
 
@@ -175,6 +176,9 @@ class Story:
             return await self._cluster.eventually(holds, what, within=30 * self._pace)
         except (TimeoutError, ChildProcessError) as error:
             raise Surprise(str(error)) from error
+
+    def _has_ended(self, gang: str) -> bool:
+        return all(pod["status"]["phase"] == "Succeeded" for pod in self._cluster.named(f"{gang}-").values())
 
     def _first_pod(self, gang: str) -> Manifest:
         return self._cluster.named(f"{gang}-")[f"{gang}-0"]
