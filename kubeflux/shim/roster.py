@@ -1,7 +1,7 @@
 """Our pods, sorted into gangs, and which gangs need another look."""
 
 from asyncio import TimerHandle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -39,6 +39,8 @@ class Record:
     unbound: int = 0
     busy: bool = False
     """It is being bound or released, and is not to be placed meanwhile."""
+    in_flight: Collection[str] = ()
+    """Uids of the slots that its flight answers for."""
     interrupt: Callable[[], object] | None = None
     """Ends the wait of a flight that has bound nothing yet."""
     forming: Forming | None = None

@@ -300,6 +300,7 @@ class Scheduler:
         cycle.seats = {seat.uid: seat for seat in placed.seats}
         self._link.release(record.kept - cycle.seats.keys())
         record.busy, record.nominated, record.kept = True, False, frozenset()
+        record.in_flight = cycle.seats
         self._queue.placed(entry)
         self._reporter.clear(record)
         for listener in self._parts.on_placed:
@@ -313,7 +314,7 @@ class Scheduler:
         flight = Flight(self._parts.airfield, profile, cycle)
         await flight.prepare()
         await self._ahead_of_reports(flight.bind(), len(cycle.seats))
-        record.busy = False
+        record.busy, record.in_flight = False, ()
         self._release_gone(cycle)
         if record.forming is not None and not live_pods(self._roster, record.pods.values()):
             record.forming = None
@@ -357,14 +358,14 @@ class Scheduler:
 
     def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
-        if pod is None or pod.metadata.uid not in self._link.held:
+        if pod is None or (uid := pod.metadata.uid) not in self._link.held:
             return
         gone = new is None or new.finished
         if (gone or pod.metadata.deletion_timestamp) and record.interrupt is not None:
             record.interrupt()
-        may_be_replaced = not pod.spec.node_name and (record.busy or pod.metadata.uid in record.kept)
+        may_be_replaced = not pod.spec.node_name and (uid in record.in_flight or uid in record.kept)
         if gone and not may_be_replaced:
-            self._link.release([pod.metadata.uid])  # the sidecar's watch may never show it bound
+            self._link.release([uid])  # neither watch need ever have shown it bound
 
     def _release_gone(self, cycle: Draft) -> None:
         """Pods that were bound, and ended before the flight did."""
