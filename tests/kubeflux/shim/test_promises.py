@@ -83,6 +83,25 @@ async def test_a_gang_that_once_ran_is_never_released(world):
     assert (list(world.placed()), world.evicted()) == (["a-0"], [])
 
 
+@story(SHORT_DEADLINE)
+async def test_no_slot_is_left_by_a_member_that_no_watch_ever_shows_bound(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle(0.01)
+    watches, world.server.watches = world.server.watches, _Unheard(world.server.watches)
+    world.server.on_delete = lambda pod: [each.remove(kinds.POD, pod.metadata.key) for each in watches]
+    await world.settle(60)
+    assert world.evicted() == ["a-0"]
+    assert world.books.engine.context.tenants == {}
+
+
+class _Unheard(list):
+    """Their processes live, but they are sent nothing."""
+
+    def __iter__(self):
+        return iter(())
+
+
 @story()
 async def test_a_replacement_avoids_the_node_that_refused_its_predecessor(world):
     world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=1))
