@@ -45,7 +45,7 @@ class Placement(msgspec.Struct, omit_defaults=True, gc=False):
     runtime: Annotated[float, msgspec.Meta(gt=0, le=LONGEST)] | None = None
     zones: dict[str, dict[str, int]] = {}
     peers: list[str] = []
-    """The uids of its two neighbours in a ring of the pods that make up the gang's minimum.
+    """The uids of its four nearest neighbours in a ring of the pods that make up the gang's minimum.
 
     While some of those pods are bound and others not, a bound one names an unbound one. That tells a gang
     that never reached its minimum from one that has lost members since, with no further write.

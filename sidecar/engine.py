@@ -36,6 +36,7 @@ from sidecar.wording import word_refusal
 
 _ABOVE_ALL = 2**31 - 1
 _SHIM = "shim "
+_KEPT_SHIMS = 64
 
 
 class Engine:
@@ -64,16 +65,23 @@ class Engine:
         self._fill, self._refused = hooked(self.facets, "fill"), hooked(self.facets, "refused")
         self._gave_up = hooked(self.facets, "gave_up")
         self._epoch, self._sessions, self._shim = uuid.uuid4().hex[:12], 0, _SHIM
+        self._serials: dict[str, int] = {}  # of each shim's last Open
 
     # The shim's calls
 
     def open(self, request: wire.Open) -> wire.Opened:
+        if request.serial <= self._serials.get(request.shim, 0):
+            raise SessionLost("the shim has opened a newer session")
+        self._serials[request.shim] = request.serial
+        if len(self._serials) > _KEPT_SHIMS:
+            del self._serials[next(iter(self._serials))]
+        fenced = set(request.fenced if request.fenced_in == self.session else ())
         self._sessions += 1
         self.session, self._shim = f"{self._epoch}-{self._sessions}", _SHIM + request.shim
         self.planner.clear()
         self.news.take()
         restated = {seat.uid for each in request.restated for seat in each.seats}
-        fenced, orphans = set(request.fenced), []
+        orphans = []
         for hold in self.ledger.holds():
             for slot in self.tenancy.slots_of(hold) if hold.expires is None else ():
                 if slot.uid in restated or (hold.owner == self._shim) or slot.uid in fenced:

@@ -189,9 +189,13 @@ class Restated(Message):
 class Open(Message):
     shim: str
     """Differs for each process. Slots that the same shim does not restate are released."""
+    serial: int = 1
+    """Rises with each of the shim's calls. A late one would release the slots that were taken since."""
     restated: list[Restated] = []
     fenced: list[str] = []
     """Uids of orphans for which no earlier bind can land any more. Their slots are released."""
+    fenced_in: str = ""
+    """The session that named those orphans. After any other, the slots may be new ones."""
 
 
 class Orphan(Message):

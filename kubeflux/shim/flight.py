@@ -82,8 +82,7 @@ class Flight:
             deadline = self._began + (candidate.declared.timeout or self._field.timeout)
             record.forming = Forming(self._cycle.attempt.key, self._began, deadline)
         if record.forming is not None and len(floor) > 1:
-            ring = zip(floor, floor[-1:] + floor[:-1], floor[1:] + floor[:1], strict=True)
-            self._peers = {uid: [before, after] for uid, before, after in ring}
+            self._peers = {uid: _neighbours(floor, place) for place, uid in enumerate(floor)}
         await self._bind_each(floor)
         if self.unbound.keys().isdisjoint(floor):
             record.forming = None
@@ -174,3 +173,8 @@ class Flight:
         )
         if self._profile.hooks["post_bind"]:
             await self._profile.notify("post_bind", self._cycle, pod, node)
+
+
+def _neighbours(ring: Sequence[str], place: int) -> list[str]:
+    near = dict.fromkeys(ring[(place + step) % len(ring)] for step in (-2, -1, 1, 2))
+    return [uid for uid in near if uid != ring[place]]

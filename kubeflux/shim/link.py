@@ -16,6 +16,7 @@ class Link:
         self.session = ""
         self.identity = uuid.uuid4().hex[:12]
         self._books, self._wake = books, wake
+        self._opens = 0
         self._lost: set[str] = set()
         self._slots: set[str] = set()
         self._holds: set[str] = set()
@@ -24,11 +25,10 @@ class Link:
     async def open(self, fence: Callable[[Sequence[wire.Orphan]], Awaitable[object]]) -> None:
         """An earlier shim's slots are released only once its binds can no longer land."""
         self.session = ""
-        opened = await self._books.open(wire.Open(self.identity, self._restated()))
+        opened = await self._open([], "")
         while opened.orphans:
             await fence(opened.orphans)
-            fenced = [orphan.uid for orphan in opened.orphans]
-            opened = await self._books.open(wire.Open(self.identity, self._restated(), fenced))
+            opened = await self._open([orphan.uid for orphan in opened.orphans], opened.session)
         self.session = opened.session
 
     async def follow(self, listener: Callable[[wire.Changes], object]) -> None:
@@ -78,6 +78,12 @@ class Link:
                 await self._books.release(wire.Release(self.session, sorted(holds), sorted(slots)))
                 self._slots -= slots
                 self._holds -= holds
+
+    async def _open(self, fenced: list[str], fenced_in: str) -> wire.Opened:
+        self._opens += 1
+        return await self._books.open(
+            wire.Open(self.identity, self._opens, self._restated(), fenced, fenced_in)
+        )
 
     def _remember(self, attempt: Attempt, seats: list[Seat]) -> None:
         for seat in seats:
