@@ -84,6 +84,18 @@ async def test_a_gang_that_once_ran_is_never_released(world):
 
 
 @story(SHORT_DEADLINE)
+async def test_a_restart_finds_a_half_bound_gang_that_lost_both_neighbours_of_its_unbound_member(world):
+    world.server.refuses.add("a-0")
+    world.server.create(b.nodes(4, gpus=8), b.gang("a", 4, gpus=8))
+    await world.settle()
+    world.kill("shim")
+    world.remove("a-1", "a-3")
+    world.start_shim()
+    await world.settle(60)
+    assert world.evicted() == ["a-2"]
+
+
+@story(SHORT_DEADLINE)
 async def test_no_slot_is_left_by_a_member_that_no_watch_ever_shows_bound(world):
     world.server.refuses.add("a-1")
     world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
