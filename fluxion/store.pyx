@@ -10,6 +10,9 @@ MAX_SIZE = 1 << 53
 
 cdef object NO_PROPERTIES = MappingProxyType({})
 
+cdef extern from "Python.h":
+    void PyObject_GC_UnTrack(void* container)
+
 
 cdef class Store:
     """A cluster's containment tree. Vertex 0 is its root; the numbers of removed vertices are reused."""
@@ -214,6 +217,9 @@ cdef class Store:
         cdef list numbers = [self.intern(name) for name in graph.type_names]
         self.make_room(count)
         self.names, self.labels, self.paths = list(graph.names), [None] * count, [None] * count
+        # They can be in no cycle, and each visit of the collector would cost as much as a hundred matches.
+        for column in (self.names, self.labels, self.paths):
+            PyObject_GC_UnTrack(<void*>column)
         odd_paths = graph.odd_paths
         for vertex in range(count):
             self.vertices[vertex] = new_vertex(
