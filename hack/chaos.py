@@ -10,7 +10,7 @@ import contextlib
 import random
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from itertools import cycle
 from pathlib import Path
 
@@ -48,7 +48,8 @@ class Judge:
         self.bound: dict[str, set[str]] = defaultdict(set)
         self.first_bind: dict[str, float] = {}
         self.started: set[str] = set()
-        self.refused: set[str] = set()
+        self.refused: dict[str, str] = {}
+        self.lately: deque[str] = deque(maxlen=2)  # faults
         self.preempted: set[str] = set()
         cluster.pods.subscribe(self.on_pod)
 
@@ -63,7 +64,8 @@ class Judge:
             if any(each["type"] == "DisruptionTarget" for each in new["status"].get("conditions", ())):
                 self.preempted.add(new["metadata"]["uid"])
             if new["status"].get("reason"):  # a pod that is deleted fails too, but with no reason
-                self.refused.add(f"{new['metadata']['name']}: {new['status'].get('reason')}")
+                why = f"{new['status']['reason']} on {new['spec']['nodeName']}, after {' and '.join(self.lately)}"
+                self.refused.setdefault(new["metadata"]["name"], why)
 
     def look(self) -> None:
         self.faults.update(self.audit.faults(self.claims.values()))
@@ -188,6 +190,7 @@ async def main(minutes: float, count: int, seed: int) -> int:
         for number, fault in enumerate(schedule(count, rng)):
             await asyncio.sleep(max(began + (number + 1) * minutes * 60 / count - time.monotonic(), 0.5))
             injected[fault] += 1
+            judge.lately.append(fault)
             with contextlib.suppress(ApiError, OSError):
                 await inject(cluster, proxy, rng, fault)
             cluster.check_processes()
@@ -211,8 +214,8 @@ async def main(minutes: float, count: int, seed: int) -> int:
         judge.faults.add("memory has grown")
     print(f"{count} faults, which spoiled {proxy.spoiled} requests: {dict(injected)}")
     print(f"{len(judge.started)} gangs started, and {len(judge.preempted)} pods were preempted")
-    print(f"kubelet refused {len(judge.refused)} pods: {sorted(judge.refused)[:10]}")
-    print(f"memory over the last two thirds: {memory[0]:.0f} to {memory[-1]:.0f} MiB")
+    print(f"kubelet refused {len(judge.refused)} pods: {list(judge.refused.items())[:10]}")
+    print(f"memory over the last two thirds: {[round(each) for each in memory[::-7][::-1]]} MiB")
     print("\n".join(sorted(judge.faults)) or "No overbooking, no stranded gang and no leak.")
     return bool(judge.faults)
 
