@@ -43,8 +43,6 @@ class Query:
     namespace: str = ""
     fields: str = ""
     labels: str = ""
-    cached: bool = False
-    """List from the server's memory, in one page: much faster, and a moment old."""
 
     def __str__(self) -> str:
         narrowed = ",".join(filter(None, (self.namespace, self.fields, self.labels)))
@@ -133,10 +131,9 @@ class Client:
         *,
         fields: str | None = None,
         labels: str | None = None,
-        cached: bool = False,
         timeout: float | None = None,
     ) -> builtins.list[T]:
-        query = Query(kind, namespace, fields or "", labels or "", cached)
+        query = Query(kind, namespace, fields or "", labels or "")
         objects = []
         async with asyncio.timeout(timeout), aclosing(self.pages(query)) as pages:
             async for page in pages:
@@ -214,13 +211,11 @@ class Client:
         return str((await self.get_json(query.target({"limit": 1})))["metadata"]["resourceVersion"])
 
     async def pages(self, query: Query, size: int = _PAGE_SIZE) -> AsyncGenerator[Page, None]:
-        """Consistent, unless cached. The server prepares each page while the caller works on the one before."""
+        """A consistent list. The server prepares each page while the caller works on the one before."""
         decoder = Decoder(query.kind)
 
         async def fetch(token: str) -> Page:
-            target = query.target(
-                {"resourceVersion": "0"} if query.cached else {"limit": size, "continue": token}
-            )
+            target = query.target({"limit": size, "continue": token})
             accept = query.accept("PartialObjectMetadataList")
             return decoder.page(
                 await self._transport.request("GET", target, 2 * self._timeout, accept=accept)

@@ -23,7 +23,6 @@ from sidecar.annotations import PLACEMENT
 VERSION = 1
 _MAX_BYTES = 4096 * MIB
 _CONNECTIONS = 3  # a TLS handshake costs more than most kinds' lists
-_NUMEROUS = (kinds.POD, kinds.NODE, kinds.RESOURCE_SLICE, kinds.RESOURCE_CLAIM)
 _READ_ANNOTATIONS = (
     *(
         "kubeflux.io/",
@@ -86,7 +85,7 @@ async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
     async def listed(kind: Kind[Any]) -> list[tuple[Kind[Any], Any]]:
         try:
             async with connections:
-                return [(kind, each) for each in await client.list(kind, cached=kind in _NUMEROUS)]
+                return [(kind, each) for each in await client.list(kind)]
         except NotFound:
             return []
         except ApiError as error:

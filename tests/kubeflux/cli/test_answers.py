@@ -8,7 +8,7 @@ import pytest
 
 from kubeflux.answers.explain import explain
 from kubeflux.answers.rehearsal import Rehearsal
-from kubeflux.answers.snapshot import Snapshot, load_snapshot
+from kubeflux.answers.snapshot import Snapshot, load_snapshot, take_snapshot
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
@@ -17,6 +17,7 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import ObjectMeta, format_time
 from kuberuntime.requests import pod_requests
+from kuberuntime.transport import Transport
 from tests.support.commands import kubeflux
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -117,6 +118,21 @@ async def test_whatif_names_victims_and_those_who_are_delayed():
 def test_a_snapshot_of_version_1_opens():
     found = load_snapshot(Path(__file__).with_name("snapshot-v1.json"), None)
     assert [(kind.kind, obj.metadata.name) for kind, obj in found.objects] == [("Node", "n0"), ("Pod", "p")]
+
+
+async def test_a_snapshot_has_what_was_just_written(cluster, monkeypatch):
+    """A list that names a version may be answered from a cache that lags, too seldom to wait for here."""
+    asked, request = [], Transport.request
+
+    def noting(transport, method, target, *arguments, **options):
+        asked.append(target)
+        return request(transport, method, target, *arguments, **options)
+
+    monkeypatch.setattr(Transport, "request", noting)
+    await cluster.create(b.pod("new"))
+    taken = await take_snapshot(cluster.client, Config())
+    assert [obj.metadata.name for kind, obj in taken.objects if kind is kinds.POD] == ["new"]
+    assert asked and not [target for target in asked if "resourceVersion" in target]
 
 
 async def test_the_commands_agree_live_and_offline_and_a_snapshot_keeps_no_secret(cluster, tmp_path):
