@@ -7,6 +7,7 @@ import pytest
 from kubeflux.lab import builders as b
 from kubeflux.lab.processes import free_port
 from kuberuntime import kinds
+from kuberuntime.errors import ApiError
 
 POLICIES = "admissionregistration.k8s.io/v1"
 
@@ -24,7 +25,13 @@ async def refuse_binds_of(cluster, name):
         spec={"policyName": "no", "validationActions": ["Deny"]},
     )
     await cluster.create(b.manifest(POLICIES, "ValidatingAdmissionPolicy", "no", spec=spec), binding)
-    await asyncio.sleep(3)  # admission reloads its policies every second
+
+    async def in_force():
+        with pytest.raises(ApiError) as refusal:  # the pod does not exist yet
+            await cluster.bind(name, "nowhere")
+        return "not today" in str(refusal.value)
+
+    await cluster.eventually(in_force, "admission has loaded the policy")
     return await cluster.kind_of(binding)
 
 

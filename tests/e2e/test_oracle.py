@@ -1,5 +1,6 @@
 """kube-scheduler as an oracle. On seeded random clusters, we agree on whether a pod fits, and it accepts our node."""
 
+import asyncio
 import random
 
 import pytest
@@ -207,7 +208,11 @@ async def test_we_agree_with_kube_scheduler(cluster, make_cluster, make_pod, see
         claims, spec = make_pod(rng)
         await cluster.create(claims)
         ours, why = await our_node(cluster, spec)
-        assert await their_node(cluster, f"theirs{number}", spec, ours) == ours, (why, spec, claims)
+        theirs = await their_node(cluster, f"theirs{number}", spec, ours)
+        if ours and not theirs:  # its watch of claims may have been behind its watch of pods
+            await asyncio.sleep(2)
+            theirs = await their_node(cluster, f"again{number}", spec, ours)
+        assert theirs == ours, (why, spec, claims)
         for name in (claim["metadata"]["name"] for claim in claims):
             await cluster.poll(
                 kinds.RESOURCE_CLAIM, name, lambda claim: not claim["status"].get("allocation")
