@@ -285,17 +285,6 @@ cdef class DeviceBook(Layer):
 
     # The layer
 
-    def room_for(self, int node, int demand, int most, bint idle=False):
-        if node < 0:
-            raise KeyError(node)
-        return self.room(node, slab_check(&self.demands, demand), most, idle)
-
-    def serve(self, int node, int demand, int choice=0):
-        if node < 0:
-            raise KeyError(node)
-        cdef int ticket = self.take(node, slab_check(&self.demands, demand), choice)
-        return None if ticket == NO_WAY else ticket
-
     cdef int room(self, int node, int number, int most, bint idle) noexcept nogil:
         cdef Demand* demand = self._demand(number)
         return self.ways.at_most(demand, node, most, idle) if self._can_join(demand, node, idle) else 0

@@ -11,7 +11,6 @@ class Mounts(Layer):
         """Book a fact, whether or not it fits, and return its ticket."""
     def drop(self, number: int) -> None:
         """A demand, or a ticket."""
-    def room_for(self, node: int, demand: int, most: int, idle: bool = False) -> int: ...
 
 class AttachLimits(Mounts):
     """A node attaches only so many distinct volumes of each driver."""

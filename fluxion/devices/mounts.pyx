@@ -65,11 +65,6 @@ cdef class Mounts(Layer):
             raise KeyError(number)
         self.give_back(number)
 
-    def room_for(self, int node, int demand, int most, bint idle=False):
-        if node < 0:
-            raise KeyError(node)
-        return self.room(node, slab_check(&self.mounts, demand), most, idle)
-
     cdef inline Mount* _at(self, int number) noexcept nogil:
         return <Mount*>slab_at(&self.mounts, number)
 

@@ -49,9 +49,6 @@ cdef class Stock:
         slab_drop(&self.devices, number)
         return True
 
-    def holders(self, int device):
-        return self.device(slab_check(&self.devices, device)).holders
-
     def add_shelf(self):
         return slab_add(&self.shelves)
 

@@ -85,11 +85,13 @@ cdef class PoolBook(Tables):
         self.nodes[node].present = False
         self._unindex()
 
-    def capacity(self, int node):
-        return self._amounts(self._node(node), False)
-
     def used(self, int node):
-        return self._amounts(self._node(node), True)
+        cdef dict amounts = {}
+        self._node(node)
+        for place in range(self.offered.size):
+            if amount := self.column(self.offered.at[place]).used[node]:
+                amounts[self.column_names[self.offered.at[place]]] = amount
+        return amounts
 
     def total_free(self, str resource):
         cdef Column* column = self.column(self.column_of(resource))
@@ -118,15 +120,6 @@ cdef class PoolBook(Tables):
         for number in self.index_numbers.values():
             self.index(number).edition = 0
         return 0
-
-    cdef dict _amounts(self, int node, bint used):
-        cdef Column* column
-        cdef dict amounts = {}
-        for place in range(self.offered.size):
-            column = self.column(self.offered.at[place])
-            if amount := column.used[node] if used else column.capacity[node]:
-                amounts[self.column_names[self.offered.at[place]]] = amount
-        return amounts
 
     # Sieves and counters
 
@@ -273,9 +266,6 @@ cdef class PoolBook(Tables):
     def ticket(self, int number, Layer layer):
         cdef int ticket = self._seat(number).tickets[self._layer(layer)]
         return None if ticket == NONE else ticket
-
-    def node_of(self, int number):
-        return self._seat(number).node
 
     def set_end(self, int number, double end):
         self._seat(number).end, self.future = end, None
