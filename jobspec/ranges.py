@@ -37,12 +37,14 @@ def expand_hostlist(text: str, room: int = MAX_HOSTS) -> list[str]:
         if not (entry := _HOSTS.match(text, position)) or not entry[0].rstrip(","):
             raise ValueError(f"{brief(text)} is not a hostlist such as 'gpu[0-3,8],login'")
         prefix, numbers, suffix = entry.groups()
-        for part in ["0"] if numbers is None else numbers.split(","):
+        parts = ["0"] if numbers is None else numbers.split(",")
+        padding = _padding(parts[0])  # RFC 29: that of the first holds for the whole list
+        for part in parts:
             first, last = _span(part)
             if len(hosts) + last - first >= room:
                 raise ValueError(f"over the hostlist limit of {MAX_HOSTS:,} names")
-            width = len(part.partition("-")[0])
-            run = (f"{prefix}{number:0{width}}{suffix}" for number in range(first, last + 1))
+            width = _padding(part) or padding
+            run = (f"{prefix}{str(number).zfill(width)}{suffix}" for number in range(first, last + 1))
             hosts.extend([prefix] if numbers is None else run)
         position = entry.end()
     return hosts
@@ -81,6 +83,11 @@ def check_count(count: Count) -> None:
         raise ValueError(f"the operand of {count.operator!r} must be at least {least}")
     if count.operator == "^" and count.min < 2:
         raise ValueError("with the operator '^', min must be at least 2")
+
+
+def _padding(span: str) -> int:
+    first = span.strip().partition("-")[0]
+    return len(first) if len(first) > 1 and first.startswith("0") else 0
 
 
 def _unbracket(text: str) -> str:
