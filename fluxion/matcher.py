@@ -1,16 +1,17 @@
 """Matches Flux jobspecs on a resource graph."""
 
 import math
+import operator
 from threading import Lock
 
 from fluxion.ledger import Ledger
 from fluxion.policy import parse_policy
 from fluxion.results import Allocation, NoFit, Reservation
 from fluxion.store import Store
+from fluxion.walk.flaws import Flaws
 from fluxion.walk.timetable import FOREVER, Timetable
 from graphs import Graph
 from jobspec import Jobspec
-from jobspec.tree import SLOT
 
 _LATEST = 2**53
 
@@ -24,11 +25,13 @@ class Matcher:
     def __init__(self, graph: Graph, policy: str = "lonode") -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"a Matcher takes what load_graph returns, not {type(graph).__name__}")
+        _check_text("policy", policy)
         self._graph = graph
         self._policy = parse_policy(policy)
         self._store = Store(graph)
         self._ledger = Ledger(self._store)
         self._timetable = Timetable(self._store, self._policy)
+        self._flaws = Flaws(graph)
         self._lock = Lock()  # the search releases the GIL
 
     def match_allocate(
@@ -52,7 +55,7 @@ class Matcher:
     def cancel(self, jobid: int) -> bool:
         """Free a job's resources. False if it has none: it has ended, was cancelled, or never was."""
         with self._lock:
-            return self._ledger.cancel(jobid) is not None
+            return self._ledger.cancel(operator.index(jobid)) is not None
 
     def satisfiable(self, spec: Jobspec) -> bool:
         """Whether it would fit with nothing taken and nothing down."""
@@ -60,14 +63,23 @@ class Matcher:
         with self._lock:
             return self._timetable.satisfiable(spec)
 
+    def why_unsatisfiable(self, spec: Jobspec) -> str | None:
+        """The reason that `satisfiable` is false, or None if it is true."""
+        _check(spec)
+        with self._lock:
+            return None if self._timetable.satisfiable(spec) else self._no_fit(spec, 0).reason
+
     def set_status(self, path: str, up: bool) -> None:
         """A vertex that is down hides all beneath it from later matches. Jobs keep what they have."""
+        if up not in (True, False):
+            raise TypeError(f"up must be True or False, not {up!r}")
         with self._lock:
             vertex = self._find(path)
             self._store.set_up(vertex, up)
             self._timetable.changed(vertex)
 
     def set_property(self, path: str, key: str, value: str) -> None:
+        _check_text("key", key)
         with self._lock:
             vertex = self._find(path)
             self._store.set_properties(vertex, {**self._store.properties(vertex), key: str(value)})
@@ -76,6 +88,7 @@ class Matcher:
                 self._timetable.rescore()
 
     def _find(self, path: str) -> int:
+        _check_text("path", path)
         vertex = self._graph.find(path.rstrip("/"))
         if vertex is None:
             raise ValueError(f"the graph has no vertex at {path!r}")
@@ -83,15 +96,23 @@ class Matcher:
 
     def _no_fit(self, spec: Jobspec, now: int) -> NoFit:
         satisfiable = self._timetable.satisfiable(spec)
+        if not satisfiable and (flaw := self._flaws.first(spec)):
+            return NoFit(flaw, False)
         clauses = [
             f"{self._store.path(vertex)} has {found} {kind} {'free' if satisfiable else 'in all'} that would do, "
             f"of {wanted} wanted"
-            if kind == SLOT or kind in self._graph.type_names
-            else f"the graph has no vertex of the type {kind!r}"
             for kind, vertex, wanted, found in self._timetable.shortages(spec, now)
         ]
         nothing = "the jobspec would hold nothing: it needs a slot or `exclusive: true`"
-        return NoFit("; for example, ".join(clauses) or nothing, satisfiable)
+        reason = "; for example, ".join(clauses) or nothing
+        if clauses and spec.constraint is not None and (barred := self._timetable.barred(spec)):
+            reason += f"; the constraints rule out {barred} node{'s' * (barred > 1)}"
+        return NoFit(reason, satisfiable)
+
+
+def _check_text(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {type(value).__name__}")
 
 
 def _check(spec: object) -> None:

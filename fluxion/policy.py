@@ -38,8 +38,8 @@ def parse_policy(text: str) -> Policy:
     """A name, or the spelled-out form, such as "policy=low node_centric=true"."""
     if "=" not in text:
         if text not in POLICIES:
-            hint = "".join(f"did you mean {name}? " for name in get_close_matches(text, POLICIES, 1))
-            raise ValueError(f"there is no policy {text!r}; {hint}The policies are {', '.join(POLICIES)}")
+            hint = "".join(f"Did you mean {name}? " for name in get_close_matches(text, POLICIES, 1))
+            raise ValueError(f"there is no policy {text!r}. {hint}The policies are {', '.join(POLICIES)}")
         return POLICIES[text]
     fields = {}
     for word in text.split():

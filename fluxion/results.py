@@ -31,6 +31,10 @@ class _Job:
             self._resources = self._booking.resources()
         return self._resources
 
+    def vertices(self) -> dict[int, tuple[int, bool]]:
+        """The same by the graph's vertex numbers: the amount, and whether it is exclusive."""
+        return self._booking.vertices()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(jobid={self.jobid}, at={self.at})"
 

@@ -32,6 +32,8 @@ class Jobspec(Struct, frozen=True):
     duration: int = 0
     """Seconds, rounded up; 0 is no limit."""
     constraint: Constraint | None = None
+    skips_levels: bool = False
+    """A request may lie at any depth beneath its parent, as a pod's cores do. RFC 14 cannot say this."""
 
 
 def load_jobspec(path: StrPath) -> Jobspec:

@@ -15,6 +15,7 @@ cdef enum:
     WORST_CLASS = 9999
     MOST_PATHS = 8
     NODE_STRIDE = 10000  # lets a node's id outweigh the ids beneath it
+    LARGEST_ID = 1 << 23  # up to this, no sum of merits leaves 64 bits
 
 
 cdef int _compare(const void* left, const void* right) noexcept nogil:
@@ -61,11 +62,8 @@ cdef class Atlas:
                 self.spots[filled].vertex, self.spots[filled].parent = child, number
                 filled, child = filled + 1, store.vertices[child].next
             spot.children = filled - spot.first_child
-        for number in range(self.size if self.has_twins else 0):
-            spot = &self.spots[number]
-            spot.home = self.spot_of(spot.vertex)
-            if spot.home != number:
-                spot.has_twin = self.spots[spot.home].has_twin = True
+        if self.has_twins:
+            _find_homes(self)
         if policy.stops_early:
             _weigh(self)
         self.score()
@@ -78,7 +76,9 @@ cdef class Atlas:
 
     cdef int score(self) except -1:
         """Work out every merit, and the visiting orders."""
+        cdef dict smaller = _smaller_ids(self)
         cdef int64_t* bonus = <int64_t*>zeroed(self.size, sizeof(int64_t))  # for what lies under the spot
+        cdef int64_t id
         cdef bint node_centric = self.policy.node_centric
         cdef Vertex* vertex
         cdef Spot* spot
@@ -87,9 +87,10 @@ cdef class Atlas:
         for number in range(self.size):
             spot, vertex = &self.spots[number], &self.store.vertices[self.spots[number].vertex]
             bonus[number] = bonus[spot.parent] if number else 0
-            spot.merit = vertex.id + 2 + bonus[number]
+            id = smaller[vertex.id] if smaller else vertex.id
+            spot.merit = id + 2 + bonus[number]
             if node_centric and spot.type == NODE:
-                bonus[number] = (vertex.id + 2) * NODE_STRIDE + llabs(vertex.uniq_id % NODE_STRIDE - 1)
+                bonus[number] = (id + 2) * NODE_STRIDE + llabs(vertex.uniq_id % NODE_STRIDE - 1)
             if self.cuts_worst_first:
                 spot.merit = 1 + _perf_class(self.store.labels[spot.vertex])
             spot.merit *= -1 if self.high else 1
@@ -162,6 +163,36 @@ cdef int _count_spots(Store store) except -1:
         if count > MOST_PATHS * len(store):
             raise ValueError(f"the graph has over {MOST_PATHS} paths for each vertex, through second parents")
     return count
+
+
+cdef void _find_homes(Atlas atlas) noexcept:
+    """A vertex's home is the spot under the home of its own parent."""
+    cdef Vertex* vertices = atlas.store.vertices
+    cdef int* homes = <int*>zeroed(len(atlas.store), sizeof(int))  # by vertex
+    cdef Spot* spot
+    cdef int number, parent
+    for number in range(1, atlas.size):
+        spot = &atlas.spots[number]
+        parent = vertices[spot.vertex].parent
+        if atlas.spots[spot.parent].vertex == parent and homes[parent] == spot.parent:
+            homes[spot.vertex] = number
+    for number in range(atlas.size):
+        spot = &atlas.spots[number]
+        spot.home = homes[spot.vertex]
+        if spot.home != number:
+            spot.has_twin = atlas.spots[spot.home].has_twin = True
+    free(homes)
+
+
+cdef dict _smaller_ids(Atlas atlas):
+    """If some id is too large to score with, a stand-in for each, in the same order."""
+    cdef Vertex* vertices = atlas.store.vertices
+    cdef int number
+    for number in range(atlas.size):
+        if llabs(vertices[atlas.spots[number].vertex].id) > LARGEST_ID:
+            ids = sorted({vertices[atlas.spots[each].vertex].id for each in range(atlas.size)})
+            return {id: place for place, id in enumerate(ids)}
+    return {}
 
 
 cdef int _perf_class(properties) except -1:

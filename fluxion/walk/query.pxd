@@ -37,6 +37,8 @@ cdef class Query:
     cdef list rankings  # own what the asks point to
     cdef uint8_t* whole  # by type: it is held with all beneath it
     cdef uint8_t* barred  # by spot, or NULL: the node breaks the constraint
+    cdef int n_barred
+    cdef bint skips_levels
     cdef object satisfiable  # None until known
 
     # What is learnt. A spot that failed goes on failing until one of the jobs in its way ends, or is

@@ -45,10 +45,11 @@ cdef int _size(tuple requests, int depth) except -1:
 
 
 cdef class Query:
-    def __cinit__(self, Atlas atlas not None, tuple resources not None, constraint):
+    def __cinit__(self, Atlas atlas not None, tuple resources not None, constraint, bint skips_levels):
         cdef int number
         cdef Spot* spot
         self.atlas, self.requests, self.rankings, self.learns, self.example = atlas, [], [], True, NONE
+        self.skips_levels = skips_levels
         self.asks = <Ask*>zeroed(_size(resources, 0), sizeof(Ask))
         self.whole = <uint8_t*>zeroed(len(atlas.store.type_names), 1)
         self.whole[NODE] = atlas.whole_nodes
@@ -68,6 +69,7 @@ cdef class Query:
                 if spot.is_node:
                     facts = store.name(spot.vertex), store.rank(spot.vertex), store.properties(spot.vertex)
                     self.barred[number] = not constraint.admits(*facts)
+                    self.n_barred += self.barred[number]
 
     def __dealloc__(self):
         for number in range(self.n_asks):

@@ -22,6 +22,8 @@ class Timetable:
     def satisfiable(self, spec: Jobspec) -> bool: ...
     def shortages(self, spec: Jobspec, now: int) -> list[tuple[str, int, int, int]]:
         """For a jobspec that does not fit: the type, the vertex that lacks it, wanted and found. Widest first."""
+    def barred(self, spec: Jobspec) -> int:
+        """How many nodes its constraint rules out."""
     def changed(self, vertex: int) -> None:
         """Its status or properties did."""
     def rescore(self) -> None: ...

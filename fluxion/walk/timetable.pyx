@@ -1,6 +1,6 @@
 """Books what the walker finds, and finds the first time at which it finds something."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 from libc.stdlib cimport free
 
 from fluxion.memory cimport Stack, stack_clear, stack_push, zeroed
@@ -118,6 +118,9 @@ cdef class Timetable:
             if each.ask != NONE
         ]
 
+    def barred(self, spec):
+        return self._query(spec).n_barred
+
     def changed(self, int vertex):
         self.atlas.spots[self.atlas.spot_of(vertex)].up = self.atlas.store.is_up(vertex)
         self.queries, self.last_spec = {}, None
@@ -128,7 +131,7 @@ cdef class Timetable:
 
     cdef Query _query(self, spec):
         if spec is not self.last_spec:
-            key = spec.resources, spec.constraint
+            key = spec.resources, spec.constraint, spec.skips_levels
             query = self.queries.pop(key, None) or Query(self.atlas, *key)
             self.queries[key] = self.walker.query = query
             self.last_spec = spec
@@ -159,8 +162,9 @@ cdef class Timetable:
             number = choice.next
 
     cdef void _mark(self, int number, char mark) noexcept nogil:
-        """Add the spot, after its ancestors; for a type that is taken whole, with all beneath it that is up."""
+        """Add the spot, after its ancestors; for a type that is taken whole, with all beneath it that may be had."""
         cdef Spot* spot = &self.atlas.spots[number]
+        cdef const uint8_t* barred = self.walker.query.barred
         cdef int child
         if self.marks[number] == UNSEEN and spot.parent != NONE and self.marks[spot.parent] == UNSEEN:
             self._mark(spot.parent, TOUCHED)
@@ -171,7 +175,7 @@ cdef class Timetable:
         self.marks[number] = WHOLE if self.walker.query.whole[spot.type] else max(mark, self.marks[number])
         if self.marks[number] == WHOLE:
             for child in range(spot.first_child, spot.first_child + spot.children):
-                if self.atlas.spots[child].up:
+                if self.atlas.spots[self.atlas.spots[child].home].up and not (barred != NULL and barred[child]):
                     self._mark(child, WHOLE)
 
     cdef Booking _book(self, int64_t start, int64_t end, bint running):

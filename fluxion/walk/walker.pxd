@@ -32,7 +32,8 @@ cdef class Walker:
     cdef Choice* choices  # choice 0 is the whole answer
     cdef int n_candidates, n_choices, candidate_room, choice_room
     cdef Stack tallies
-    cdef Stack twins_met
+    cdef Stack twins_met  # their homes
+    cdef int* met_at  # by home: the spot at which this search met the vertex, or 0
     cdef int64_t ticks
     cdef int64_t soonest  # the first end among the jobs that were found in the way
     cdef Shortage shortage  # the deepest of the last

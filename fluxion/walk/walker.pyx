@@ -13,7 +13,7 @@ left could beat the slots in hand.
 from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport free
 
-from fluxion.memory cimport regrow, stack_clear, stack_push
+from fluxion.memory cimport regrow, stack_clear, stack_push, zeroed
 from fluxion.walk.atlas cimport NONE, Atlas, Ranked, Span, Spot, goes_before, sort_ranked
 from fluxion.walk.query cimport BLOCK_BITS, RUN_BITS, SLOT, Ask, Asks, Query, largest_within
 
@@ -36,10 +36,12 @@ cdef inline int _match(const Ask* all, Asks asks, int type) noexcept nogil:
 cdef class Walker:
     def __cinit__(self, Atlas atlas not None):
         self.atlas, self.spots = atlas, atlas.spots
+        self.met_at = <int*>zeroed(atlas.size if atlas.has_twins else 1, sizeof(int))
 
     def __dealloc__(self):
         free(self.candidates)
         free(self.choices)
+        free(self.met_at)
         stack_clear(&self.tallies)
         stack_clear(&self.twins_met)
 
@@ -47,6 +49,8 @@ cdef class Walker:
         """`self.query` must be the query already. On success, choice 0 has the answer."""
         cdef int number
         self.asks, self.now, self.start, self.end, self.idle = query.asks, now, start, end, idle
+        for number in range(self.twins_met.size):
+            self.met_at[self.twins_met.at[number]] = 0
         self.learning, self.twins_met.size = query.learns and not (idle or self.atlas.has_twins), 0
         if self.learning:
             if now < query.since or end - start < query.duration:
@@ -145,7 +149,8 @@ cdef class Walker:
         cdef Spot* here = &self.spots[spot]
         cdef int number = _match(self.asks, asks, here.type)
         cdef int choice, base = self.n_candidates, choices = self.n_choices
-        if number == TWO or (number == NONE and not top) or (here.has_twin and self._met_its_twin(spot)):
+        cdef bint passable = top or self.query.skips_levels
+        if number == TWO or (number == NONE and not passable) or (here.has_twin and self._met_its_twin(spot)):
             return
         if number == NONE or self.asks[number].type == SLOT:
             if not self._is_available(spot, exclusive):
@@ -154,8 +159,8 @@ cdef class Walker:
                 self._form(spot, number)
                 if top and self.n_candidates == base:
                     self.query.example = spot
-            elif top:
-                self._gather(spot, asks, 1, False, True)
+            elif passable:
+                self._gather(spot, asks, 1, exclusive, top)
             return
         cdef Ask* ask = &self.asks[number]
         if exclusive and ask.exclusive == 0:
@@ -177,13 +182,11 @@ cdef class Walker:
 
     cdef bint _met_its_twin(self, int spot) noexcept nogil:
         """A walk visits a vertex once, by whichever parent it comes to it first."""
-        cdef int place, other
-        for place in range(self.twins_met.size):
-            other = self.twins_met.at[place]
-            if self.spots[other].home == self.spots[spot].home:
-                return other != spot
-        stack_push(&self.twins_met, spot)
-        return False
+        cdef int home = self.spots[spot].home
+        if self.met_at[home] == 0:  # the root, which is spot 0, has no twin
+            self.met_at[home] = spot
+            stack_push(&self.twins_met, home)
+        return self.met_at[home] != spot
 
     cdef bint _is_available(self, int spot, bint exclusive) noexcept nogil:
         cdef Spot* here = &self.spots[spot]

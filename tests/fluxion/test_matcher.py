@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fluxion.policy import POLICIES
-from graphs import parse_graph
+from graphs import GraphBuilder, parse_graph
 from graphs.generate import generate
 from graphs.writer import to_jgf
 from jobspec import parse_jobspec
@@ -15,9 +15,9 @@ NODES, CORES = 4, 4
 GRAPH = generate(racks=2, nodes=NODES // 2, sockets=0, cores=CORES, gpus=0, memory=0)
 
 
-def of(kind, count, *inside):
+def of(kind, count, *inside, **fields):
     label = {"label": "task"} if kind == "slot" else {}
-    return {"type": kind, "count": count, **label, **({"with": list(inside)} if inside else {})}
+    return {"type": kind, "count": count, **label, **fields, **({"with": list(inside)} if inside else {})}
 
 
 def asking(request, duration=100, **system):
@@ -124,3 +124,129 @@ def test_constraints_choose_nodes():
     matcher.set_property("/cluster0/rack1/node3", "fast", "")
     for constraints, node in [({"properties": ["fast"]}, "node3"), ({"hostlist": ["node[2,9]"]}, "node2")]:
         assert f"/cluster0/rack1/{node}" in matcher.match_allocate(jobspec(constraints=constraints)).resources
+
+
+def nodes_of(job):
+    return sorted(name for path in job.resources if (name := path.rpartition("/")[2]).startswith("node"))
+
+
+@pytest.mark.parametrize(
+    ("constraints", "expected"),
+    [
+        ({"properties": ["^fast"]}, [0, 1, 2]),
+        ({"ranks": ["0,2-3"]}, [0, 2, 3]),
+        ({"or": [{"ranks": ["0"]}, {"properties": ["fast"]}]}, [0, 3]),
+        ({"and": [{"ranks": ["1-3"]}, {"hostlist": ["node[0-2]"]}]}, [1, 2]),
+        ({"not": [{"ranks": ["1-3"]}, {"hostlist": ["node[0-2]"]}]}, [0, 3]),
+        ({"and": []}, [0, 1, 2, 3]),
+    ],
+)
+def test_constraints_combine(constraints, expected):
+    matcher = Matcher(GRAPH)
+    matcher.set_property("/cluster0/rack1/node3", "fast", "")
+    job = matcher.match_allocate(jobspec("1+", constraints=constraints))
+    assert nodes_of(job) == [f"node{number}" for number in expected]
+
+
+@pytest.mark.parametrize(
+    ("policy", "node", "cores"),
+    [
+        ("first", 3, [3]),
+        ("firstnodex", 3, [0, 1, 2, 3]),
+        ("low", 0, [0]),
+        ("high", 3, [3]),
+        ("lonodex", 0, [0, 1, 2, 3]),
+        ("hinodex", 3, [0, 1, 2, 3]),
+        ("variation", 2, [0]),
+        ("policy=high node_centric=true node_exclusive=true", 3, [0, 1, 2, 3]),
+    ],
+)
+def test_a_policy_chooses(policy, node, cores):
+    matcher, path = Matcher(GRAPH, policy), f"/cluster0/rack{node // 2}/node{node}"
+    matcher.set_property("/cluster0/rack1/node2", "perf_class", "1")
+    assert cores_of(matcher.match_allocate(jobspec())) == {f"{path}/core{core}" for core in cores}
+
+
+@pytest.mark.parametrize(
+    ("count", "got"), [("2+", 16), ("1-15:2:*", 8), ("3-99:2:^", 9), ("2-99:5", 12), ("1,6,17", 6)]
+)
+def test_a_range_takes_the_most_that_fits(count, got):
+    assert len(cores_of(Matcher(GRAPH).match_allocate(asking(of("core", count, exclusive=True))))) == got
+
+
+def test_a_whole_rack_leaves_out_what_is_down_or_breaks_the_constraint():
+    matcher = Matcher(GRAPH)
+    matcher.set_status("/cluster0/rack0/node1/core0", up=False)
+    job = matcher.match_allocate(asking(of("rack", 1, exclusive=True), constraints={"hostlist": ["node1"]}))
+    assert cores_of(job) == {f"/cluster0/rack0/node1/core{core}" for core in (1, 2, 3)}
+
+
+def test_a_down_vertex_is_not_handed_out_through_its_second_parent():
+    matcher = Matcher(TWINNED, "high")
+    matcher.set_status("/cluster0/rack0/fan", up=False)
+    assert (
+        "/cluster0/rack0/fan" not in matcher.match_allocate(asking(of("rack", 1, exclusive=True))).resources
+    )
+
+
+def test_a_vertex_with_two_parents_counts_once_in_every_search():
+    matcher, fans = Matcher(TWINNED), asking(of("fan", "1+", exclusive=True))
+    assert not matcher.satisfiable(asking(of("fan", 2, exclusive=True)))
+    assert list(matcher.match_allocate(fans).resources) == [
+        "/cluster0",
+        "/cluster0/rack0",
+        "/cluster0/rack0/fan",
+    ]
+    assert matcher.match_allocate(fans, or_reserve=True).at == 100
+
+
+def test_huge_ids_keep_their_order():
+    builder, ids = GraphBuilder(), [5, 10**15, 2 * 10**15, 2**62]
+    root = builder.add(None, "cluster")
+    for number in ids:
+        builder.add(builder.add(root, "node", number), "core")
+    matcher, spec = Matcher(builder.build()), asking(of("slot", 1, of("core", 1)))
+    assert [nodes_of(matcher.match_allocate(spec)) for _ in ids] == [[f"node{number}"] for number in ids]
+
+
+SLOT = of("slot", 1, of("core", 1))
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        (asking(of("node", 7, SLOT)), "/cluster0 has 6 node in all that would do, of 7 wanted"),
+        (asking(of("node", 1, of("slot", 1, of("fpga", 1)))), "the graph has no vertex of the type 'fpga'"),
+        (asking(of("socket", 1, SLOT, of("gpu", 1))), "a slot cannot have another request beside it"),
+        (asking(of("slot", 1, SLOT)), "a slot cannot lie directly in a slot"),
+        (asking(of("slot", 1, of("core", 1), of("core", 2))), "'core' is asked for twice in one list"),
+        (asking(of("slot", 1, of("node", 1, of("core", 1)))), "core lies directly under socket, not node"),
+        (asking(of("slot", 1, of("node", 1, exclusive=False))), "'node' says `exclusive: false`"),
+        (jobspec(2, constraints={"ranks": ["0"]}), "of 2 wanted; the constraints rule out 5 nodes"),
+        (asking(of("node", 1)), "would hold nothing"),
+    ],
+)
+def test_what_can_never_fit_is_told_why(spec, reason):
+    matcher = Matcher(POOLED)
+    assert matcher.match_allocate(spec, or_reserve=True) == NoFit(matcher.why_unsatisfiable(spec), False)
+    assert reason in matcher.why_unsatisfiable(spec)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "naming"),
+    [
+        (lambda matcher: Matcher("cluster.json"), TypeError, "load_graph"),
+        (lambda matcher: Matcher(GRAPH, None), TypeError, "policy"),
+        (lambda matcher: Matcher(GRAPH, "lownode"), ValueError, "Did you mean lonode"),
+        (lambda matcher: matcher.match_allocate("job.yaml"), TypeError, "load_jobspec"),
+        (lambda matcher: matcher.match_allocate(jobspec(), now=-1), ValueError, "now"),
+        (lambda matcher: matcher.cancel(matcher.match_allocate(jobspec())), TypeError, "Allocation"),
+        (lambda matcher: matcher.set_status("/cluster0", "down"), TypeError, "True or False"),
+        (lambda matcher: matcher.set_status(None, True), TypeError, "path"),
+        (lambda matcher: matcher.set_status("/cluster0/rack9", True), ValueError, "rack9"),
+        (lambda matcher: matcher.set_property("/cluster0", 3, "x"), TypeError, "key"),
+    ],
+)
+def test_a_bad_argument_is_named(call, error, naming):
+    with pytest.raises(error, match=naming):
+        call(Matcher(GRAPH))
