@@ -174,7 +174,8 @@ def _node_shapes(node: _Node, x: int, y: int, cell: _Cell, colours: dict[str, st
         ]
     if cell.labelled:
         state = "down" if node.down else f"{node.fraction:.0%}" if node.fraction else ""
-        detail = ", ".join(node.jobs) or ", ".join(node.contents.split(", ")[:2])
+        names = [job.rpartition("/")[2] for job in node.jobs]  # the legend has the kind and the namespace
+        detail = ", ".join(names or node.contents.split(", ")[:2])
         shapes += [
             _text(node.name, x + 4, y + 14, cell.width - 44, keep_end=True),
             _text(
@@ -195,7 +196,10 @@ def _cross(x: int, y: int, size: int) -> Any:
 
 def _legend(nodes: list[_Node], colours: dict[str, str]) -> list[tuple[Any, int, int]]:
     sizes = Counter(job for node in nodes for job in node.jobs)
-    entries = [(colour, f"{_fit(job, 40)} ({_count(sizes[job], 'node')})") for job, colour in colours.items()]
+    entries = [
+        (colour, f"{_fit(job, 48, keep_end=True)} ({_count(sizes[job], 'node')})")
+        for job, colour in colours.items()
+    ]
     if len(sizes) > len(colours):
         entries.append((_OTHER_USE, _count(len(sizes) - len(colours), "other job")))
     elif any(node.fraction and not node.jobs for node in nodes):

@@ -1,7 +1,7 @@
 """Makes the graph of a uniform cluster."""
 
 from graphs.builder import GraphBuilder
-from graphs.model import Graph, GraphError
+from graphs.model import MAX_NAME, Graph, GraphError
 
 MAX_GENERATED = 3_000_000  # written out, that is close to the largest file that loads
 
@@ -27,6 +27,8 @@ def generate(
             raise GraphError(f"{what}: must be at least {least}, not {count}")
     if not name or "/" in name:
         raise GraphError(f"name: must be one step of a path, not {name!r}")
+    if len(name) > MAX_NAME:
+        raise GraphError(f"name: over the limit of {MAX_NAME:,} characters")
     per_node = 1 + sockets + cores + gpus + -(-memory // memory_pool)
     if (total := 1 + racks + max(racks, 1) * nodes * per_node) > MAX_GENERATED:
         raise GraphError(f"{total:,} vertices are over the limit of {MAX_GENERATED:,} for a generated graph")

@@ -13,6 +13,7 @@ NODE_TYPES = ("node", "storage_node")
 MAX_VERTICES = 8_000_000
 MAX_DEPTH = 64
 MAX_TYPES = 4096
+MAX_NAME = 1024
 MAX_SIZE = 2**62
 
 

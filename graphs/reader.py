@@ -59,8 +59,12 @@ def find_problems(source: Source, name: str = "JGF") -> list[str]:
             raise _Enough
         problems.append(problem)
 
+    try:
+        text = _text(source, name)
+    except GraphError as error:
+        return [str(error).removeprefix(f"{name}: ")]
     with _collector_paused(), suppress(_Enough):
-        if assembly := _assemble(_text(source, name), note):
+        if assembly := _assemble(text, note):
             assembly.report_cycles()
     return problems
 
@@ -179,6 +183,8 @@ def _reword(error: Exception, text: bytes, at: str = "") -> str:
         complaint = "not UTF-8 text"
     elif not text.strip():
         complaint = "is empty"
+    elif text.lstrip().startswith(b"<"):
+        complaint = "is XML, not JGF; `kubeflux graph convert` reads GraphML"
     elif offset := re.search(r"\(byte (\d+)\)", str(error)):
         line = text.count(b"\n", 0, int(offset[1])) + 1
         complaint = f"line {line}: {error}"

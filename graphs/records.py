@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
-from graphs.model import MAX_SIZE
+from graphs.model import MAX_NAME, MAX_SIZE
 
 CONTAINMENT = "containment"
 
 Int64 = Annotated[int, Meta(ge=-MAX_SIZE, le=MAX_SIZE)]
-Name = Annotated[str, Meta(min_length=1, max_length=1024)]
-Text = Annotated[str, Meta(max_length=1024)]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME)]
+Text = Annotated[str, Meta(max_length=MAX_NAME)]
 
 
 class Metadata(Struct, gc=False, omit_defaults=True, kw_only=True):

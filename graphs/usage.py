@@ -23,7 +23,11 @@ def usage_of(graph: Graph, held: Mapping[str, Iterable[str]]) -> dict[str, NodeU
     for job, paths in held.items():
         for vertex in map(vertices.__getitem__, paths):
             if (node := _node_over(graph, vertex)) != NO_PARENT:
-                taken[node].update(graph.subtree(vertex))
+                shares = {node: vertex}
+            else:  # a rack that is held blocks every node in it
+                shares = {v: v for v in graph.subtree(vertex) if graph.type_of(v) in NODE_TYPES}
+            for node, top in shares.items():
+                taken[node].update(graph.subtree(top))
                 jobs[node].append(job)
     usage = {}
     for node, used in taken.items():

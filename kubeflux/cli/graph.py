@@ -148,7 +148,10 @@ def draw(
     from graphs.draw import draw
     from graphs.writer import write_file
 
-    _protect(graph, out)
+    if graph == usage == "-":
+        raise ValueError("only one of the graph and its usage can come from standard input")
+    _protect(graph, out, "the graph")
+    _protect(usage or "-", out, "the usage file")
     loaded = _load(graph)
     write_file(out, [draw(loaded, _read_usage(usage, loaded) if usage else None, group_by).encode(), b"\n"])
 
@@ -195,11 +198,11 @@ def _write(graph: "Graph", path: str) -> None:
         write_graph(graph, path)
 
 
-def _protect(source: str, out: str) -> None:
+def _protect(source: str, out: str, what: str) -> None:
     from pathlib import Path
 
     if "-" not in (source, out) and Path(out).exists() and Path(out).samefile(source):
-        raise ValueError(f"{out}: the drawing would replace the graph; name another file")
+        raise ValueError(f"{out}: the drawing would replace {what}; name another file")
 
 
 def _read_usage(path: str, graph: "Graph") -> dict[str, "NodeUse"]:
@@ -211,9 +214,9 @@ def _read_usage(path: str, graph: "Graph") -> dict[str, "NodeUse"]:
     entries = load_document(path) or {}
     if not isinstance(entries, dict):
         raise ValueError(f"{path}: must map node names or paths to their use")
-    names, usage = set(graph.names), {}
+    names, usage = {*graph.names, *graph.paths()}, {}
     for node, entry in entries.items():
-        if node not in names and graph.find(node) is None:
+        if node not in names:
             raise ValueError(f"{path}: {node}: the graph has no such node")
         try:
             usage[node] = msgspec.convert(entry, NodeUse)

@@ -4,9 +4,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from graphs import load_graph
+from graphs import GraphBuilder, load_graph, parse_graph
+from graphs.diff import diff
 from graphs.draw import draw
 from graphs.generate import generate
+from graphs.reader import find_problems
 from graphs.writer import dump_graph
 
 GRAPH = generate(racks=1, nodes=2, cores=4, gpus=2, memory=128)
@@ -53,3 +55,82 @@ def test_every_dialect_loads(shared):
 def test_names_in_a_drawing_stay_text():
     svg = ElementTree.fromstring(draw(generate(racks=1, nodes=1, name="<script>&")))
     assert not [each for each in svg.iter() if each.tag.endswith("script")]
+
+
+def reverse(edge, **fields):
+    return edge | {"source": edge["target"], "target": edge["source"]} | fields
+
+
+def old_fluxion(nodes, edges):
+    down = [edge | {"metadata": {"name": {"containment": "contains"}}} for edge in edges]
+    up = [reverse(edge, metadata={"name": {"containment": "in"}}) for edge in edges]
+    return {"graph": {"nodes": nodes, "edges": up + down}}
+
+
+def new_fluxion(nodes, edges):
+    defaults = {"rank": -1, "size": 1, "unit": ""}
+    for metadata in (node["metadata"] for node in nodes):
+        for key in ["basename", "name", "uniq_id", *(k for k in defaults if metadata[k] == defaults[k])]:
+            del metadata[key]
+    return {
+        "graph": {"nodes": nodes, "edges": [{"source": e["source"], "target": e["target"]} for e in edges]}
+    }
+
+
+def fluence(nodes, edges):
+    return {"graph": {"nodes": nodes, "edges": [each for edge in edges for each in (edge, reverse(edge))]}}
+
+
+def r_document_with_children_first(nodes, edges):
+    return {"version": 1, "execution": {}, "scheduling": {"graph": {"nodes": nodes[::-1], "edges": edges}}}
+
+
+@pytest.mark.parametrize("dialect", [old_fluxion, new_fluxion, fluence, r_document_with_children_first])
+def test_each_dialect_is_the_same_graph(dialect):
+    document = dialect(**json.loads(TEXT)["graph"])
+    assert find_problems(document) == []
+    assert parse_graph(document).paths() == GRAPH.paths() and not diff(parse_graph(document), GRAPH)
+
+
+def test_every_problem_is_listed_at_once():
+    document = json.loads(dump_graph(generate(racks=1, nodes=1, sockets=0, cores=3, gpus=0, memory=0)))
+    nodes, edges = document["graph"].values()
+    nodes[3]["metadata"]["size"] = -1
+    nodes[5]["metadata"]["paths"] = nodes[4]["metadata"]["paths"]
+    nodes.append({"id": "1", "metadata": {"type": "rack", "paths": {"containment": "/cluster0/rack9"}}})
+    edges += [{"source": "0", "target": "77"}, {"source": "4", "target": "1"}]
+    assert find_problems(document) == [
+        "graph.nodes[3].metadata.size: must be at least 0, not -1",
+        "graph.nodes[5].metadata.paths.containment: duplicate path: nodes[4] has '/cluster0/rack0/node0/core1' too",
+        "graph.nodes[6].id: duplicate id: nodes[1] has '1' too",
+        "graph.edges[5].target: dangling: no vertex has the id '77'",
+        "graph.nodes[6] ('/cluster0/rack9'): no containment edge leads to it",
+        "graph.nodes[4] ('/cluster0/rack0/node0/core1'): cycle: an edge leads back up to "
+        "graph.nodes[1] ('/cluster0/rack0')",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "problem"),
+    [
+        (b"", "is empty"),
+        (b"<graphml/>", "is XML, not JGF"),
+        (TEXT.encode()[:99], "the JSON ends too soon"),
+        (gzip.compress(TEXT.encode())[:99], "damaged gzip data"),
+        (gzip.compress(b" " * (33 * 2**20)), "over the gunzipped size limit of 250 times"),
+        (b'{"x":' + b"[" * 100_000, "over the nesting limit"),
+        (b'{"version": 1, "execution": {}}', "graph: is missing"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_is_one_problem(data, problem):
+    (found,) = find_problems(data)
+    assert found.startswith(problem)
+
+
+def test_depth_is_limited():
+    builder, parent = GraphBuilder(), None
+    for _ in range(65):
+        parent = builder.add(parent, "box")
+    with pytest.raises(ValueError, match="over the nesting limit of 64 levels"):
+        builder.build()
