@@ -71,6 +71,8 @@ def export(
 
     if file == usage:
         raise ValueError(f"{file}: the graph and its usage need a file each")
+    if sidecar is not None and (kubeconfig or context):
+        raise ValueError("give one of --sidecar and --kubeconfig")
     if sidecar is not None:
         call = over_grpc(sidecar, Access(tls_cert, tls_key, tls_ca, insecure))
         reply = call("GetGraph", GetGraphRequest(want_usage=usage is not None))
@@ -80,7 +82,7 @@ def export(
         found = asyncio.run(Source(kubeconfig, context, config=config).read())
         engine = Engine(found.cache(), found.config.sidecar)
         write_graph(cluster_graph(engine), file)
-        used = cluster_usage(engine)
+        used = {} if usage is None else cluster_usage(engine)
     if usage is not None:
         write_file(usage, [msgspec.json.encode(used, order="deterministic"), b"\n"])
 

@@ -78,7 +78,7 @@ def allocate(
     from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import MatchAllocateRequest
 
-    text = _read(jobspec)
+    text = _read(jobspec, graph)
     call = _caller(sidecar, graph, policy, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))
     request = MatchAllocateRequest(
         jobspec=text, or_reserve=or_reserve, key=key, want_jgf=output is MatchFormat.JGF
@@ -90,7 +90,8 @@ def allocate(
         if output is MatchFormat.JSON:
             print_json(refusal)
         else:
-            print(printable(f"It {verdict}: {reply.no_fit.reason}"))
+            stream = sys.stderr if output is MatchFormat.JGF else sys.stdout  # which must be JGF or empty
+            print(printable(f"It {verdict}: {reply.no_fit.reason}"), file=stream)
         raise typer.Exit(NO)
     job = reply.job
     if output is MatchFormat.JSON:
@@ -126,7 +127,7 @@ def satisfy(
     from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import SatisfyRequest
 
-    request = SatisfyRequest(jobspec=_read(jobspec))
+    request = SatisfyRequest(jobspec=_read(jobspec, graph))
     reply = _caller(sidecar, graph, policy, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))(
         "Satisfy", request
     )
@@ -199,11 +200,13 @@ def jobs(
         print(printable(f"{job.jobid:<17} {state:9} {_time(job.start):20} {end:20} {job.key}".rstrip()))
 
 
-def _read(path: str) -> str:
+def _read(path: str, graph: str | None) -> str:
     """It is checked here, so that an error names the file."""
     from jobspec.reader import MAX_BYTES, parse_jobspec
     from jobspec.source import read_bytes, source_name, to_utf8
 
+    if path == graph == "-":
+        raise ValueError("only one of the jobspec and the graph can come from standard input")
     data = read_bytes(path, MAX_BYTES)
     parse_jobspec(data, source_name(path))
     return to_utf8(data, source_name(path), MAX_BYTES).decode()
@@ -257,25 +260,30 @@ def _tree(resources: Sequence[Any]) -> Iterator[str]:
     held = {tuple(each.path.strip("/").split("/")): each for each in resources}
     parents = {path[:depth] for path in held for depth in range(1, len(path))}
 
-    def split(name: str) -> tuple[str, int]:
-        stem = name.rstrip("0123456789")
-        return stem, int(name[len(stem) :][:18] or -1)
-
     def likeness(path: tuple[str, ...]) -> object:
-        return (
-            path
-            if path in parents
-            else (path[:-1], split(path[-1])[0], held[path].amount, held[path].exclusive)
-        )
+        stem, number = _split(path[-1])
+        if path in parents or number < 0:
+            return path
+        return path[:-1], stem, held[path].amount, held[path].exclusive
 
-    for _, alike in groupby(sorted(held, key=lambda path: [split(name) for name in path]), likeness):
+    for _, alike in groupby(
+        sorted(held, key=lambda path: [(*_split(name), name) for name in path]), likeness
+    ):
         path, *others = alike
-        name, each = path[-1], held[path]
-        if others:
-            numbers = [split(other[-1])[1] for other in (path, *others)]
-            runs = [
-                [n for _, n in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-            ]
-            name = f"{split(name)[0]}[{','.join(f'{run[0]}-{run[-1]}' if run[1:] else str(run[0]) for run in runs)}]"
+        name, each = _joined([one[-1] for one in (path, *others)]) if others else path[-1], held[path]
         amount = f" {each.amount}{' each' * bool(others)}" if each.amount != 1 else ""
         yield "  " * (len(path) - 1) + name + amount + " (exclusive)" * (each.exclusive and path in parents)
+
+
+def _split(name: str) -> tuple[str, int]:
+    """The stem, and the number that follows it or -1."""
+    cut = max(len(name.rstrip("0123456789")), len(name) - 18)
+    return name[:cut], int(name[cut:] or -1)
+
+
+def _joined(names: list[str]) -> str:
+    """Names with one stem, in order, as a hostlist. Leading zeros stay."""
+    stem = _split(names[0])[0]
+    digits = [name.removeprefix(stem) for name in names]
+    runs = [[each for _, each in run] for _, run in groupby(enumerate(digits), lambda at: int(at[1]) - at[0])]
+    return f"{stem}[{','.join(f'{run[0]}-{run[-1]}' if run[1:] else run[0] for run in runs)}]"

@@ -10,6 +10,7 @@ from graphs import Graph, GraphBuilder
 from graphs.usage import NodeUse
 from graphs.writer import dump_graph
 from jobspec import Jobspec
+from jobspec.schemas import brief
 from jobspec.tree import SLOT, Request
 from kuberuntime.keys import ZONE
 from sidecar.annotations import LONGEST, parse_duration
@@ -155,7 +156,9 @@ def _sum(requests: tuple[Request, ...], times: int) -> Counter[str]:
         if request.type == "core":
             amounts["cpu"] += count * 1000
         elif request.type == "memory":
-            amounts["memory"] += count * UNIT_BYTES.get(request.unit or "GB", 2**30)
+            if (unit := request.unit or "GB") not in UNIT_BYTES:
+                raise ValueError(f"the unit of memory must be B, KB, MB, GB or TB, not {brief(unit)}")
+            amounts["memory"] += count * UNIT_BYTES[unit]
         elif not request.children:
             amounts[GPU if request.type == "gpu" else request.type] += count
         amounts += _sum(request.children, count)

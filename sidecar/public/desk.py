@@ -9,7 +9,10 @@ from graphs import Graph
 from graphs.usage import NodeUse
 from jobspec import Jobspec
 
-UNIT_BYTES = {"KB": 2**10, "MB": 2**20, "GB": 2**30, "TB": 2**40}
+UNIT_BYTES = {"B": 1} | {
+    prefix + ending: 1024**power for power, prefix in enumerate("KMGT", 1) for ending in ("B", "iB", "i", "")
+}
+"""Flux's GB is Kubernetes' Gi."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,24 +2,29 @@
 
 import heapq
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
 
 from fluxion.ledger import first_jobid
 from fluxion.matcher import Matcher
 from fluxion.results import Allocation, NoFit, Reservation, Resource
+from fluxion.walk.timetable import HORIZON
 from graphs import Graph
-from graphs.model import NODE_TYPES
 from graphs.usage import NodeUse, usage_of
 from graphs.writer import dump_graph
-from jobspec import Jobspec, parse_jobspec
+from jobspec import Jobspec
+from jobspec.constraints import Hostlist
+from jobspec.tree import Count, Request
+from kuberuntime.keys import ZONE
 from sidecar.public.desk import UNIT_BYTES, Job, Pods
 
 
 class GraphDesk:
     def __init__(self, graph: Graph, policy: str, clock: Callable[[], float] = time.time) -> None:
         self._graph, self._matcher, self._clock = graph, Matcher(graph, policy), clock
+        self._is_fluences = graph.names[0] == "k8scluster0"
         self._last_jobid = first_jobid(clock())
         self._jobs: dict[int, tuple[Job, Sequence[Allocation | Reservation]]] = {}
         self._keys: dict[str, Job] = {}
@@ -30,24 +35,21 @@ class GraphDesk:
         matched = self._matcher.match_allocate(spec, or_reserve, self._now())
         if isinstance(matched, NoFit):
             return matched
-        end = matched.at + spec.duration if spec.duration else 0
+        end = matched.at + spec.duration if 0 < spec.duration < HORIZON else 0
         return self._keep([matched], key, owner, end, [])
 
     def allocate_pods(self, pods: Pods, key: str, owner: str) -> Job | NoFit:
         """One match for each pod, since a jobspec cannot say that slots may, but need not, share a node."""
-        graph, now = self._graph, self._now()
-        zones: dict[int, list[str]] = {}
-        for node in graph.of_type(*NODE_TYPES) if pods.one_zone else ():
-            zones.setdefault(graph.parents[node], []).append(graph.names[node])
-        refusal = NoFit("the graph has no nodes", False)
-        for hosts in zones.values() if pods.one_zone else [None]:
+        now, refusal, most = self._now(), NoFit("the graph has no nodes", False), -1
+        for hosts in self._zones if pods.one_zone else [None]:
             spec, taken = self._pod_spec(pods, hosts), list[Allocation | Reservation]()
             while len(taken) < pods.count:
                 matched = self._matcher.match_allocate(spec, now=now)
                 if isinstance(matched, NoFit):
-                    refusal = NoFit(
-                        f"room for {len(taken)} of {pods.count} pods: {matched.reason}", matched.satisfiable
-                    )
+                    if len(taken) > most:
+                        most = len(taken)
+                        room = f"room for {most} of {pods.count} pods{' in one zone' * pods.one_zone}"
+                        refusal = NoFit(f"{room}: {matched.reason}", matched.satisfiable)
                     break
                 taken.append(matched)
             else:
@@ -57,31 +59,19 @@ class GraphDesk:
         return refusal
 
     def unsatisfiable(self, spec: Jobspec) -> str | None:
-        if self._matcher.satisfiable(spec):
-            return None
-        refusal = self._matcher.match_allocate(spec, now=self._now())
-        assert isinstance(refusal, NoFit)
-        return refusal.reason
+        return self._matcher.why_unsatisfiable(spec)
 
     def cancel(self, jobid: int) -> Job | None:
-        if jobid not in self._jobs:
-            return None
-        job, parts = self._jobs.pop(jobid)
-        for part in parts:
-            self._matcher.cancel(part.jobid)
-        self._keys.pop(job.key, None)
-        self._owners -= {job.owner: 1}
-        if len(self._ends) > 2 * len(self._jobs) + 64:
-            self._ends = sorted(entry for entry in self._ends if entry[1] in self._jobs)
-        return job
+        self._now()
+        return self._drop(jobid)
 
     def find(self, key: str) -> Job | None:
-        self._now()
-        return self._keys.get(key)
+        now = self._now()
+        return _as_of(now, self._keys[key]) if key in self._keys else None
 
     def jobs(self) -> list[Job]:
-        self._now()
-        return [job for job, _ in self._jobs.values()]
+        now = self._now()
+        return [_as_of(now, job) for job, _ in self._jobs.values()]
 
     def held_by(self, owner: str) -> int:
         self._now()
@@ -91,10 +81,8 @@ class GraphDesk:
         return {path: each for part in self._jobs[jobid][1] for path, each in part.resources.items()}
 
     def jgf(self, jobid: int) -> bytes:
-        found = ((self._graph.find(path), each) for path, each in self.resources(jobid).items())
-        return dump_graph(
-            self._graph, {at: (each.amount, each.exclusive) for at, each in found if at is not None}
-        )
+        parts = self._jobs[jobid][1]
+        return dump_graph(self._graph, {at: each for part in parts for at, each in part.vertices().items()})
 
     def graph(self) -> Graph:
         return self._graph
@@ -113,8 +101,20 @@ class GraphDesk:
     def _now(self) -> int:
         now = int(self._clock())
         while self._ends and self._ends[0][0] <= now:
-            self.cancel(heapq.heappop(self._ends)[1])
+            self._drop(heapq.heappop(self._ends)[1])
         return now
+
+    def _drop(self, jobid: int) -> Job | None:
+        if jobid not in self._jobs:
+            return None
+        job, parts = self._jobs.pop(jobid)
+        for part in parts:
+            self._matcher.cancel(part.jobid)
+        self._keys.pop(job.key, None)
+        self._owners -= {job.owner: 1}
+        if len(self._ends) > 2 * len(self._jobs) + 64:
+            self._ends = sorted(entry for entry in self._ends if entry[1] in self._jobs)
+        return job
 
     def _keep(
         self, parts: Sequence[Allocation | Reservation], key: str, owner: str, end: int, nodes: list[str]
@@ -129,32 +129,33 @@ class GraphDesk:
             heapq.heappush(self._ends, (end, job.jobid))
         return job
 
-    def _pod_spec(self, pods: Pods, hosts: list[str] | None) -> Jobspec:
+    def _pod_spec(self, pods: Pods, hosts: Hostlist | None) -> Jobspec:
+        amounts = {"core": pods.cores, "gpu": pods.gpus, "memory": -(-pods.memory // self._memory_unit)}
+        inside = tuple(Request(kind, Count(n, n), exclusive=True) for kind, n in amounts.items() if n)
+        return Jobspec((Request("node", children=inside),), constraint=hosts, skips_levels=True)
+
+    @cached_property
+    def _memory_unit(self) -> int:
         unit = next((self._graph.units[vertex] for vertex in self._graph.of_type("memory")), "MB")
-        amounts = {
-            "core": pods.cores,
-            "gpu": pods.gpus,
-            "memory": -(-pods.memory // UNIT_BYTES.get(unit, 2**20)),
-        }
-        inside = [{"type": kind, "count": count} for kind, count in amounts.items() if count]
-        slot = {"type": "slot", "count": 1, "label": "pod", "with": inside}
-        system: dict[str, Any] = {"duration": 0, **({"constraints": {"hostlist": hosts}} if hosts else {})}
-        return parse_jobspec(
-            {
-                "version": 1,
-                "resources": [{"type": "node", "count": 1, "with": [slot]}],
-                "tasks": [{"command": ["pod"], "slot": "pod", "count": {"per_slot": 1}}],
-                "attributes": {"system": system},
-            }
-        )
+        return UNIT_BYTES.get(unit, 2**20)
+
+    @cached_property
+    def _zones(self) -> list[Hostlist]:
+        """By the zone label, else by parent. Fluence gives each node a subnet of its own, named after the zone."""
+        graph, zones = self._graph, defaultdict[str | int, set[str]](set)
+        for node in graph.of_type("node"):
+            parent = max(graph.parents[node], 0)
+            subnet = graph.basenames.get(parent, parent) if self._is_fluences else parent
+            zones[graph.properties.get(node, {}).get(ZONE, subnet)].add(graph.names[node])
+        return [Hostlist(frozenset(names)) for names in zones.values()]
 
     def _node_of(self, job: Allocation | Reservation) -> str:
         """Fluence's graphs keep the Kubernetes name in `basename`, and add an index to `name`."""
         graph = self._graph
-        vertices = (graph.find(path) for path in job.resources)
-        node = next(each for each in vertices if each is not None and graph.type_of(each) in NODE_TYPES)
-        return (
-            graph.basenames.get(node, graph.names[node])
-            if graph.names[0] == "k8scluster0"
-            else graph.names[node]
-        )
+        node = next(vertex for vertex in job.vertices() if graph.type_of(vertex) == "node")
+        return graph.basenames.get(node, graph.names[node]) if self._is_fluences else graph.names[node]
+
+
+def _as_of(now: int, job: Job) -> Job:
+    """A reservation is an allocation once its time has come."""
+    return replace(job, reserved=False) if job.reserved and job.start <= now else job

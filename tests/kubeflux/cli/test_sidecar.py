@@ -10,12 +10,16 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from graphs import load_graph
+from graphs import GraphBuilder, load_graph, parse_graph
 from graphs.generate import generate
-from graphs.writer import write_graph
+from graphs.writer import dump_graph, to_jgf, write_graph
+from jobspec import load_jobspec, parse_jobspec
+from kubeflux.cli.graph_cluster import export
 from kubeflux.lab import builders as b
 from kubeflux.lab.certificates import Authority
 from kubeflux.lab.processes import KUBEFLUX, Process, free_port
+from sidecar.public.desk import Pods
+from sidecar.public.graph_desk import GraphDesk
 from tests.support.commands import kubeflux
 
 JOBSPEC = Path(__file__).parents[3] / "examples/jobspec.yaml"
@@ -56,12 +60,54 @@ async def test_allocate_reserve_list_and_cancel(serve, tmp_path):
     (tmp_path / "part.json").write_text((await kubeflux("match", "allocate", JOBSPEC, *at, "-o", "jgf")).out)
     assert len(load_graph(tmp_path / "part.json").of_type("gpu")) == 2
     assert "does not fit now" in (await kubeflux("match", "allocate", JOBSPEC, *at, status=1)).out
+    assert (await kubeflux("match", "allocate", JOBSPEC, *at, "-o", "jgf", status=1)).out == ""
     await kubeflux("match", "allocate", "--or-reserve", JOBSPEC, *at)
     jobs = json.loads((await kubeflux("jobs", *at, "-o", "json")).out)["jobs"]
     assert [job["reserved"] for job in jobs] == [False, False, True]
     await kubeflux("cancel", jobs[0]["jobid"], *at)
     await kubeflux("cancel", jobs[0]["jobid"], *at, status=1)
     assert "was cancelled" in (await kubeflux("match", "allocate", JOBSPEC, *at, "--key", "k", status=2)).err
+
+
+def slots(count, *inside, duration=0):
+    slot = {"type": "slot", "count": count, "label": "task", "with": list(inside)}
+    return json.dumps(
+        {"version": 1, "resources": [slot], "tasks": [], "attributes": {"system": {"duration": duration}}}
+    )
+
+
+async def test_the_tree_keeps_names_as_they_are_and_a_refusal_is_json_too(tmp_path):
+    builder = GraphBuilder()
+    root = builder.add(None, "cluster")
+    for number, name in enumerate(["n", "n008", "n009", "n010", "n012"]):
+        builder.add(root, "node", number, name=name)
+    write_graph(builder.build(), tmp_path / "graph.json")
+    at, node = ["-", "--graph", tmp_path / "graph.json"], {"type": "node", "count": 1}
+    tree = await kubeflux("match", "allocate", *at, stdin=slots(5, node))
+    assert tree.out == "Job 1 is allocated\ncluster0\n  n\n  n[008-010,012]\n"
+    refusal = await kubeflux("match", "satisfy", *at, "-o", "json", stdin=slots(6, node), status=1)
+    reason = "/cluster0 has 5 slot in all that would do, of 6 wanted"
+    assert json.loads(refusal.out) == {"satisfiable": False, "reason": reason}
+
+
+def test_a_reservation_becomes_an_allocation_and_then_ends():
+    clock = [1000]
+    desk = GraphDesk(generate(racks=1, nodes=2, sockets=0, gpus=1), "lonode", lambda: clock[0])
+    first, second = (desk.allocate(load_jobspec(JOBSPEC), True, key, "") for key in "ab")
+    assert (second.reserved, second.start, second.end) == (True, 4600, 8200)
+    clock[0] = 4600
+    assert desk.cancel(first.jobid) is None
+    assert [(job.key, job.reserved) for job in desk.jobs()] == [("b", False)]
+    endless = parse_jobspec(slots(1, {"type": "core", "count": 1}, duration=10**12))
+    assert desk.allocate(endless, False, "", "").end == 0
+
+
+def test_asking_whether_it_could_fit_takes_nothing():
+    """Three free cores make one slot of three, so it is unsatisfiable; yet two would make two slots of one."""
+    desk = GraphDesk(generate(racks=0, nodes=1, sockets=0, cores=3, gpus=0, memory=0), "lonode")
+    desk.allocate(parse_jobspec(slots(1, {"type": "core", "count": 1})), False, "one", "")
+    assert "has 1 slot" in desk.unsatisfiable(parse_jobspec(slots(2, {"type": "core", "count": "1,3"})))
+    assert [job.key for job in desk.jobs()] == ["one"]
 
 
 async def test_a_sidecars_jobs_are_drawn(serve, tmp_path):
@@ -135,10 +181,55 @@ async def test_fluence_gets_one_entry_for_each_pod(serve):
     assert len(match(address, b"default/b", 2, cpu=8)[1]) == 2
 
 
+def test_a_fluence_pod_may_span_sockets_but_not_nodes():
+    desk = GraphDesk(generate(racks=1, nodes=2, sockets=2, cores=8, gpus=2, memory=128), "lonode")
+    assert not desk.allocate_pods(Pods(1, 9, 0, 0, 0, False), "", "")
+    job = desk.allocate_pods(Pods(2, 6, 100 * 2**30, 2, 0, False), "", "")
+    assert job.nodes == ["node0", "node1"]
+    assert sum(each.amount for each in desk.resources(job.jobid).values() if each.exclusive) == 2 * (
+        6 + 128 + 2
+    )
+
+
+def test_on_fluences_graph_a_zone_is_all_the_subnets_of_one_name():
+    builder = GraphBuilder()
+    root = builder.add(None, "cluster", name="k8scluster0")
+    for number, (zone, node) in enumerate([("east", "a"), ("west", "b"), ("west", "c")]):
+        subnet = builder.add(root, "subnet", number, name=f"{zone}{number}")
+        builder.add(builder.add(subnet, "node", number, name=f"{node}{number}"), "core")
+    document = to_jgf(builder.build())
+    for metadata in (vertex["metadata"] for vertex in document["graph"]["nodes"]):
+        metadata["basename"] = metadata["name"][:-1]
+    desk = GraphDesk(parse_graph(document), "lonode")
+    assert desk.allocate_pods(Pods(3, 1, 0, 0, 0, True), "", "").reason.startswith(
+        "room for 2 of 3 pods in one zone"
+    )
+    assert desk.allocate_pods(Pods(2, 1, 0, 0, 0, True), "", "").nodes == ["b", "c"]
+
+
+async def test_fluences_second_service_has_the_graph_and_the_groups(serve, graph):
+    address = await serve("--policy", "hinode", "--external-service")
+    assert match(address, b"default/a", 2, cpu=8)[1] == ["node1", "node0"]
+    with grpc.insecure_channel(address) as channel:
+
+        def call(method, fields):
+            stub = channel.unary_unary(f"/service.ExternalPluginService/{method}")
+            return fields_of(stub(message(fields), timeout=30))
+
+        assert call("GetResources", {}) == [(1, dump_graph(load_graph(graph)))]
+        assert call("GetGroup", {1: b"default/a"}) == [(1, b"default/a"), (2, 2)]
+
+
 async def test_on_a_cluster_fluences_pods_use_up_their_hold(cluster, tmp_path):
     await cluster.create(b.node("n0", cpu=8), b.node("n1", cpu=8, labels={"skip": ""}))
     cluster.start_scheduler("--label", "skip")
     await cluster.scheduler_listens()
+    satisfy, memory = (
+        ["match", "satisfy", "-", "--sidecar", cluster.address],
+        {"type": "memory", "count": 9999},
+    )
+    await kubeflux(*satisfy, stdin=slots(1, memory | {"unit": "KiB"}))
+    assert "'pages'" in (await kubeflux(*satisfy, stdin=slots(1, memory | {"unit": "pages"}), status=2)).err
     jobid, nodes = await asyncio.to_thread(match, cluster.address, b"default/a", 2, 2)
     assert nodes == ["n0", "n0"]
     await cluster.create(b.pod("large", cpu=5))
@@ -159,6 +250,19 @@ async def test_on_a_cluster_fluences_pods_use_up_their_hold(cluster, tmp_path):
         assert json.loads(usage.out) == {
             "n0": {"fraction": 1, "jobs": ["Pod default/small", "PodGroup default/a"]}
         }
+
+
+async def test_export_works_out_usage_only_when_asked(cluster, tmp_path, monkeypatch):
+    await cluster.create(b.node("n0", cpu=8))
+    monkeypatch.setattr("sidecar.public.export.cluster_usage", None)
+    await asyncio.to_thread(export, str(tmp_path / "live.json"), kubeconfig=cluster.kubeconfig)
+    assert len(load_graph(tmp_path / "live.json").of_type("core")) == 8
+
+
+async def test_a_request_over_the_message_limit_is_refused(serve, tmp_path):
+    (tmp_path / "config.yaml").write_text("sidecar: {limits: {messageBytes: 100}}")
+    at = ["--sidecar", await serve("--config", tmp_path / "config.yaml")]
+    assert "larger than max" in (await kubeflux("match", "satisfy", JOBSPEC, *at, status=2)).err
 
 
 async def test_tls_needs_a_client_certificate_and_holds_are_limited(serve, tmp_path):
@@ -200,6 +304,8 @@ async def test_bad_input_gets_one_message_and_its_status(graph, tmp_path):
         await refused("in use", "sidecar", "--graph", graph, "--port", taken.getsockname()[1])
     await refused("--insecure", "sidecar", "--graph", graph, "--listen", "0.0.0.0:4242")
     await refused("broken", "match", "allocate", tmp_path / "broken", "--graph", graph)
+    await refused("standard input", "match", "allocate", "-", "--graph", "-")
+    await refused("give one of", "graph", "export", "--sidecar", closed, "--kubeconfig", tmp_path / "away")
     await refused("broken", "run", "--kubeconfig", tmp_path / "broken")
     await refused(
         "backfill: there is no key 'dept'; did you mean depth?", "shim", "--config", tmp_path / "config"
