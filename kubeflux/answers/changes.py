@@ -1,54 +1,88 @@
 """Suppositions: a manifest that is submitted, a node that is drained, and nodes that are added."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
-from kubeflux.shim.templates import IMAGINED, imagine
+from kubeflux.answers.claims import make_claim
+from kubeflux.answers.controllers import expand
+from kubeflux.answers.manifests import Manifest
+from kubeflux.shim.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.keys import HOSTNAME
 from kuberuntime.kinds import Kind
-from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
-from kuberuntime.objects.core import Pod, PodStatus, PodTemplate
-from kuberuntime.objects.meta import ObjectMeta, OwnerReference, format_time
-from sidecar.wire import MAX_IMAGINED
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import ObjectMeta, format_time
+from kuberuntime.objects.storage import VolumeStatus
+from sidecar.annotations import EXPECTED_RUNTIME, POD_GROUP, expected_runtime
 
 MAX_ADDED = 100_000
-_UNSCHEDULED_KINDS = (
-    "Service",
-    "ConfigMap",
-    "Secret",
-    "ServiceAccount",
-    "Role",
-    "RoleBinding",
-    "NetworkPolicy",
-)
+_GROUP_LABELS = (POD_GROUP, "grove.io/podgang", "kueue.x-k8s.io/pod-group-name")
+_KEPT = (kinds.PERSISTENT_VOLUME, kinds.RESOURCE_CLAIM)  # applying one again does not take it from its user
 
 
-def submit(
-    cache: StaticCache, documents: list[Any], source: str, namespace: str, names: list[str], now: float
-) -> list[Pod]:
-    """Returns the pods that it would make. One that names another scheduler is taken to name the first of ours."""
-    objects = [_read(each, f"{source}: {where}", namespace, now) for where, each in _flatten(documents)]
-    for kind, obj in filter(None, objects):
-        if kind is not kinds.POD:
+@dataclass(slots=True)
+class Submitted:
+    sources: dict[str, str] = field(default_factory=dict)
+    """The file of each pod that waits, by uid."""
+    notes: list[str] = field(default_factory=list)
+    """Why there are no more of them."""
+
+
+def submit(cache: StaticCache, manifests: Sequence[Manifest], names: Sequence[str]) -> Submitted:
+    """A pod that names another scheduler is taken to name the first of ours. Order does not matter."""
+    _put_objects(cache, manifests)
+    submitted = Submitted()
+    for manifest in manifests:
+        try:
+            pods = expand(manifest, cache)
+            for pod in pods or ():
+                if pod.metadata.key in cache.store(kinds.POD):
+                    raise ValueError(f"the pod {pod.metadata.key} exists already")
+                cache.put(_as_ours(pod, names), kinds.POD)
+        except ValueError as error:
+            raise ValueError(f"{manifest.source}: {manifest.title}: {error}") from None
+        if pods == []:
+            submitted.notes.append(f"{manifest.title} asks for 0 pods.")
+        elif pods and (node := pods[0].spec.node_name):
+            submitted.notes.append(
+                f"{manifest.title} has the nodeName {node}, so no scheduler checks that it fits."
+            )
+        elif pods:
+            submitted.sources |= {pod.uid: manifest.source for pod in pods}
+    return submitted
+
+
+def _put_objects(cache: StaticCache, manifests: Sequence[Manifest]) -> None:
+    """All but pods. Claims go last, since they look for classes and volumes."""
+    for manifest in sorted(manifests, key=lambda each: each.kind is kinds.PERSISTENT_VOLUME_CLAIM):
+        kind, obj, meta = manifest.kind, manifest.obj, manifest.obj.metadata
+        if kind is kinds.POD or (kind in _KEPT and meta.key in cache.store(kind)):
+            continue
+        if kind is kinds.PERSISTENT_VOLUME_CLAIM:
+            make_claim(cache, obj, meta.name, meta.namespace)
+        elif kind is kinds.PERSISTENT_VOLUME:
+            cache.put(replace(obj, status=VolumeStatus("Available")), kind)
+        elif kind is kinds.NAMESPACE:
+            labels = meta.labels | {"kubernetes.io/metadata.name": meta.name}
+            cache.put(replace(obj, metadata=replace(meta, labels=labels)), kind)
+        else:
             cache.put(obj, kind)
-    pods = []
-    for _, obj in filter(None, objects):
-        for pod in _pods_of(obj, cache, source):
-            if pod.spec.scheduler_name not in names:
-                pod = replace(pod, spec=replace(pod.spec, scheduler_name=names[0]))
-            if pod.metadata.key in cache.store(kinds.POD):
-                raise ValueError(f"{source}: the pod {pod.metadata.key} exists already")
-            cache.put(pod, kinds.POD)
-            pods.append(pod)
-    return pods
 
 
-def drain(cache: StaticCache, name: str, now: float) -> list[Pod]:
-    """Returns the pods that are evicted. Those with an owner come back, waiting."""
+def _as_ours(pod: Pod, names: Sequence[str]) -> Pod:
+    return (
+        pod
+        if pod.spec.scheduler_name in names
+        else replace(pod, spec=replace(pod.spec, scheduler_name=names[0]))
+    )
+
+
+def drain(cache: StaticCache, name: str, names: Sequence[str], now: float) -> list[Pod]:
+    """Returns the pods that are evicted. Those with an owner come back, waiting, and as ours."""
     node = cache.store(kinds.NODE).get(name)
     if node is None:
         raise ValueError(f"there is no node {name}")
@@ -62,11 +96,42 @@ def drain(cache: StaticCache, name: str, now: float) -> list[Pod]:
             evicted.append(pod)
             cache.remove(kinds.POD, pod.metadata.key)
             if owner is not None:
-                meta = replace(
-                    pod.metadata, uid=f"{IMAGINED}{pod.metadata.key}", creation_timestamp=format_time(now)
-                )
-                cache.put(Pod(meta, replace(pod.spec, node_name=""), PodStatus()), kinds.POD)
+                _renew_ephemeral_claims(cache, pod)
+                cache.put(_replacement(cache, pod, names, now), kinds.POD)
     return evicted
+
+
+def _replacement(cache: StaticCache, pod: Pod, names: Sequence[str], now: float) -> Pod:
+    meta, spec = replace(pod.metadata, uid=f"{IMAGINED}{pod.metadata.key}"), replace(pod.spec, node_name="")
+    if spec.scheduler_name in names:
+        return Pod(replace(meta, creation_timestamp=format_time(now)), spec)
+    # It stands alone, since its peers are not ours; and it keeps its age, since it would not queue behind ours.
+    owner, notes, deadline = meta.controller, meta.annotations, spec.active_deadline_seconds
+    if (
+        owner
+        and owner.kind == "Job"
+        and (job := cache.store(kinds.JOB).get(f"{meta.namespace}/{owner.name}"))
+    ):
+        notes, deadline = notes | job.metadata.annotations, deadline or job.spec.active_deadline_seconds
+    meta = replace(
+        meta,
+        labels={key: value for key, value in meta.labels.items() if key not in _GROUP_LABELS},
+        annotations={EXPECTED_RUNTIME: notes[EXPECTED_RUNTIME]} if expected_runtime(notes) else {},
+        owner_references=(),
+    )
+    spec = replace(spec, active_deadline_seconds=deadline, workload_ref=None, scheduling_group=None)
+    return _as_ours(Pod(meta, spec), names)
+
+
+def _renew_ephemeral_claims(cache: StaticCache, pod: Pod) -> None:
+    """They go with the pod, so their volumes do not tie its replacement to the node."""
+    kind, meta = kinds.PERSISTENT_VOLUME_CLAIM, pod.metadata
+    for volume in pod.spec.volumes:
+        if volume.ephemeral is not None and (old := cache.store(kind).get(f"{meta.key}-{volume.name}")):
+            cache.remove(kind, old.metadata.key)
+            make_claim(
+                cache, replace(old, spec=replace(old.spec, volume_name="")), old.metadata.name, meta.namespace
+            )
 
 
 class Clones:
@@ -119,72 +184,3 @@ class Clones:
                 kinds.NODE_RESOURCE_TOPOLOGY,
                 replace(self._topology, metadata=meta, zones=zones, attributes=attributes),
             )
-
-
-def _flatten(documents: list[Any]) -> Iterator[tuple[str, Any]]:
-    for number, document in enumerate(documents, 1):
-        items = document.get("items") if isinstance(document, dict) else document
-        if isinstance(items, list):
-            yield from ((f"document {number}, item {index}", item) for index, item in enumerate(items, 1))
-        else:
-            yield f"document {number}", document
-
-
-def _read(document: Any, where: str, namespace: str, now: float) -> tuple[Kind[Any], Any] | None:
-    if not (
-        isinstance(document, dict)
-        and all(isinstance(document.get(key), str) for key in ("apiVersion", "kind"))
-    ):
-        raise ValueError(f"{where} is not a manifest: it needs an apiVersion and a kind")
-    if document["kind"] in _UNSCHEDULED_KINDS:
-        return None
-    kind = kinds.lookup(document["apiVersion"], document["kind"])
-    if kind is None or kind.type is dict:
-        raise ValueError(
-            f"{where}: we cannot tell which pods a {document['kind']} in {document['apiVersion']} makes"
-        )
-    try:
-        obj = kind.from_dict(document)
-    except ValueError as error:
-        raise ValueError(f"{where}: {error}") from None
-    meta = obj.metadata
-    if not (name := meta.name or str((document.get("metadata") or {}).get("generateName", "")).rstrip("-")):
-        raise ValueError(f"{where} has no metadata.name")
-    meta = replace(meta, name=name, namespace=(meta.namespace or namespace) if kind.namespaced else "")
-    return kind, replace(
-        obj,
-        metadata=replace(meta, uid=f"{IMAGINED}{kind.kind}-{meta.key}", creation_timestamp=format_time(now)),
-    )
-
-
-def _pods_of(obj: Any, cache: StaticCache, source: str) -> Iterator[Pod]:
-    classes, meta = cache.store(kinds.PRIORITY_CLASS).values(), obj.metadata
-    if isinstance(obj, Pod):
-        yield imagine(PodTemplate(meta, obj.spec), meta, classes)
-    if not isinstance(obj, Job | Deployment | ReplicaSet | StatefulSet):
-        return
-    if isinstance(obj, Job):
-        spec = obj.spec
-        count = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-        owner = OwnerReference("batch/v1", "Job", meta.name, meta.uid, True)
-    else:
-        count = obj.spec.replicas
-        owner = OwnerReference(
-            "apps/v1",
-            "StatefulSet" if isinstance(obj, StatefulSet) else "ReplicaSet",
-            meta.name,
-            meta.uid,
-            True,
-        )
-    if count > MAX_IMAGINED:
-        raise ValueError(f"{source}: {meta.name} has {count} pods, and the limit is {MAX_IMAGINED}")
-    if isinstance(obj, Deployment):
-        cache.put(ReplicaSet(meta, obj.spec), kinds.REPLICA_SET)
-    for index in range(count):
-        made = ObjectMeta(
-            f"{meta.name}-{index}",
-            meta.namespace,
-            creation_timestamp=meta.creation_timestamp,
-            owner_references=(owner,),
-        )
-        yield imagine(obj.spec.template, made, classes)

@@ -30,6 +30,10 @@ def when(moment: str | None, now: float) -> str:
     return "now" if -2 < ahead < 1 else f"in {span(ahead)}" if ahead > 0 else f"{span(ahead)} ago"
 
 
+def shortened(name: str, room: int) -> str:
+    return name if len(name) <= room else name[: (room - 1) // 2] + "…" + name[-(room // 2) :]
+
+
 def queue_lines(waiting: Sequence[Waiting], running: Sequence[Running], now: float) -> Iterator[str]:
     rows = [
         (
@@ -74,6 +78,8 @@ def explanation_lines(found: Explanation, now: float) -> Iterator[str]:
 
 
 def whatif_lines(found: WhatIf, now: float) -> Iterator[str]:
+    for note in found.notes:
+        yield from _wrap(note)
     for gang in found.gangs:
         yield from _outcome(gang, now)
     yield from _section("Evicted", [", ".join(found.evicted)] if found.evicted else [])
@@ -87,7 +93,10 @@ def whatif_lines(found: WhatIf, now: float) -> Iterator[str]:
 
 def _outcome(gang: Waiting, now: float) -> Iterator[str]:
     place = f" (number {gang.position} in the queue)" if gang.position else ""
-    yield from _wrap(f"{gang.gang}{place}: {gang.message}.")
+    message = gang.message.removeprefix(f"{gang.gang}: ")
+    if message.startswith(f"{gang.gang} "):
+        message = f"it{message.removeprefix(gang.gang)}"
+    yield from _wrap(f"{gang.gang}{place}: {message}.")
     if gang.start is not None and not gang.placement:
         after = f", after {listed(gang.behind)}" if gang.behind else ""
         yield from _wrap(
@@ -130,6 +139,5 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[str]], elastic: int) -> 
     excess = sum(widths) + 2 * (len(widths) - 1) - shutil.get_terminal_size().columns
     widths[elastic] = room = max(widths[elastic] - max(excess, 0), 12)
     for row in cells:
-        if len(name := row[elastic]) > room:
-            row[elastic] = name[: (room - 1) // 2] + "…" + name[-(room // 2) :]
+        row[elastic] = shortened(row[elastic], room)
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

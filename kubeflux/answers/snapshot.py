@@ -18,6 +18,7 @@ from kuberuntime.client import Client
 from kuberuntime.errors import ApiError, NotFound
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import format_time, parse_time
+from kuberuntime.objects.storage import DEFAULT_CLASS_KEYS
 from sidecar.annotations import PLACEMENT
 
 VERSION = 1
@@ -36,6 +37,7 @@ _READ_ANNOTATIONS = (
         "volume.kubernetes.io/",
         "topology.node.k8s.io/",
         *RANK_KEYS,
+        *DEFAULT_CLASS_KEYS,
     ),
 )
 _FREE_TEXT = ("message", "opaque")
@@ -60,6 +62,8 @@ class Snapshot:
     taken: float
     config: Config
     objects: list[tuple[Kind[Any], Any]]
+    namespace: str = "default"
+    """That of the kubeconfig's context. A file does not keep it."""
 
     def cache(self) -> StaticCache:
         cache = StaticCache()
@@ -97,8 +101,15 @@ async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
     read = [
         kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)
     ]
-    objects = [each for found in await asyncio.gather(*map(listed, read)) for each in found]
-    return Snapshot(time.time(), config or await _installed_config(client, objects), objects)
+    try:
+        async with asyncio.TaskGroup() as group:
+            lists = [group.create_task(listed(kind), name=f"list {kind}") for kind in read]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    taken, objects = time.time(), [each for found in lists for each in found.result()]
+    return Snapshot(
+        taken, config or await _installed_config(client, objects), objects, client.credentials.namespace
+    )
 
 
 async def _installed_config(client: Client, objects: list[tuple[Kind[Any], Any]]) -> Config:

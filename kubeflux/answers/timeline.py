@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import drawsvg
 
-from kubeflux.answers.printing import span
+from kubeflux.answers.printing import shortened, span
 from kubeflux.answers.rehearsal import Running, Waiting
 from kubeflux.cli.common import printable
 from kuberuntime.objects.meta import parse_time
 from sidecar.phrases import counted
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 960, 290, 30, 56, 22
+_NAME_SIZE, _NAME_LENGTH = 11, 40  # in a font of fixed width, so that any name fits left of the bars
 _MOST_ROWS = 60  # of each kind
 _COLOURS = {"running": "#4c78a8", "reserved": "#f58518", "estimated": "#bab0ac"}
 _STEPS = (10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
@@ -44,7 +45,7 @@ def draw_timeline(waiting: Sequence[Waiting], running: Sequence[Running], now: f
         return _LEFT + (min(max(seconds, first), last) - first) / (last - first) * (_WIDTH - _LEFT - _RIGHT)
 
     def text(words: str, left: float, top: float, fill: str = "#222", anchor: str = "start") -> None:
-        drawing.append(drawsvg.Text(printable(words), 12, left, top, fill=fill, text_anchor=anchor))
+        drawing.append(drawsvg.Text(words, 12, left, top, fill=fill, text_anchor=anchor))
 
     for number, (kind, colour) in enumerate(_COLOURS.items()):
         drawing.append(drawsvg.Rectangle(_LEFT + 110 * number, 10, 12, 12, fill=colour))
@@ -60,7 +61,18 @@ def draw_timeline(waiting: Sequence[Waiting], running: Sequence[Running], now: f
         )
     for number, (gang, nodes, kind, start, end) in enumerate(rows):
         top = _TOP + _ROW * number
-        text(gang if len(gang) <= 40 else f"{gang[:19]}…{gang[-20:]}", _LEFT - 10, top + 13, anchor="end")
+        name = shortened(printable(gang), _NAME_LENGTH)
+        drawing.append(
+            drawsvg.Text(
+                name,
+                _NAME_SIZE,
+                _LEFT - 10,
+                top + 13,
+                fill="#222",
+                text_anchor="end",
+                font_family="monospace",
+            )
+        )
         if start is None:
             text("start unknown", x(0) + 6, top + 13, "#777")
             continue
@@ -69,9 +81,9 @@ def draw_timeline(waiting: Sequence[Waiting], running: Sequence[Running], now: f
         note = counted(nodes, "node") + (", end unknown" if end is None else ", overdue" if end < 0 else "")
         if width > 7 * len(note) + 8:
             text(note, x(start) + 5, top + 13, "white" if kind == "running" else "#222")
+        elif x(start) > _WIDTH / 2:
+            text(note, x(start) - 5, top + 13, "#555", "end")
         else:
-            text(note, x(start) - 5, top + 13, "#555", "end") if x(start) > _WIDTH / 2 else text(
-                note, x(start) + width + 5, top + 13, "#555"
-            )
+            text(note, x(start) + width + 5, top + 13, "#555")
     text(f"and {counted(hidden, 'more gang')}" if hidden else "", _LEFT, bottom + 20, "#777")
     return str(drawing.as_svg())

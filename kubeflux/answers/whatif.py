@@ -1,13 +1,17 @@
 """Two rehearsals, one with the suppositions and one without, and how they differ."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from kubeflux.answers import changes
+from kubeflux.answers.manifests import read_manifests
 from kubeflux.answers.rehearsal import Rehearsal, Waiting
 from kubeflux.answers.snapshot import Snapshot
+from kubeflux.shim.gangs.model import Incomplete
+from kubeflux.shim.roster import Roster
 from kubeflux.shim.templates import IMAGINED
 
 
@@ -23,6 +27,8 @@ class WhatIf(Struct):
     evicted: list[str]
     delayed: list[Shift]
     sooner: list[Shift]
+    notes: list[str]
+    """Why manifests bring no pod into the queue."""
 
 
 async def what_if(
@@ -34,18 +40,20 @@ async def what_if(
 ) -> WhatIf:
     """`manifests` are each file's name and documents; `added` are a node's name and how many more like it."""
     config, now = snapshot.config, snapshot.taken
+    read = [
+        each for source, documents in manifests for each in read_manifests(source, documents, namespace, now)
+    ]
     before = {row.gang: row for row in await Rehearsal(snapshot.cache(), config, now).waiting()}
     cache, names = snapshot.cache(), [profile.scheduler_name for profile in config.profiles]
-    for like, count in added:
+    for like, count in _totals(added).items():
         changes.Clones(cache, like).resize(count)
-    evicted = [pod for name in drained for pod in changes.drain(cache, name, now)]
-    made = [
-        pod
-        for source, documents in manifests
-        for pod in changes.submit(cache, documents, source, namespace, names, now)
-    ]
+    evicted = [pod for name in drained for pod in changes.drain(cache, name, names, now)]
+    submitted = changes.submit(cache, read, names)
+    if manifests and not submitted.sources:
+        submitted.notes.append("The manifests make no pod that waits to be scheduled.")
     rehearsal = Rehearsal(cache, config, now)
-    uids = [pod.uid for pod in made] + [f"{IMAGINED}{pod.metadata.key}" for pod in evicted]
+    _refuse_unreadable(rehearsal.parts.roster, submitted.sources)
+    uids = [*submitted.sources, *(f"{IMAGINED}{pod.metadata.key}" for pod in evicted)]
     records = {record for uid in uids if (record := rehearsal.parts.roster.record_of(uid))}
     after, new = await rehearsal.waiting(records), {record.key for record in records}
     shifts = [
@@ -60,5 +68,29 @@ async def what_if(
     ]
     sooner = [each for each in shifts if each not in delayed]
     return WhatIf(
-        [row for row in after if row.gang in new], [pod.metadata.key for pod in evicted], delayed, sooner
+        [row for row in after if row.gang in new],
+        [pod.metadata.key for pod in evicted],
+        delayed,
+        sooner,
+        submitted.notes,
     )
+
+
+def _totals(added: Sequence[tuple[str, int]]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for like, count in added:
+        totals[like] += count
+    if totals.total() > changes.MAX_ADDED:
+        raise ValueError(f"{totals.total()} more nodes are over the limit of {changes.MAX_ADDED}")
+    return totals
+
+
+def _refuse_unreadable(roster: Roster, sources: Mapping[str, str]) -> None:
+    """A gang whose labels or annotations make no sense is bad input, and not a gang that must wait."""
+    for record, source in {roster.record_of(uid): source for uid, source in sources.items()}.items():
+        if (
+            record
+            and isinstance(found := roster.read(record), Incomplete)
+            and found.reason == "SchedulerError"
+        ):
+            raise ValueError(f"{source}: {found.message}")

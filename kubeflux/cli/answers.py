@@ -1,14 +1,24 @@
 """`kubeflux queue`, `explain`, `whatif` and `snapshot`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubeflux.cli.common import NO, ConfigFile, Context, Format, Kubeconfig, Output, print_json, working
+from kubeflux.cli.common import (
+    NO,
+    ConfigFile,
+    Context,
+    Format,
+    Kubeconfig,
+    Output,
+    print_json,
+    printable,
+    working,
+)
 from kubeflux.cli.serve import Names
 
 if TYPE_CHECKING:
@@ -20,7 +30,9 @@ SnapshotFile = Annotated[
     str | None,
     typer.Option("--snapshot", metavar="FILE", help="Ask about this snapshot, not a live cluster."),
 ]
-Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace.")]
+Namespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", help="Else the context's; for a snapshot, default.")
+]
 _REFRESH = 2.0
 
 
@@ -54,6 +66,26 @@ class Source:
         found.config = found.config.named(self.names)
         return found
 
+    async def watch(self) -> AsyncIterator["Snapshot"]:
+        """Once it has read the cluster, a failure is reported, once while it lasts, and it tries again."""
+        import asyncio
+
+        yield await self.read()
+        problem = None
+        while self.snapshot is None:
+            await asyncio.sleep(_REFRESH)
+            try:
+                found = await self.read()
+            except (OSError, ValueError) as error:
+                known, problem = problem, str(error) or "the API server did not answer in time"
+                if problem != known:
+                    print(f"kubeflux: {printable(problem)}; trying again", file=sys.stderr)
+                continue
+            if problem is not None:
+                print("kubeflux: the cluster answers again", file=sys.stderr)
+            problem = None
+            yield found
+
 
 @commands.command()
 def queue(
@@ -78,8 +110,7 @@ def queue(
     from kubeflux.answers.printing import queue_lines
     from kubeflux.answers.rehearsal import Rehearsal
 
-    async def show(last: object) -> object:
-        found = await Source(kubeconfig, context, snapshot, config, scheduler_name).read()
+    async def show(found: "Snapshot", last: object) -> object:
         rehearsal = Rehearsal(found.cache(), found.config, found.taken)
         running, waiting = rehearsal.running(), await rehearsal.waiting()
         live = watch and output is Format.TEXT and sys.stdout.isatty()
@@ -95,10 +126,12 @@ def queue(
         return waiting, running
 
     async def main() -> None:
-        last = await show(None)
-        while watch and snapshot is None:
-            await asyncio.sleep(_REFRESH)
-            last = await show(last)
+        source, last = Source(kubeconfig, context, snapshot, config, scheduler_name), None
+        if not watch:
+            await show(await source.read(), last)
+            return
+        async for found in source.watch():
+            last = await show(found, last)
 
     asyncio.run(main())
 
@@ -106,7 +139,7 @@ def queue(
 @commands.command()
 def explain(
     name: Annotated[str, typer.Argument(help="A pod, Job or group; job/train says which.")],
-    namespace: Namespace = "default",
+    namespace: Namespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -125,7 +158,7 @@ def explain(
 
     async def main() -> None:
         found = await Source(kubeconfig, context, snapshot, config, scheduler_name).read()
-        answer = await explain(found, namespace, name)
+        answer = await explain(found, namespace or found.namespace, name)
         _print(answer, explanation_lines(answer, found.taken), output)
 
     asyncio.run(main())
@@ -142,7 +175,7 @@ def whatif(
     add_nodes: Annotated[
         list[str] | None, typer.Option(metavar="NODE=COUNT", help="Suppose so many more nodes like this one.")
     ] = None,
-    namespace: Namespace = "default",
+    namespace: Namespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -165,7 +198,7 @@ def whatif(
 
     async def main() -> bool:
         found = await Source(kubeconfig, context, snapshot, config, scheduler_name).read()
-        answer = await what_if(found, manifests, namespace, drain or (), added)
+        answer = await what_if(found, manifests, namespace or found.namespace, drain or (), added)
         _print(answer, whatif_lines(answer, found.taken), output)
         return all(gang.start for gang in answer.gangs)
 

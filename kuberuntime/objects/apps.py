@@ -2,6 +2,7 @@
 
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import Condition, LabelSelector, Model, Object
+from kuberuntime.objects.storage import PersistentVolumeClaim
 
 
 class JobSpec(Model, frozen=True):
@@ -11,6 +12,7 @@ class JobSpec(Model, frozen=True):
     active_deadline_seconds: int | None = None
     suspend: bool = False
     managed_by: str = ""
+    manual_selector: bool = False
     selector: LabelSelector | None = None
     template: PodTemplate = PodTemplate()
 
@@ -44,8 +46,14 @@ class ReplicaSet(Object, frozen=True):
     spec: ReplicatedSpec = ReplicatedSpec()
 
 
+class Ordinals(Model, frozen=True):
+    start: int = 0
+
+
 class StatefulSetSpec(ReplicatedSpec, frozen=True):
     pod_management_policy: str = "OrderedReady"
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
 
 
 class StatefulSet(Object, frozen=True):

@@ -3,6 +3,11 @@
 from kuberuntime.objects.core import CSIVolumeSource, NodeSelector, ResourceRequirements
 from kuberuntime.objects.meta import LabelSelector, Model, Object, Quantity, ResourceList
 
+DEFAULT_CLASS_KEYS = (
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+)
+
 
 class PersistentVolumeClaimSpec(Model, frozen=True):
     access_modes: tuple[str, ...] = ()

@@ -7,8 +7,9 @@ from xml.etree import ElementTree
 import pytest
 
 from kubeflux.answers.explain import explain
-from kubeflux.answers.rehearsal import Rehearsal
+from kubeflux.answers.rehearsal import Rehearsal, Waiting
 from kubeflux.answers.snapshot import Snapshot, load_snapshot, take_snapshot
+from kubeflux.answers.timeline import draw_timeline
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
@@ -63,6 +64,13 @@ async def test_a_name_beyond_the_terminals_encoding_is_printed(tmp_path, monkeyp
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert r"caf\xe9" in (await kubeflux("queue", "--snapshot", tmp_path / "snapshot.json")).out
     assert "café" in (await kubeflux("queue", "--snapshot", tmp_path / "snapshot.json", "-o", "json")).out
+
+
+def test_the_timeline_keeps_odd_names_as_text_and_within_their_margin():
+    rows = [Waiting(name, 1, "resources", "") for name in ("<b>&amp;", "\0" * 30)]
+    drawn = ElementTree.fromstring(draw_timeline(rows, [], NOW))
+    names = [each.text for each in drawn.iter() if each.get("font-family") == "monospace"]
+    assert names == ["<b>&amp;", r"\x00" * 4 + r"\x0…" + r"\x00" * 5]
 
 
 def test_a_templates_limits_stand_for_missing_requests():

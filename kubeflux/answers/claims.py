@@ -1,0 +1,106 @@
+"""A PersistentVolumeClaim that does not exist yet, as admission and the volume controller would leave it."""
+
+from msgspec.structs import replace
+
+from kubeflux.shim.templates import IMAGINED
+from kuberuntime import kinds
+from kuberuntime.cache import StaticCache
+from kuberuntime.objects.core import NodeSelector, NodeSelectorTerm
+from kuberuntime.objects.meta import ObjectMeta, Requirement
+from kuberuntime.objects.storage import (
+    DEFAULT_CLASS_KEYS,
+    ClaimReference,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    PersistentVolumeSpec,
+    StorageClass,
+    VolumeNodeAffinity,
+    VolumeStatus,
+)
+from kuberuntime.quantity import whole
+from kuberuntime.selectors import matches_labels
+
+_BOUND = VolumeStatus("Bound")
+_BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
+
+
+def make_claim(cache: StaticCache, template: PersistentVolumeClaim, name: str, namespace: str) -> None:
+    """A claim of that name that exists already is kept, with its volume."""
+    meta = ObjectMeta(name, namespace, uid=f"{IMAGINED}claim-{namespace}/{name}")
+    if meta.key in cache.store(kinds.PERSISTENT_VOLUME_CLAIM):
+        return
+    spec = template.spec
+    if spec.storage_class_name is None:
+        spec = replace(spec, storage_class_name=_default_class(cache))
+    claim = PersistentVolumeClaim(meta, spec)
+    if (volume := _volume_at_once(cache, claim)) is not None:
+        taken = replace(volume.spec, claim_ref=ClaimReference(namespace, name, meta.uid))
+        cache.put(PersistentVolume(volume.metadata, taken, _BOUND), kinds.PERSISTENT_VOLUME)
+        claim = PersistentVolumeClaim(
+            replace(meta, annotations=_BIND_COMPLETED),
+            replace(spec, volume_name=volume.metadata.name),
+            _BOUND,
+        )
+    cache.put(claim, kinds.PERSISTENT_VOLUME_CLAIM)
+
+
+def _default_class(cache: StaticCache) -> str | None:
+    """Of several, the newest, and then the first by name."""
+    classes = sorted(
+        (each.metadata for each in cache.store(kinds.STORAGE_CLASS).values()), key=lambda meta: meta.name
+    )
+    marked = [meta for meta in classes if "true" in map(meta.annotations.get, DEFAULT_CLASS_KEYS)]
+    return max(marked, key=lambda meta: meta.creation_timestamp or "").name if marked else None
+
+
+def _volume_at_once(cache: StaticCache, claim: PersistentVolumeClaim) -> PersistentVolume | None:
+    """None if there is none to be had, or if choosing one is left to the scheduler."""
+    spec, volumes = claim.spec, cache.store(kinds.PERSISTENT_VOLUME)
+    if spec.volume_name:
+        named = volumes.get(spec.volume_name)
+        return named if named and _suits(named, claim) else None
+    volumes.index("status", lambda each: (each.status.phase,))
+    free = [each for each in volumes.lookup("status", "Available") if _suits(each, claim)]
+    storage = cache.store(kinds.STORAGE_CLASS).get(spec.storage_class_name or "")
+    if promised := [each for each in free if each.spec.claim_ref]:
+        return promised[0]
+    if storage and storage.volume_binding_mode == "WaitForFirstConsumer":
+        return None
+    if free:
+        return min(free, key=lambda each: (_size(each), each.metadata.name))
+    return (
+        _provisioned(storage, claim)
+        if storage and storage.provisioner != "kubernetes.io/no-provisioner"
+        else None
+    )
+
+
+def _size(volume: PersistentVolume) -> int:
+    return whole(volume.spec.capacity.get("storage", 0))
+
+
+def _suits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
+    offered, wanted, holder = volume.spec, claim.spec, volume.spec.claim_ref
+    if holder is not None:
+        return not holder.uid and f"{holder.namespace}/{holder.name}" == claim.metadata.key
+    return (
+        (offered.storage_class_name, offered.volume_mode)
+        == (wanted.storage_class_name or "", wanted.volume_mode)
+        and set(wanted.access_modes) <= set(offered.access_modes)
+        and _size(volume) >= whole(wanted.resources.requests.get("storage", 0))
+        and (wanted.selector is None or matches_labels(wanted.selector, volume.metadata.labels))
+    )
+
+
+def _provisioned(storage: StorageClass, claim: PersistentVolumeClaim) -> PersistentVolume:
+    """Where the provisioner will put it cannot be known, so it reaches every node that the class allows."""
+    terms = tuple(
+        NodeSelectorTerm(
+            tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
+        )
+        for term in storage.allowed_topologies
+    )
+    reach = VolumeNodeAffinity(NodeSelector(terms)) if terms else None
+    return PersistentVolume(
+        ObjectMeta(claim.uid.replace("/", ".")), PersistentVolumeSpec(node_affinity=reach)
+    )

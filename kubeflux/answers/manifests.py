@@ -1,0 +1,196 @@
+"""Manifests that are not yet submitted, read and checked as the API server would."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from kubeflux.shim.templates import IMAGINED
+from kuberuntime import kinds
+from kuberuntime.kinds import Json, Kind
+from kuberuntime.objects.meta import Model, ObjectMeta, format_time
+from kuberuntime.objects.storage import PersistentVolumeClaim
+from kuberuntime.quantity import exact
+from sidecar.annotations import EXPECTED_RUNTIME, parse_duration
+
+# Built-in kinds that make no pods. Those that scheduling reads are in the scheme, which comes first.
+_PODLESS_GROUPS = {
+    "autoscaling",
+    "policy",
+    *(
+        f"{name}.k8s.io"
+        for name in (
+            *("admissionregistration", "apiextensions", "apiregistration", "authentication", "authorization"),
+            *("certificates", "coordination", "discovery", "events", "flowcontrol.apiserver", "networking"),
+            *("node", "rbac.authorization", "storage", "storagemigration"),
+        )
+    ),
+}
+_PODLESS_KINDS = {
+    "": (
+        *("ConfigMap", "Endpoints", "Event", "LimitRange", "PodTemplate", "ResourceQuota", "Secret"),
+        *("Service", "ServiceAccount"),
+    ),
+    "apps": ("ControllerRevision",),
+}
+_NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
+_TEMPLATED = (kinds.JOB, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
+_COUNTS = ("parallelism", "completions", "replicas", "start", "minMember", "activeDeadlineSeconds")
+_RESOURCE_LISTS = ("requests", "limits", "overhead", "minResources", "allocatable", "capacity")
+_USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "attributes", "opaque")
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    source: str
+    kind: Kind[Any]
+    obj: Any
+    ephemeral: dict[str, PersistentVolumeClaim]
+    """The claim template of each of its pods' ephemeral volumes, which a typed pod leaves out."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind.kind} {self.obj.metadata.key}"
+
+
+class _Ephemeral(Model, frozen=True):
+    volume_claim_template: PersistentVolumeClaim
+
+
+class _Volume(Model, frozen=True):
+    name: str = ""
+    ephemeral: _Ephemeral | None = None
+
+
+class _PodSpec(Model, frozen=True):
+    volumes: tuple[_Volume, ...] = ()
+
+
+class _Pod(Model, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _OwnerSpec(Model, frozen=True):
+    template: _Pod = _Pod()
+
+
+class _Owner(Model, frozen=True):
+    spec: _OwnerSpec = _OwnerSpec()
+
+
+def read_manifests(source: str, documents: list[Any], namespace: str, now: float) -> Iterator[Manifest]:
+    """Those that matter to scheduling. A ValueError names the file, the object and the field."""
+    for number, document in enumerate(documents, 1):
+        for place, item in _flatten(document, f"{source}: document {number}"):
+            if not (
+                isinstance(item, dict)
+                and all(isinstance(item.get(key), str) for key in ("apiVersion", "kind"))
+            ):
+                raise ValueError(f"{place} is not a manifest: it needs an apiVersion and a kind")
+            if _is_podless(item["apiVersion"], item["kind"]):
+                continue
+            name = _name(item)
+            try:
+                yield _read(source, item, name, namespace, now)
+            except ValueError as error:
+                what = f"{source}: {item['kind']} {name}" if name else f"{place}: {item['kind']}"
+                raise ValueError(f"{what}: {error}") from None
+
+
+def _flatten(document: Any, place: str) -> Iterator[tuple[str, Any]]:
+    items, implied = document, {}
+    if (
+        isinstance(document, dict)
+        and "items" in document
+        and str(document.get("kind", "List")).endswith("List")
+    ):
+        items = document["items"] or []
+        if kind := document.get("kind", "").removesuffix(
+            "List"
+        ):  # the items of a JobList need not say it again
+            implied = {"apiVersion": document.get("apiVersion"), "kind": kind}
+    if not isinstance(items, list):
+        yield place, document
+        return
+    for number, item in enumerate(items, 1):
+        yield from _flatten(implied | item if isinstance(item, dict) else item, f"{place}, item {number}")
+
+
+def _is_podless(api_version: str, kind: str) -> bool:
+    group = api_version.rpartition("/")[0]
+    if any((each.group, each.kind) == (group, kind) and each.type is not dict for each in kinds.registered()):
+        return False
+    return group in _PODLESS_GROUPS or kind in _PODLESS_KINDS.get(group, ())
+
+
+def _name(document: Json) -> str:
+    meta = document.get("metadata")
+    return (
+        str(meta.get("name") or str(meta.get("generateName") or "").rstrip("-"))
+        if isinstance(meta, dict)
+        else ""
+    )
+
+
+def _read(source: str, document: Json, name: str, namespace: str, now: float) -> Manifest:
+    kind = kinds.lookup(document["apiVersion"], document["kind"])
+    if kind is None or kind.type is dict:
+        raise ValueError(f"we cannot tell which pods a {document['kind']} in {document['apiVersion']} makes")
+    obj, ephemeral = kind.from_dict(document), {}
+    if not name:
+        raise ValueError("metadata.name is missing")
+    for field, text in (("name", name), ("namespace", obj.metadata.namespace)):
+        if text and not _NAME.fullmatch(text):
+            raise ValueError(f"metadata.{field}: expected lower-case letters, digits, hyphens and dots")
+    _check(kind.to_dict(obj), "")
+    if kind is kinds.POD or kind in _TEMPLATED:
+        pod, path = (obj, "spec") if kind is kinds.POD else (obj.spec.template, "spec.template.spec")
+        if not pod.spec.containers:
+            raise ValueError(f"{path}.containers: a pod needs at least one")
+        ephemeral = _ephemeral_claims(kind, document, path)
+    given = obj.metadata
+    meta = ObjectMeta(
+        name,
+        (given.namespace or namespace) if kind.namespaced else "",
+        creation_timestamp=format_time(now),
+        labels=given.labels,
+        annotations=given.annotations,
+        owner_references=given.owner_references,
+    )
+    meta = replace(meta, uid=f"{IMAGINED}{kind.kind}-{meta.key}")
+    return Manifest(source, kind, replace(obj, metadata=meta), ephemeral)
+
+
+def _ephemeral_claims(kind: Kind[Any], document: Json, path: str) -> dict[str, PersistentVolumeClaim]:
+    found = kind.decoded_as(_Pod if kind is kinds.POD else _Owner).from_dict(document)
+    spec = (found if kind is kinds.POD else found.spec.template).spec
+    _check(msgspec.to_builtins(spec), path)
+    return {each.name: each.ephemeral.volume_claim_template for each in spec.volumes if each.ephemeral}
+
+
+def _check(value: Any, path: str) -> None:
+    """What the types do not say: quantities, durations and counts, wherever they are."""
+    if isinstance(value, list | tuple):
+        for index, each in enumerate(value):
+            _check(each, f"{path}[{index}]")
+    for key, each in value.items() if isinstance(value, dict) else ():
+        field = f"{path}.{key}".removeprefix(".")
+        try:
+            _check_field(path.rpartition(".")[2], key, each)
+        except ValueError as error:
+            raise ValueError(f"{field}: {error}") from None
+        if key not in _USERS_KEYS:
+            _check(each, field)
+
+
+def _check_field(parent: str, key: str, value: Any) -> None:
+    if (parent, key) == ("annotations", EXPECTED_RUNTIME):
+        parse_duration(value)
+    elif parent in _RESOURCE_LISTS and not isinstance(value, dict):
+        if exact(value) < 0:
+            raise ValueError(f"{value} is negative")
+    elif key in _COUNTS and isinstance(value, int) and value < 0:
+        raise ValueError(f"{value} is negative")
