@@ -40,6 +40,8 @@ class Ends:
         end = pod.started + runtime if runtime else NEVER if pod.service else UNKNOWN
         if pod.deadline and pod.deadline <= LONGEST:
             end = min(end, pod.started + pod.deadline)
+        if pod.deleted_by is not None:
+            end = min(end, pod.deleted_by)
         return min(end, job.deadline) if job and job.deadline else end
 
     def _on_timing(self, index: str, old: _Timing | None, new: _Timing | None) -> None:

@@ -109,6 +109,8 @@ class Engine:
         attempt = request.attempt
         try:
             compiled = self.compiler.compile(attempt)
+            if self._is_lagging(attempt, compiled):
+                return wire.Preempted(lagging=True)
             with self._without(self._replaced(attempt)) as replaced:
                 terms = self.terms(attempt)
                 with self._preemption.choose(request, compiled.request, terms) as (plan, victims):
@@ -268,7 +270,8 @@ class Engine:
         for recipe, _ in compiled.slots:
             for hook in self._refused:
                 hook(recipe)
-        if refusal.verdict is not model.Verdict.NOT_NOW:
+        refused.preemptible = attempt.preempt and self._is_lagging(attempt, compiled)
+        if refused.preemptible or refusal.verdict is not model.Verdict.NOT_NOW:
             return refused
         ahead = self.planner.in_the_way(terms.priority)
         if ahead and self._book.plan_floors(
@@ -285,6 +288,11 @@ class Engine:
         elif match is not None and match.reservations and not attempt.optional:
             self.planner.plan(attempt, compiled, terms, match, refused)
         return refused
+
+    def _is_lagging(self, attempt: Attempt, compiled: Compiled) -> bool:
+        """Only the layers' books can be behind: a pod's plain amounts are free as soon as it has gone."""
+        layered = any(recipe.demands for recipe, _ in compiled.slots)
+        return layered and self._preemption.may_lag(attempt.gang, self._clock())
 
     def _restate(self, restated: wire.Restated) -> None:
         attempt, seats = restated.attempt, {seat.uid: seat for seat in restated.seats}

@@ -14,6 +14,7 @@ from kuberuntime.requests import pod_requests
 from sidecar.annotations import POD_GROUP, expected_runtime, read_placement
 from sidecar.ends import Ends
 from sidecar.facet import Context, Facet, hooked
+from sidecar.groups import declared_gang
 from sidecar.records import BoundPod, Host
 from sidecar.tenancy import Tenancy
 
@@ -79,9 +80,10 @@ class Mirror:
             requests=self._share(pod_requests(pod)),
             priority=spec.priority,
             scheduler=intern(spec.scheduler_name),
-            terminating=meta.deletion_timestamp is not None,
+            deleted_by=parse_time(meta.deletion_timestamp) if meta.deletion_timestamp else None,
             service=spec.restart_policy == "Always",
             group=intern(f"{meta.namespace}/{group}") if group else "",
+            declared=intern(declared_gang(pod)),
             ours=placement is not None,
             zones=(placement.zones or None) if placement else None,
             job=intern(f"{meta.namespace}/{owner.name}")

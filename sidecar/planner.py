@@ -37,14 +37,15 @@ class Planner:
         may_bind = sum(planned.binding for planned in self.plans.values()) < match.reservations
         if not (may_bind or self._looks < match.estimates):
             return
-        self._looks += 1
         plan = self._book.earliest(compiled.request, terms)
+        refused.endless = plan is not None and plan.at == NEVER
+        self._looks += not refused.endless  # or enough of those would hide the gangs that can be planned
+        refused.behind = self._behind(plan)
         if plan is None:
             return
-        refused.behind = self.behind(plan)
         if plan.at < UNKNOWN:
             refused.start = plan.at
-        elif plan.at == NEVER or not (attempt.drain and may_bind):
+        elif refused.endless or not (attempt.drain and may_bind):
             return
         end = plan.at + attempt.runtime if attempt.runtime and plan.at < UNKNOWN else max(terms.end, UNKNOWN)
         recipes = [recipe for recipe, _ in compiled.slots]
@@ -57,11 +58,14 @@ class Planner:
         )
         refused.reserved = may_bind
 
-    def behind(self, plan: Plan) -> list[str]:
+    def _behind(self, plan: Plan | None) -> list[str]:
         """The jobs that end last come first. If the start is unknown, only those that make it so."""
-        tenants = (self._tenancy.by_seat[seat] for seat in reversed(plan.after))
-        gangs = dict.fromkeys(each.gang for each in tenants if plan.at < UNKNOWN or each.end >= plan.at)
-        return list(gangs)[:_BEHIND_SHOWN]
+        start = plan.at if plan else UNKNOWN
+        tenants = (self._tenancy.by_seat[seat] for seat in reversed(plan.after if plan else []))
+        gangs = list(dict.fromkeys(each.gang for each in tenants if start < UNKNOWN or each.end >= start))
+        if start >= UNKNOWN and not gangs:
+            gangs = [gang for gang, planned in self.plans.items() if planned.end >= UNKNOWN]
+        return gangs[:_BEHIND_SHOWN]
 
     def in_the_way(self, priority: int) -> list[tuple[str, Planned]]:
         return [

@@ -25,11 +25,14 @@ class BoundPod(Struct, frozen=True, gc=False):
     requests: Mapping[str, int]
     priority: int
     scheduler: str
-    terminating: bool
+    deleted_by: float | None
+    """When its grace period ends, if it is terminating."""
     service: bool
     """It does not run to completion."""
     group: str
     """The key of its PodGroup, or ""."""
+    declared: str
+    """The group of any kind that it names, as messages do, or ""."""
     ours: bool
     """It carries a placement of ours."""
     zones: dict[str, dict[str, int]] | None
@@ -52,9 +55,11 @@ class BoundPod(Struct, frozen=True, gc=False):
     @property
     def gang(self) -> str:
         """Its job, as messages name it."""
-        if self.job:
-            return f"Job {self.job}"
-        return f"PodGroup {self.group}" if self.group else f"Pod {self.key}"
+        return self.declared or (f"Job {self.job}" if self.job else f"Pod {self.key}")
+
+    @property
+    def terminating(self) -> bool:
+        return self.deleted_by is not None
 
 
 class Host(Struct, eq=False):

@@ -170,8 +170,10 @@ class Refused(Message, tag=True):
     """Room is being kept for it."""
     behind: list[str] = []
     """The jobs that it waits for; when `start` is None, those whose end is unknown."""
+    endless: bool = False
+    """It waits behind pods that do not run to completion, so it has no plan."""
     preemptible: bool = False
-    """It asked to preempt, and would fit without the pods of lower priority."""
+    """It asked to preempt, and would fit without the pods of lower priority, or is waiting out its victims."""
     general: bool = False
     """No member's labels, claims or volumes played a part, so any gang of these shapes would be refused."""
 
@@ -244,17 +246,18 @@ class Running(Message):
     gang: str
     floors: list[Floor]
     """The first covers the whole gang, in rank order."""
-    binding: bool = False
-    """It is spared for now: a member that landed after the others had gone would be stranded."""
+    spared: bool = False
+    priority: int | None = None
+    """Its group's own, if it has one."""
 
 
 class Preempt(Message):
-    """Safe to repeat: pods that are terminating, or were named for this key before, are taken first, for free."""
+    """Safe to repeat: pods that are terminating, or were named as victims before, are taken first, for free."""
 
     session: str
     attempt: Attempt
     running: list[Running] = []
-    """Our gangs of several pods and of lower priority. Other schedulers' jobs go whole or not at all."""
+    """Our gangs that have pods of lower priority, but for those that are no more than one pod."""
 
 
 class Victim(Message):
@@ -271,6 +274,8 @@ class Preempted(Message):
 
     seats: list[Seat] = []
     victims: list[Victim] = []
+    lagging: bool = False
+    """The key keeps the room that it has: earlier victims have gone, and may not be shown free yet."""
 
 
 class Release(Message):

@@ -17,10 +17,10 @@ from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import ObjectMeta, format_time
 from kuberuntime.objects.storage import VolumeStatus
-from sidecar.annotations import EXPECTED_RUNTIME, POD_GROUP, expected_runtime
+from sidecar.annotations import EXPECTED_RUNTIME, expected_runtime
+from sidecar.groups import GROUP_LABELS
 
 MAX_ADDED = 100_000
-_GROUP_LABELS = (POD_GROUP, "grove.io/podgang", "kueue.x-k8s.io/pod-group-name")
 _KEPT = (kinds.PERSISTENT_VOLUME, kinds.RESOURCE_CLAIM)  # applying one again does not take it from its user
 
 
@@ -115,7 +115,7 @@ def _replacement(cache: StaticCache, pod: Pod, names: Sequence[str], now: float)
         notes, deadline = notes | job.metadata.annotations, deadline or job.spec.active_deadline_seconds
     meta = replace(
         meta,
-        labels={key: value for key, value in meta.labels.items() if key not in _GROUP_LABELS},
+        labels={key: value for key, value in meta.labels.items() if key not in GROUP_LABELS},
         annotations={EXPECTED_RUNTIME: notes[EXPECTED_RUNTIME]} if expected_runtime(notes) else {},
         owner_references=(),
     )

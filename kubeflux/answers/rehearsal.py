@@ -127,12 +127,12 @@ class Rehearsal:
             if not (seats := preempted.seats):
                 attempt.preempt = False
                 return self.decide(candidate, attempt, position, wanted)
+            for victim in preempted.victims:
+                self.engine.tenancy.set_end(self.engine.context.tenants[victim.uid], self.now)
             row.victims = [f"{each.namespace}/{each.name}" for each in preempted.victims]
             row.behind = list(Counter(each.gang for each in preempted.victims))
-            row.cause, row.message = (
-                "preemption",
-                f"it fits once {counted(len(row.victims), 'preempted pod')} have ended",
-            )
+            row.cause = "preemption"
+            row.message = f"it fits after the preemption of {counted(len(row.victims), 'pod')}"
         elif isinstance(outcome, wire.Refused):
             row.cause, row.message, row.reserved, row.behind = (
                 outcome.cause,
@@ -159,7 +159,8 @@ class Rehearsal:
                 return refused
         match = wire.Match(self._session, [attempt], False, backfill.depth * backfill.enabled, estimates)
         (outcome,) = self.engine.match(match).outcomes
-        if isinstance(outcome, wire.Placed) or outcome.preemptible or outcome.start or outcome.behind:
+        planned = isinstance(outcome, wire.Refused) and (outcome.start or outcome.reserved)
+        if isinstance(outcome, wire.Placed) or outcome.preemptible or planned:
             self._refusals.clear()
         elif _is_plain(attempt) and (known := line_of(attempt, outcome)):
             self._refusals[ask] = known, outcome

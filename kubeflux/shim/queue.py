@@ -144,15 +144,17 @@ class GangQueue:
         if now < self.next_sweep:
             return
         self._sweep_at, self.replan, self._lockstep = math.inf, True, _LOCKSTEP * bool(self._most_planned)
-        blocked = []
+        blocked: list[Entry] = []
+        endless: list[Entry] = []  # apart, so that they hide nobody
         for line in self._lines.values():
             refused = line[0].refused
             assert refused is not None
             if self._is_stale(refused) or refused.cause == "reserved":
                 self.activate(line[0])
             if refused.verdict is Verdict.NOT_NOW and not line[0].candidate.optional:
-                blocked += line[: self._most_planned]
-        for entry in (*heapq.nsmallest(self._most_planned, blocked), *self._planned.values()):
+                (endless if refused.endless else blocked).extend(line[: self._most_planned])
+        first = (entry for each in (blocked, endless) for entry in heapq.nsmallest(self._most_planned, each))
+        for entry in (*first, *self._planned.values()):
             self.activate(entry)
 
     def activate(self, entry: Entry) -> None:

@@ -23,6 +23,7 @@ _GATHERING = (
     1.0  # a gang's pods are seldom made further apart, so most are never told that they wait for the rest
 )
 _REWORDING = 10.0  # counts in a message change with every pod that ends
+_JITTER = 2.0
 _MAX_MESSAGE = 1000
 
 log = structlog.get_logger()
@@ -73,6 +74,19 @@ class _Said:
     at: float = 0.0
     later: Report | None = None
     timer: asyncio.TimerHandle | None = None
+    due_since: float | None = None
+
+    def steadied(self, start: float | None, now: float) -> float | None:
+        """The start to show: the old one, unless it has moved materially."""
+        shown = self.report and self.report.start
+        if start is None or start > now + _JITTER:
+            self.due_since = None
+        else:  # it waits for an overdue pod; the longer that lasts, the further off we put the start
+            self.due_since = self.due_since or now
+            start = now + (now - self.due_since) / 5
+            if shown and now < shown <= start:
+                return shown
+        return shown if shown and start and abs(start - shown) <= max(_JITTER, (shown - now) / 20) else start
 
 
 class Reporter:
@@ -98,13 +112,7 @@ class Reporter:
     def report(self, record: Record, report: Report) -> None:
         said, now = self._said.setdefault(record, _Said()), self._clock()
         old, said.later = said.report, report
-        if (
-            old
-            and old.start
-            and report.start
-            and abs(report.start - old.start) <= max(2, (old.start - now) / 20)
-        ):
-            report.start = old.start
+        report.start = said.steadied(report.start, now)
         if report.reason == "WaitingForGang" and not (old and old.reason == report.reason):
             delay = _GATHERING
         else:

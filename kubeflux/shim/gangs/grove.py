@@ -8,8 +8,7 @@ from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, mi
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGang, PodGangStatus, TopologyConstraint
-
-LABEL = "grove.io/podgang"
+from sidecar.groups import grove_group
 
 
 class GroveReader:
@@ -22,7 +21,7 @@ class GroveReader:
         self._gangs.subscribe(self._on_gang)
 
     def group_of(self, pod: Pod) -> str | None:
-        if name := pod.metadata.labels.get(LABEL):
+        if name := grove_group(pod):
             return name
         gangs = self._gangs.lookup("pod", pod.metadata.key) if len(self._gangs) else ()
         return gangs[0].metadata.name if gangs else None

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, positive
 from kuberuntime.objects.core import Pod
+from sidecar.groups import kueue_group
 
-_NAME = "kueue.x-k8s.io/pod-group-name"
 _COUNT = "kueue.x-k8s.io/pod-group-total-count"
 
 
@@ -13,7 +13,7 @@ class KueueReader:
     kind = "KueuePodGroup"
 
     def group_of(self, pod: Pod) -> str | None:
-        return pod.metadata.annotations.get(_NAME) or pod.metadata.labels.get(_NAME)
+        return kueue_group(pod)
 
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         counts = {pod.metadata.annotations.get(_COUNT, "") for pod in pods}

@@ -6,6 +6,7 @@ from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, mi
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import SchedulingPolicy, Workload
+from sidecar.groups import native_group, workload_group
 
 
 class NativePodGroupReader:
@@ -15,7 +16,7 @@ class NativePodGroupReader:
         self._versions = [sources.declarations(kind, self.kind) for kind in kinds.NATIVE_POD_GROUPS]
 
     def group_of(self, pod: Pod) -> str | None:
-        return pod.spec.scheduling_group.pod_group_name if pod.spec.scheduling_group else None
+        return native_group(pod)
 
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         group = next((found for store in self._versions if (found := store.get(key))), None)
@@ -38,11 +39,10 @@ class WorkloadReader:
         self._changed = sources.changed
         self._workloads = sources.cache.store(kinds.WORKLOAD)
         self._workloads.subscribe(self._on_workload)
-        self._waiting: dict[str, set[str]] = {}  # a Workload's spec never changes, so only its coming is news
+        self._waiting: dict[str, str] = {}  # a Workload's spec never changes, so only its coming is news
 
     def group_of(self, pod: Pod) -> str | None:
-        ref = pod.spec.workload_ref
-        return f"{ref.name}:{ref.pod_group}:{ref.pod_group_replica_key}".rstrip(":") if ref else None
+        return workload_group(pod)
 
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         name, _, rest = key.partition(":")
@@ -50,7 +50,7 @@ class WorkloadReader:
         if workload is None:
             if len(self._waiting) > 10_000:
                 del self._waiting[next(iter(self._waiting))]
-            self._waiting.setdefault(name, set()).add(key)
+            self._waiting[key] = name
             return missing(self._workloads, self.kind, name)
         for group in workload.spec.pod_groups:
             if group.name == rest.partition(":")[0]:
@@ -61,7 +61,8 @@ class WorkloadReader:
         return Incomplete(f"Workload {name} has no pod group {rest.partition(':')[0]}")
 
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
-        for key in self._waiting.pop(new.metadata.key, ()) if new else ():
+        for key in [key for key, name in self._waiting.items() if new and name == new.metadata.key]:
+            del self._waiting[key]
             self._changed(self.kind, key)
 
 

@@ -13,8 +13,12 @@ from kubeflux.shim.gangs.topology import constrain
 from kubeflux.shim.gangs.volcano import VolcanoReader
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import format_time
+from sidecar.annotations import read_placement
 
 HOLD = "kubeflux.io/hold"
+WITH_PRIORITY = (GroveReader, NativePodGroupReader, VolcanoReader)
+"""The readers of groups that may have a priority of their own."""
 
 
 def hold_key(namespace: str, label: str) -> str:
@@ -56,6 +60,8 @@ class Readers:
         declared = reader.read(key, pods)
         if isinstance(declared, Incomplete):
             return declared
+        if earlier := _of_earlier_runs(pods, declared.created):
+            return self.read(reader, key, [pod for pod in pods if pod.uid not in earlier])
         pod = next((pod for pod in reversed(pods) if not pod.spec.node_name), pods[-1])
         owner = self.owners.of(pod)
         declared.annotations = {
@@ -67,3 +73,25 @@ class Readers:
             declared.holds.append(hold_key(pod.metadata.namespace, label))
         constrain(declared.root, declared.annotations)
         return declared
+
+
+def _of_earlier_runs(pods: Sequence[Pod], group_created: str | None) -> set[str]:
+    """Pods that succeeded under the same group name before this run's were made. They are not its members.
+
+    They have another owner; or none, and then the group has been made again since.
+    """
+    succeeded = [pod for pod in pods if pod.status.phase == "Succeeded"]
+    present = [pod.metadata for pod in pods if not pod.finished] if succeeded else []
+    if not present:
+        return set()
+    owners = {meta.controller.uid for meta in present if meta.controller}
+    first_made = min(meta.creation_timestamp or "" for meta in present)
+    earlier = set()
+    for pod in succeeded:
+        meta, owner = pod.metadata, pod.metadata.controller
+        if owner is None or owner.uid not in owners:
+            placement = read_placement(meta.annotations)
+            bound = max(meta.creation_timestamp or "", format_time(placement.at) if placement else "")
+            if bound < (first_made if owner else min(first_made, group_created or "")):
+                earlier.add(pod.uid)
+    return earlier

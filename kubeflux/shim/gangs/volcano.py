@@ -6,6 +6,7 @@ from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, mi
 from kubeflux.shim.gangs.podgroup import spare
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
+from sidecar.groups import volcano_group
 
 _TASK = "volcano.sh/task-spec"
 
@@ -20,8 +21,7 @@ class VolcanoReader:
         )
 
     def group_of(self, pod: Pod) -> str | None:
-        notes = pod.metadata.annotations
-        return notes.get("scheduling.k8s.io/group-name") or notes.get("scheduling.volcano.sh/group-name")
+        return volcano_group(pod)
 
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         group = self._groups.get(key)

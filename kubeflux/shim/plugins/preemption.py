@@ -12,7 +12,8 @@ from kubeflux import metrics
 from kubeflux.framework import Status
 from kubeflux.shim.assessment import live_pods
 from kubeflux.shim.draft import Draft
-from kubeflux.shim.gangs.model import Incomplete, Role
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
+from kubeflux.shim.gangs.readers import WITH_PRIORITY
 from kubeflux.shim.link import Link
 from kubeflux.shim.roster import PREEMPTED, Roster
 from kubeflux.shim.writes import delete_pod, persist
@@ -49,6 +50,11 @@ class Preemption:
         record = cycle.candidate.record
         attempt = replace(cycle.attempt, key=f"{record.key} nominated")
         preempted = await self._link.preempt(attempt, running_below(self._roster, attempt.priority))
+        if preempted.lagging:
+            cycle.seats = {uid: self._link.held[uid][1] for uid in record.kept if uid in self._link.held}
+            cycle.refused.cause = "preemption"
+            cycle.refused.message = "preempted pods must end, and their devices and NUMA zones be shown free"
+            return Status()
         if not preempted.seats:
             return None
         cycle.seats = {seat.uid: seat for seat in preempted.seats}
@@ -104,18 +110,24 @@ class Preemption:
 
 
 def running_below(roster: Roster, priority: int) -> list[Running]:
-    """The gangs of several pods that have members of a lower priority, with what each must keep."""
+    """The gangs that have members of a lower priority, with what each must keep."""
     running = []
     for record in roster.gangs.values():
         pods = record.pods.values()
-        if len(pods) < 2 or all(pod.spec.priority >= priority for pod in pods):
-            continue
-        if record.busy or record.forming:
-            running.append(Running(record.key, [Floor(len(pods), list(record.pods))], binding=True))
+        plain = len(pods) < 2 and not isinstance(record.reader, WITH_PRIORITY)
+        if plain or all(pod.spec.priority >= priority for pod in pods):
             continue
         declared = roster.read(record)
-        root = Role(len(pods), list(pods)) if isinstance(declared, Incomplete) else declared.root
-        running.append(Running(record.key, list(_floors(roster, root))))
+        if isinstance(declared, Incomplete):
+            declared = Declaration(Role(len(pods), list(pods)))
+        outranks = declared.priority is not None and declared.priority >= priority
+        # While it is being bound, a member that landed after the others had gone would be stranded.
+        if outranks or record.busy or record.forming:
+            running.append(Running(record.key, [Floor(len(pods), list(record.pods))], spared=True))
+        else:
+            running.append(
+                Running(record.key, list(_floors(roster, declared.root)), priority=declared.priority)
+            )
     return running
 
 

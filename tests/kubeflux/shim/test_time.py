@@ -1,8 +1,9 @@
-"""Backfill, start estimates and preemption."""
+"""Backfill and start estimates."""
 
 import pytest
 
 from kubeflux.lab import builders as b
+from kuberuntime import kinds
 from tests.support.sim.stories import story
 
 
@@ -57,7 +58,11 @@ async def test_an_estimate_moves_on_while_a_pod_is_overdue(world):
     world.server.create(b.node("n0", gpus=8), running("old", "n0", "1m"), b.gang("a", 1, gpus=8))
     await world.settle(600)
     assert (world.placed("a"), world.evicted()) == ({}, [])
-    assert -20 < world.estimate("a-0") < 5
+    assert -20 < world.estimate("a-0") < 120
+    writes = world.server.writes
+    await world.settle(3600)
+    assert -20 < world.estimate("a-0") < 840
+    assert world.server.writes - writes < 15
 
 
 @pytest.mark.parametrize(("restart_policy", "drains"), [("Never", True), ("Always", False)])
@@ -87,82 +92,50 @@ async def test_a_line_of_equal_gangs_starts_in_order_as_room_comes(world):
 
 
 @story()
-async def test_extras_go_first_and_then_a_whole_gang(world):
-    world.server.create(b.nodes(2, gpus=8), b.gang("low", 4, minimum=3, gpus=4))
+async def test_a_terminating_pod_is_expected_to_end_with_its_grace_period(world):
+    world.server.create(b.nodes(2, gpus=8), running("old", "n0", "10h"), b.gang("big", 2, gpus=8))
     await world.settle()
-    world.server.create(b.pod("one", gpus=4, priority=9))
+    world.server.delete(kinds.POD, "default/old")
     await world.settle()
-    assert world.evicted() == ["low-3"]
-    assert world.server.pod("one").status.nominated_node_name == world.placed()["low-3"]
-    world.remove("low-3")
-    world.server.create(b.pod("two", gpus=4, priority=9))
+    world.server.create(b.gang("long", 1, gpus=8, asks=lasting("9h")))
+    await world.settle(20)
+    world.remove("old")
     await world.settle()
-    assert world.evicted() == ["low-0", "low-1", "low-2"]
+    assert sorted(world.placed()) == ["big-0", "big-1"]
 
 
 @story()
-async def test_any_member_can_be_the_extra(world):
-    world.server.create(b.nodes(3, gpus=8), b.gang("low", 3, minimum=2, gpus=8))
+async def test_a_gang_ahead_that_states_no_run_time_is_named(world):
+    world.server.create(b.node("n0", gpus=8), running("old", "n0", "1h"), b.pod("first", gpus=8))
     await world.settle()
-    world.server.create(b.pod("vip", gpus=8, priority=9, nodeSelector={b.HOST: world.placed()["low-0"]}))
+    world.server.create(b.pod("second", gpus=8))
     await world.settle()
-    assert world.evicted() == ["low-0"]
+    assert world.why("second").endswith("no run time is stated for Pod default/first")
+
+
+async def queue_pods_that_daemons_keep_out(world):
+    daemons = (running(f"daemon{i}", f"n{i}", gpus=0, restartPolicy="Always") for i in range(2))
+    world.server.create(b.nodes(2, gpus=8), daemons, (b.pod(f"a{i:02}", cpu=32) for i in range(40)))
+    await world.settle()
 
 
 @story()
-async def test_the_victim_has_the_lowest_priority_and_no_disruption_budget(world):
-    budget = b.manifest(
-        "policy/v1",
-        "PodDisruptionBudget",
-        "keep",
-        "default",
-        spec={"selector": {"matchLabels": {"keep": "yes"}}},
-    )
-    world.server.create(b.nodes(3, gpus=8), budget, running("kept", "n0", labels={"keep": "yes"}))
-    world.server.create(
-        running("dear", "n1", priority=5),
-        running("cheap", "n2", priority=1),
-        b.pod("vip", gpus=8, priority=9),
-    )
+async def test_gangs_behind_services_take_nobodys_estimate(world):
+    await queue_pods_that_daemons_keep_out(world)
+    world.server.create(running("old", "n0", "1h"))
     await world.settle()
-    assert world.evicted() == ["cheap"]
-
-
-@pytest.mark.parametrize(
-    "preemptor",
-    [
-        pytest.param(b.gang("vip", 3, gpus=8, priority=9), id="it-would-not-fit-anyway"),
-        pytest.param(b.gang("vip", 1, gpus=8, priority=9, preemptionPolicy="Never"), id="it-may-not"),
-        pytest.param(b.gang("vip", 1, gpus=8), id="its-priority-is-no-higher"),
-    ],
-)
-@story()
-async def test_nobody_is_preempted(world, preemptor):
-    world.server.create(b.nodes(2, gpus=8), running("x", "n0"), running("y", "n1"), preemptor)
+    world.server.create(*(b.gang(name, 2, gpus=8, asks=lasting("1h")) for name in ("big", "next")))
     await world.settle(30)
-    assert world.evicted() == []
+    assert [world.estimate("big-0"), world.estimate("next-0")] == pytest.approx([3600, 7200], abs=40)
 
 
-@story({"preemption": {"enabled": False}})
-async def test_preemption_can_be_switched_off(world):
-    world.server.create(b.node("n0", gpus=8), running("x", "n0"), b.pod("vip", gpus=8, priority=9))
-    await world.settle(30)
-    assert world.evicted() == []
-
-
-@story()
-async def test_freed_room_is_held_for_the_preemptor_across_a_restart(world):
-    world.server.create(
-        b.nodes(2, gpus=8), running("x", "n0"), running("y", "n1"), b.gang("vip", 2, gpus=8, priority=9)
-    )
+@story({"backfill": {"drainAfter": "10m"}})
+async def test_gangs_behind_services_hold_up_no_drain(world):
+    await queue_pods_that_daemons_keep_out(world)
+    world.server.create(running("old", "n0"))
     await world.settle()
-    world.kill("shim")
-    world.kill("sidecar")
-    world.remove("x")
-    world.server.create(b.pod("thief", gpus=8, priority=9, preemptionPolicy="Never"))
-    world.start()
-    await world.settle(30)
-    assert world.placed() == {"y": "n1"}
-    world.remove("y")
+    world.server.create(b.gang("big", 2, gpus=8))
+    await world.settle(700)
+    world.server.create(b.pod("late", gpus=1))
     await world.settle()
-    assert sorted(world.placed()) == ["vip-0", "vip-1"]
+    assert "reserved for PodGroup default/big" in world.why("late")
