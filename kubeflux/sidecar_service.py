@@ -46,8 +46,8 @@ def add_cluster_sidecar(daemon: Daemon, api: Api, cache: Cache, address: str) ->
         ready.set()
         await books.keep_time()
 
-    limits = daemon.config.sidecar.limits
-    server = Server(address, daemon.options.access, limits, ClusterDesk(engine), ready.wait, books)
+    limits, desk = daemon.config.sidecar.limits, ClusterDesk(engine, lambda: daemon.leading)
+    server = Server(address, daemon.options.access, limits, desk, ready.wait, books)
     daemon.manager.add("gRPC", server.run)
     daemon.manager.add("ledger", get_ready)
     daemon.manager.add("topology writer", partial(books.write, api))

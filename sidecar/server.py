@@ -12,9 +12,11 @@ from grpc_reflection.v1alpha import reflection
 from sidecar.access import Access, split_address
 from sidecar.private import books_handler
 from sidecar.public.desk import Desk
-from sidecar.public.services import ExternalPluginService, FluxcliService, MatcherService, handler_for
+from sidecar.public.services import ExternalPluginService, FluxcliService, Gate, MatcherService, handler_for
 from sidecar.settings import Limits
 from sidecar.wire import Books
+
+_BUSY_CLIENTS = 16  # so that one client at its limit leaves room for the shim
 
 log = structlog.get_logger()
 
@@ -33,11 +35,11 @@ class Server:
     ) -> None:
         self._address, self._ready = address, ready
         services = (MatcherService(desk, limits), FluxcliService(desk, limits), ExternalPluginService(desk))
-        handlers = [handler_for(service, ready) for service in services] + (
-            [books_handler(books)] if books else []
-        )
+        gate = Gate(ready, limits)
+        handlers = [handler_for(service, gate) for service in services]
+        handlers += [books_handler(books)] if books else []
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", limits.message_bytes)]
-        self._server = grpc.aio.server(None, handlers, None, options, limits.concurrent_calls)
+        self._server = grpc.aio.server(None, handlers, None, options, _BUSY_CLIENTS * limits.concurrent_calls)
         self._names = [service.descriptor.full_name for service in services]
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)

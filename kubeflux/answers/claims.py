@@ -5,8 +5,7 @@ from msgspec.structs import replace
 from kubeflux.shim.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
-from kuberuntime.objects.core import NodeSelector, NodeSelectorTerm
-from kuberuntime.objects.meta import ObjectMeta, Requirement
+from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.objects.storage import (
     DEFAULT_CLASS_KEYS,
     ClaimReference,
@@ -17,8 +16,7 @@ from kuberuntime.objects.storage import (
     VolumeNodeAffinity,
     VolumeStatus,
 )
-from kuberuntime.quantity import whole
-from kuberuntime.selectors import matches_labels
+from sidecar.facets.volumes.offers import allowed_by, size_of, suits
 
 _BOUND = VolumeStatus("Bound")
 _BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
@@ -67,7 +65,7 @@ def _volume_at_once(cache: StaticCache, claim: PersistentVolumeClaim) -> Persist
     if storage and storage.volume_binding_mode == "WaitForFirstConsumer":
         return None
     if free:
-        return min(free, key=lambda each: (_size(each), each.metadata.name))
+        return min(free, key=lambda each: (size_of(each), each.metadata.name))
     return (
         _provisioned(storage, claim)
         if storage and storage.provisioner != "kubernetes.io/no-provisioner"
@@ -75,32 +73,15 @@ def _volume_at_once(cache: StaticCache, claim: PersistentVolumeClaim) -> Persist
     )
 
 
-def _size(volume: PersistentVolume) -> int:
-    return whole(volume.spec.capacity.get("storage", 0))
-
-
 def _suits(volume: PersistentVolume, claim: PersistentVolumeClaim) -> bool:
-    offered, wanted, holder = volume.spec, claim.spec, volume.spec.claim_ref
-    if holder is not None:
+    if holder := volume.spec.claim_ref:
         return not holder.uid and f"{holder.namespace}/{holder.name}" == claim.metadata.key
-    return (
-        (offered.storage_class_name, offered.volume_mode)
-        == (wanted.storage_class_name or "", wanted.volume_mode)
-        and set(wanted.access_modes) <= set(offered.access_modes)
-        and _size(volume) >= whole(wanted.resources.requests.get("storage", 0))
-        and (wanted.selector is None or matches_labels(wanted.selector, volume.metadata.labels))
-    )
+    return suits(volume, claim.spec)
 
 
 def _provisioned(storage: StorageClass, claim: PersistentVolumeClaim) -> PersistentVolume:
     """Where the provisioner will put it cannot be known, so it reaches every node that the class allows."""
-    terms = tuple(
-        NodeSelectorTerm(
-            tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
-        )
-        for term in storage.allowed_topologies
-    )
-    reach = VolumeNodeAffinity(NodeSelector(terms)) if terms else None
+    reach = VolumeNodeAffinity(nodes) if (nodes := allowed_by(storage)) else None
     return PersistentVolume(
         ObjectMeta(claim.uid.replace("/", ".")), PersistentVolumeSpec(node_affinity=reach)
     )

@@ -45,6 +45,7 @@ class Kubelet:
         self.machines: dict[str, Machine] = {}
         self.refused: Counter[str] = Counter()
         self._api, self._cache, self._default_runtime = api, cache, default_runtime
+        self._unregistered: dict[str, Machine] = {}
         self._runs: dict[str, _Run] = {}
         self._controller: Controller[str] = Controller("kubelet", self._reconcile, workers=16)
         self._jobs, self._groups = cache.store(kinds.JOB), cache.store(kinds.POD_GROUP)
@@ -60,12 +61,16 @@ class Kubelet:
     def _on_node(self, old: Manifest | None, node: Manifest | None) -> None:
         name = (node or old or {})["metadata"]["name"]
         if node is None:
-            self.machines.pop(name, None)
+            if machine := self.machines.pop(name, None):
+                self._unregistered[name] = machine
         elif name in self.machines:
             self.machines[name].node = node
         else:
+            machine = self._unregistered.pop(name, None)
             try:
-                self.machines[name] = Machine(node)
+                # The pods that outlived their node's object keep their zones.
+                self.machines[name] = machine if machine and machine.tenants else Machine(node)
+                self.machines[name].node = node
             except ValueError as error:
                 log.warning("this node runs no pods", why=str(error))
             for pod in self._pods.lookup("node", name):
@@ -78,7 +83,7 @@ class Kubelet:
         uid, machine = pod["metadata"]["uid"], self.machines.get(node)
         if new is None or is_finished(pod):
             self._runs.pop(uid, None)
-            if machine:
+            if machine := machine or self._unregistered.get(node):
                 machine.release(uid)
         elif machine and pod["status"]["phase"] == "Running":
             machine.adopt(pod)

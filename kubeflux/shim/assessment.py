@@ -128,12 +128,6 @@ def live_pods(roster: Roster, pods: Collection[Pod]) -> list[Pod]:
     ]
 
 
-def has_reached(role: Role, roster: Roster) -> bool:
-    """Whether enough members were ever bound, whatever has become of them."""
-    bound = sum(bool(roster.node_of(pod)) for pod in role.all_pods())
-    return bound >= role.minimum and all(has_reached(each, roster) for each in role.roles)
-
-
 def _need(role: Role, roster: Roster, ready: Collection[str]) -> Need:
     parts = [_need(each, roster, ready) for each in role.roles]
     waiting = [pod for pod in role.pods if pod.metadata.uid in ready]

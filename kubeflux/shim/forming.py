@@ -1,18 +1,19 @@
 """Half-bound gangs: how to tell one after a restart, and how to release one that cannot be completed."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import msgspec
 
-from kubeflux.shim.assessment import Candidate, has_reached, live_pods
-from kubeflux.shim.gangs.model import Incomplete
+from kubeflux.shim.assessment import Candidate, live_pods
+from kubeflux.shim.gangs.model import Incomplete, Role
 from kubeflux.shim.reporter import Reporter
 from kubeflux.shim.roster import Forming, Record, Roster
 from kubeflux.shim.writes import delete_pod
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import parse_time
 from sidecar.annotations import PLACEMENT, Placement, read_placement
 
 _GRACE = 15.0  # a gang whose time ran out while nobody was scheduling gets one more chance
@@ -23,22 +24,34 @@ def recover(roster: Roster, record: Record, timeout: float, now: float) -> Formi
     witnesses = _witnesses(roster, record) if record.unbound else {}
     if not witnesses:
         return None
-    declared = roster.read(record)
+    declared, placement = roster.read(record), next(iter(witnesses.values()))
+
+    def was_there(pod: Pod) -> bool:
+        """Ended members count, since others may have completed the gang; so their replacements must not."""
+        own, made = read_placement(pod.metadata.annotations), pod.metadata.creation_timestamp
+        return bool(own and own.attempt == placement.attempt and made and parse_time(made) <= own.at)
+
     if not isinstance(declared, Incomplete):
+        if is_settled(roster, record) or _has_minimum(declared.root, was_there):
+            return None
         timeout = declared.timeout or timeout
-    placement = next(iter(witnesses.values()))
-    forming = Forming(
-        placement.attempt, placement.at, max(placement.at + timeout, now + min(timeout, _GRACE))
-    )
-    return None if is_settled(roster, record) else forming
+    return Forming(placement.attempt, placement.at, max(placement.at + timeout, now + min(timeout, _GRACE)))
 
 
 def is_settled(roster: Roster, record: Record) -> bool:
-    """Whether a gang that was forming has reached its minimum, or has nothing bound any more."""
-    if not live_pods(roster, record.pods.values()):
+    """Whether a gang that was forming has its minimum now, or has nothing bound any more."""
+    live = {pod.uid for pod in live_pods(roster, record.pods.values())}
+    if not live:
         return True
     declared = roster.read(record)
-    return not isinstance(declared, Incomplete) and has_reached(declared.root, roster)
+    return not isinstance(declared, Incomplete) and _has_minimum(
+        declared.root, lambda pod: pod.uid in live or pod.status.phase == "Succeeded"
+    )
+
+
+def _has_minimum(role: Role, counts: Callable[[Pod], bool]) -> bool:
+    enough = sum(map(counts, role.all_pods())) >= role.minimum
+    return enough and all(_has_minimum(each, counts) for each in role.roles)
 
 
 def missing_witness(roster: Roster, candidate: Candidate) -> tuple[Pod, Placement] | None:
@@ -58,18 +71,21 @@ async def rewrite_placement(api: Api, pod: Pod, placement: Placement) -> None:
     await api.patch(kinds.POD, pod.metadata.key, {"metadata": change}, subresource="status")
 
 
-async def disband(api: Api, roster: Roster, reporter: Reporter, record: Record, why: str) -> None:
-    """Delete the bound members, so that their owner starts afresh. A successor can finish what this begins."""
+async def disband(api: Api, roster: Roster, reporter: Reporter, record: Record, why: str) -> bool:
+    """Delete the bound members, so that their owner starts afresh. False if the server refused to delete one.
+
+    A successor can finish what this begins.
+    """
     last = _witnesses(roster, record)
     pods = live_pods(roster, record.pods.values())
     for pod in pods:
         reporter.event(pod, "GangReleased", why, "Releasing", warning=True)
-    await _delete(api, [pod for pod in pods if pod.metadata.uid not in last])
-    await _delete(api, [pod for pod in pods if pod.metadata.uid in last])
+    others_gone = await _delete(api, [pod for pod in pods if pod.metadata.uid not in last])
+    return await _delete(api, [pod for pod in pods if pod.metadata.uid in last]) and others_gone
 
 
-async def _delete(api: Api, pods: Collection[Pod]) -> None:
-    await asyncio.gather(*(delete_pod(api, pod.metadata.key, pod.metadata.uid) for pod in pods))
+async def _delete(api: Api, pods: Collection[Pod]) -> bool:
+    return all(await asyncio.gather(*(delete_pod(api, pod.metadata.key, pod.uid) for pod in pods)))
 
 
 def _witnesses(roster: Roster, record: Record) -> dict[str, Placement]:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -31,6 +31,8 @@ from kuberuntime.cache import Cache
 from kuberuntime.events import EventRecorder
 from sidecar.annotations import parse_duration
 from sidecar.wire import Books, Changes, Placed
+
+T = TypeVar("T")
 
 
 class Parts:
@@ -63,7 +65,7 @@ class Parts:
         self.on_placed: list[Callable[[Record, Placed, bool], object]] = []
         """The flag says that none of the gang was placed before."""
         self.refusals = KubeletRefusals(
-            self.roster, parse_duration(config.gangs.avoid_refusing_node), self.wake_all
+            self.roster, parse_duration(config.gangs.avoid_refusing_node), self.wake_all, clock
         )
         self.on_changes: list[Callable[[Changes], object]] = []
         self.on_session: list[Callable[[], Awaitable[object]]] = []
@@ -78,7 +80,7 @@ class Parts:
         self._last_sort_key: Any = None
         self._attempts = 0
 
-    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         return self.tasks.create_task(work)
 
     def profile_of(self, record: Record) -> Profile:

@@ -51,6 +51,8 @@ class Record:
     preempt_after: float = 0.0
     failures: int = 0
     not_before: float = 0.0
+    kept_until: float = 0.0
+    """It is remembered even with no pods, so that its owner's new ones back off after a release."""
     timer: TimerHandle | None = None
 
 

@@ -31,6 +31,7 @@ _REVIEWS = 1024  # between batches, so that a flood of changes holds up no bind
 _RECHECK = 15.0  # how often an estimate that has passed moves on
 _LONGEST_BACKOFF = 10.0
 _AFTER_RELEASE = 30.0
+_RELEASE_AGAIN = 15.0
 
 log = structlog.get_logger()
 
@@ -68,6 +69,9 @@ class Scheduler:
                     if not complaint:
                         log.warning("waiting for the sidecar", why=(complaint := str(lost.exceptions[0])))
                 self._link.session = ""
+                for record in [each for each in self._roster.dirty if not each.pods]:  # lest they pile up
+                    del self._roster.dirty[record]
+                    self._review(record)
                 await asyncio.sleep(0.05)
 
     async def stop(self) -> None:
@@ -138,7 +142,10 @@ class Scheduler:
             return
         if not record.pods:
             self._settle(record)
-            self._roster.forget(record)
+            if record.kept_until > self._clock():
+                self._touch_at(record, record.kept_until)
+            else:
+                self._roster.forget(record)
             return
         profile = self._parts.profile_of(record)
         if self._parts.passes_through(record):
@@ -186,9 +193,12 @@ class Scheduler:
         why = f"{record.key} was released after {waited:.0f}s half bound: {error}"
         log.warning("releasing", gang=record.key, why=why)
         metrics.RELEASED.inc()
-        await forming.disband(self._parts.api, self._roster, self._reporter, record, why)
-        record.forming, record.busy = None, False
-        record.not_before = self._clock() + min(waited, _AFTER_RELEASE)
+        if await forming.disband(self._parts.api, self._roster, self._reporter, record, why):
+            record.forming = None
+            record.not_before = record.kept_until = self._clock() + min(waited, _AFTER_RELEASE)
+        else:
+            record.forming.deadline = self._clock() + _RELEASE_AGAIN
+        record.busy = False
         self._let_go(record)
         self._roster.touch(record)
 

@@ -1,7 +1,9 @@
 """Writes to pods that must not be given up."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 import structlog
@@ -13,6 +15,7 @@ from kuberuntime.objects.core import Pod
 
 T = TypeVar("T")
 FENCE = "kubeflux.io/fence"
+_OUTLIVED = 30.0  # the server gives up on a bind after `client.bindTimeout`, which is far shorter
 
 log = structlog.get_logger()
 
@@ -39,27 +42,38 @@ async def fence(api: Api, key: str, uid: str, version: str | None = None) -> Pod
     """The pod, once no earlier bind can land on it; None if it is gone.
 
     Every Binding names the version of its pod, so any change of the pod voids it. If all the binds in doubt
-    named `version`, a pod that has changed since needs no write.
+    named `version`, a pod that has changed since needs no write. Where the server will not let us write,
+    waiting is all that is left.
     """
+    clock = asyncio.get_running_loop().time
+    refused_at = math.inf
 
     async def once() -> Pod | None:
+        nonlocal refused_at
+        outlived = clock() > refused_at + _OUTLIVED
         pod = await api.get(kinds.POD, key)
         meta = pod.metadata
         if meta.uid != uid:
             return None
-        if pod.spec.node_name or meta.deletion_timestamp or version not in (None, meta.resource_version):
+        changed = version not in (None, meta.resource_version)
+        if pod.spec.node_name or meta.deletion_timestamp or changed or outlived:
             return pod
         change = {"resourceVersion": meta.resource_version, "annotations": {FENCE: meta.resource_version}}
-        return await api.patch(kinds.POD, key, {"metadata": change}, subresource="status")
+        try:
+            return await api.patch(kinds.POD, key, {"metadata": change}, subresource="status")
+        except ApiError:
+            refused_at = min(refused_at, clock())
+            raise
 
     return await persist(f"fence pod {key}", once)
 
 
-async def delete_pod(api: Api, key: str, uid: str) -> None:
-    async def once() -> None:
-        try:
-            await api.delete(kinds.POD, key, uid=uid)
-        except Conflict:  # another pod has the name now
-            return
+async def delete_pod(api: Api, key: str, uid: str) -> bool:
+    """False if the server refuses."""
 
-    await persist(f"delete pod {key}", once, for_ever=False)
+    async def once() -> bool:
+        with suppress(NotFound, Conflict):  # a conflict says that another pod has the name now
+            await api.delete(kinds.POD, key, uid=uid)
+        return True
+
+    return bool(await persist(f"delete pod {key}", once, for_ever=False))

@@ -36,7 +36,6 @@ class Levels(Facet):
 
     def node_added(self, host: Host) -> None:
         if not self._seen.issuperset(host.labels):
-            self._seen.update(host.labels)
             self._forget()
 
     def node_changed(self, host: Host) -> None:

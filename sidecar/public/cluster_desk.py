@@ -2,7 +2,7 @@
 
 import uuid
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from fluxion.ledger import Hold
 from fluxion.results import NoFit, Resource
@@ -21,8 +21,8 @@ from sidecar.wire import MAX_IMAGINED, Attempt, Member, Part, Refused, Shape, Ve
 
 
 class ClusterDesk:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._ledger = engine, engine.ledger
+    def __init__(self, engine: Engine, leading: Callable[[], bool] = lambda: True) -> None:
+        self._engine, self._ledger, self._leading = engine, engine.ledger, leading
         self._ttl = parse_duration(engine.context.settings.hold_ttl)
 
     def allocate(self, spec: Jobspec, or_reserve: bool, key: str, owner: str) -> Job | NoFit:
@@ -104,6 +104,8 @@ class ClusterDesk:
         return amounts
 
     def _hold(self, attempt: Attempt, owner: str) -> Job | NoFit:
+        if not self._leading():
+            raise ConnectionError("this is a standby, and only the leader allocates")
         if self._ledger.find(attempt.key):
             raise ValueError(f"the key {attempt.key!r} is the scheduler's")
         outcome = self._engine.attempt(attempt, owner)
@@ -126,13 +128,17 @@ class ClusterDesk:
             )
         key = key or uuid.uuid4().hex
         shapes, parts = [], []
+        least = sum(request.count.min for request in spec.resources)
+        if least > MAX_IMAGINED:
+            raise ValueError(f"resources: {least} pods are over the limit of {MAX_IMAGINED}")
+        spare = (MAX_IMAGINED - least) // len(spec.resources)
         for number, request in enumerate(spec.resources):
             if request.type not in ("node", SLOT) or (request.exclusive and request.type == "node"):
                 raise ValueError(f"resources[{number}]: on a cluster this must be a slot, or a shared node")
             amounts = _sum(request.children, 1)
             count = request.count
             plain = (count.operator, count.operand) == ("+", 1)
-            most = max(count.min, min(count.max or MAX_IMAGINED, MAX_IMAGINED)) if plain else count.min
+            most = min(count.max or MAX_IMAGINED, count.min + spare) if plain else count.min
             shapes.append(Shape("", dict(amounts), one_per_node=key if request.type == "node" else ""))
             parts.append(Part(count.min, number, _members(most)))
         ttl = min(spec.duration or self._ttl, LONGEST)
@@ -140,8 +146,6 @@ class ClusterDesk:
 
 
 def _members(count: int) -> list[Member]:
-    if count > MAX_IMAGINED:
-        raise ValueError(f"a count of {count} is over the limit of {MAX_IMAGINED} pods")
     stem = uuid.uuid4().hex
     return [Member(f"{stem}-{number}", f"slot {number}") for number in range(count)]
 

@@ -1,7 +1,9 @@
 """The public gRPC services, as plain methods from request to reply."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
@@ -128,20 +130,42 @@ class ExternalPluginService:
         )
 
 
-def handler_for(service: Any, ready: Callable[[], Awaitable[object]]) -> grpc.GenericRpcHandler:
-    """Serves each method of the service's descriptor, once `ready` has returned."""
+class Gate:
+    """Holds calls until `ready` has returned, and limits how many each client has at once."""
+
+    def __init__(self, ready: Callable[[], Awaitable[object]], limits: Limits) -> None:
+        self._ready, self._most = ready, limits.concurrent_calls
+        self._calls: Counter[str] = Counter()
+
+    @asynccontextmanager
+    async def entered_by(self, client: str) -> AsyncIterator[None]:
+        if self._calls[client] >= self._most:
+            message = f"{client} has as many calls as limits.concurrentCalls allows, {self._most}"
+            raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
+        self._calls[client] += 1
+        try:
+            await self._ready()
+            yield
+        finally:
+            self._calls -= Counter([client])
+
+
+def handler_for(service: Any, gate: Gate) -> grpc.GenericRpcHandler:
+    """Serves each method of the service's descriptor."""
     descriptor: ServiceDescriptor = service.descriptor
 
     def serve(method: Callable[[Any, str], Any]) -> Any:
         async def handle(request: Any, context: grpc.aio.ServicerContext[Any, Any]) -> Any:
-            await ready()
             try:
-                reply = method(request, _client(context))
-                return await reply if asyncio.iscoroutine(reply) else reply
+                async with gate.entered_by(client := _client(context)):
+                    reply = method(request, client)
+                    return await reply if asyncio.iscoroutine(reply) else reply
             except Refusal as refusal:
                 await context.abort(refusal.code, str(refusal)[:2000])
             except ValueError as error:
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:2000])
+            except ConnectionError as error:
+                await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
 
         return handle
 

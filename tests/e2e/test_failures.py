@@ -8,6 +8,8 @@ from kubeflux.lab import builders as b
 from kubeflux.lab.processes import free_port
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
+from tests.support.chart import ROOT
+from tests.support.commands import kubeflux
 
 POLICIES = "admissionregistration.k8s.io/v1"
 
@@ -70,6 +72,9 @@ async def test_a_standby_takes_over_and_a_deposed_leader_stops(cluster, ending):
     standby = cluster.start_scheduler("--leader-elect", name="standby")
     await cluster.scheduler_listens()
     assert "scheduling" not in standby.output()
+    jobspec = ROOT / "examples/jobspec.yaml"
+    refused = await kubeflux("match", "allocate", jobspec, "--sidecar", cluster.address, status=3)
+    assert "standby" in refused.err
     getattr(leader, ending)()
     await cluster.create(b.gang("b", 1, gpus=8), b.gang("c", 1, gpus=8))
     await cluster.bound("b-")

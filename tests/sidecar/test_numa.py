@@ -4,6 +4,8 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kubeflux.lab.exporter import fingerprint
+from kuberuntime import kinds
+from sidecar.facets.numa.facet import Zones
 from tests.support.sim.stories import story
 
 
@@ -88,3 +90,30 @@ async def test_a_departure_may_have_come_before_an_admission(world):
     world.server.create(report([3, 0], "a", "b"), pod("d", 3))
     await world.settle()
     assert sorted(world.placed()) == ["a", "b", "d"]
+
+
+@pytest.mark.parametrize(("comes_back", "placed"), [(True, ["a", "b"]), (False, ["a", "b", "c"])])
+@story()
+async def test_a_deleted_report_counts_a_little_longer(world, comes_back, placed):
+    world.server.create(b.node("n0", gpus=8), report([4, 4]), pod("a", 3), pod("b", 3))
+    await world.settle()
+    world.server.remove(kinds.NODE_RESOURCE_TOPOLOGY, "n0")
+    world.server.create(pod("c", 2))
+    await world.settle(10)
+    assert "NUMA" in world.why("c")
+    if comes_back:
+        world.server.create(report([1, 1], "a", "b"))
+    await world.settle(10)
+    assert sorted(world.placed()) == placed
+
+
+@story()
+async def test_a_nodes_history_is_bounded_while_its_report_stays_the_same(world):
+    world.server.create(b.node("n0", gpus=8), report([4, 4]))
+    for _ in range(300):
+        world.server.create(pod("p", 0, nodeName="n0"))
+        await world.settle(1)
+        world.remove("p")
+        await world.settle(1)
+    (zones,) = (each for each in world.books.engine.facets if isinstance(each, Zones))
+    assert 256 <= len(zones._accounts["n0"].history) <= 512

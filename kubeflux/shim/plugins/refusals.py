@@ -6,21 +6,27 @@ from collections.abc import Callable
 from kubeflux.framework import Pod
 from kubeflux.shim.draft import Draft
 from kubeflux.shim.roster import Record, Roster
+from sidecar.annotations import read_placement
 
 _REFUSALS = (
     *("OutOf", "TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError"),
     *("NodeAffinity", "NodePorts", "TaintToleration", "PodOSNotSupported", "VolumeAttachmentLimitExceeded"),
+    *("NodeShutdown", "SysctlForbidden", "AppArmor"),
 )
 
 
 class KubeletRefusals:
     per_shape = True
 
-    def __init__(self, roster: Roster, duration: float, wake: Callable[[], object]) -> None:
-        self._duration, self._wake = duration, wake
-        self._avoided: dict[
-            str, set[str]
-        ] = {}  # by gang, and by owner, since a lone pod's successor is a new gang
+    def __init__(
+        self, roster: Roster, duration: float, wake: Callable[[], object], clock: Callable[[], float]
+    ) -> None:
+        self._duration, self._wake, self._clock = duration, wake, clock
+        # By gang, and by owner, since a lone pod's successor is a new gang.
+        self._avoided: dict[str, set[str]] = {}
+        for record in roster.gangs.values():
+            for pod in record.pods.values():
+                self._on_pod(record, None, pod)
         roster.subscribe(self._on_pod)
 
     def pre_filter(self, cycle: Draft, pod: Pod) -> None:
@@ -29,15 +35,17 @@ class KubeletRefusals:
             cycle.shape.avoid = sorted({node for name in names for node in self._avoided.get(name, ())})
 
     def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
-        if (
-            old
-            and new
-            and new.status.phase == "Failed"
-            and not old.finished
-            and new.status.reason.startswith(_REFUSALS)
-        ):
-            for name in _names(record, new):
-                self.avoid(name, new.spec.node_name, self._duration)
+        if new is None or new.status.phase != "Failed" or (old and old.finished):
+            return
+        reason, never_ran = new.status.reason, old is not None and old.status.phase == "Pending"
+        if not (reason.startswith(_REFUSALS) or (never_ran and reason not in ("", "DeadlineExceeded"))):
+            return
+        seconds = self._duration
+        if old is None:  # it failed before we looked, and so soon after its bind
+            placement = read_placement(new.metadata.annotations)
+            seconds += (placement.at if placement else 0) - self._clock()
+        for name in _names(record, new) if seconds > 0 else ():
+            self.avoid(name, new.spec.node_name, min(seconds, self._duration))
 
     def avoid(self, name: str, node: str, seconds: float) -> None:
         self._avoided.setdefault(name, set()).add(node)

@@ -14,6 +14,8 @@ from sidecar.facet import Context
 from sidecar.facets.devices.cel import SelectorError, selector
 from sidecar.records import Host, Recipe
 
+_SPARE_POOLS = 1024
+
 
 class DeviceName(NamedTuple):
     driver: str
@@ -111,6 +113,8 @@ class Inventory:
 
     def _on_slice(self, old: ResourceSliceSpec | None, new: ResourceSliceSpec | None) -> None:
         self._dirty.update(_pool_of(spec) for spec in (old, new) if spec)
+        if len(self._dirty) > len(self._slices) + _SPARE_POOLS:  # no attempt has come to do it
+            self.settle()
         self._context.news.reshaped()
 
     def _restock(self, pool: str) -> set[str]:

@@ -84,9 +84,11 @@ class Account:
                 if moment or self.report is not self.trusted:
                     self._adopt(moment)
                 return True
-        if len(self.history) > _LONGEST_HISTORY:
-            self.trust(self.history[_LONGEST_HISTORY // 2].when)
         return False
+
+    def shorten(self) -> None:
+        if len(self.history) > _LONGEST_HISTORY:
+            self.trust(self.history[-_LONGEST_HISTORY // 2].when)
 
     def trust(self, before: float) -> None:
         """Take the report to include all that happened before this time."""

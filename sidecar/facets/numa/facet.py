@@ -29,6 +29,7 @@ from sidecar.wire import Attempt, Seat
 _WRITE_DELAY = 1.0
 _ADMISSION_TIME = 10.0
 _STATUS_LAG = 1.0
+_RECREATION_TIME = 15.0
 
 log = structlog.get_logger()
 
@@ -44,12 +45,11 @@ class Zones(Facet):
         self._accounts: dict[str, Account] = {}
         self._occupants: dict[str, Occupant] = {}  # by uid, on the nodes that have an account
         self._dirty: set[str] = set()
-        self._doubted: dict[
-            str, float
-        ] = {}  # since when each node's figures have been in doubt, oldest first
+        self._doubted: dict[str, float] = {}  # since when each node's figures are in doubt, oldest first
         self._writer: Controller[str] | None = None
-        self._topologies = context.cache.digest(kinds.NODE_RESOURCE_TOPOLOGY, read_topology)
-        self._topologies.subscribe(self._on_topology)
+        self._topologies: dict[str, Topology] = {}
+        self._vanished: dict[str, float] = {}  # when to forget each one that was deleted, soonest first
+        context.cache.digest(kinds.NODE_RESOURCE_TOPOLOGY, read_topology).subscribe(self._on_watch)
 
     # Compiling
 
@@ -133,7 +133,13 @@ class Zones(Facet):
             self._touch(tenant.host.name)
 
     def tick(self, now: float) -> float | None:
+        for name in [name for name, due in self._vanished.items() if due <= now]:
+            del self._vanished[name]
+            self._on_topology(self._topologies.pop(name), None)
         self._settle()
+        return min(filter(None, (self._end_doubts(now), *self._vanished.values())), default=None)
+
+    def _end_doubts(self, now: float) -> float | None:
         for name, since in list(self._doubted.items()):
             if now < since + self._patience:
                 return since + self._patience
@@ -143,6 +149,16 @@ class Zones(Facet):
             self._rebuild(self.context.hosts[name], self._accounts[name], resync=False)
             self.context.news.freed()
         return now + self._patience if self._doubted else None
+
+    def _on_watch(self, old: Topology | None, new: Topology | None) -> None:
+        """A deleted report counts a little longer, since kubelet's zones have not gone with it."""
+        if new is not None:
+            self._vanished.pop(new.node, None)
+            known, self._topologies[new.node] = self._topologies.get(new.node), new
+            self._on_topology(known, new)
+        elif old is not None:
+            self._vanished[old.node] = self.context.clock() + _RECREATION_TIME
+            self.context.news.alarm()
 
     def _on_topology(self, old: Topology | None, new: Topology | None) -> None:
         topology = new or old
@@ -218,6 +234,7 @@ class Zones(Facet):
             account.trust(account.heard)
         elif resync:
             account.resync(exactly=reserving)
+        account.shorten()
         if baseline is not None and baseline != account.baseline:
             self.context.news.freed()
         held = sorted((tenant for tenant in host.tenants.values() if tenant.pod is None), key=self._serial)

@@ -108,6 +108,9 @@ class Volumes(Facet):
                 raise Unmet("volume", f"the volume of PersistentVolumeClaim {key} does not exist")
             return _Ask(_Where(reach_of(volume), zones_of(volume)), attached=attached, sole=sole)
         storage = self._classes.get(claim.spec.storage_class_name or "")
+        if storage is None and claim.spec.storage_class_name and not claim.spec.volume_name:
+            missing = f"its StorageClass {claim.spec.storage_class_name} does not exist"
+            raise Unmet("volume", f"PersistentVolumeClaim {key} is not bound yet, and {missing}")
         if claim.spec.volume_name or storage is None or storage.volume_binding_mode != "WaitForFirstConsumer":
             raise Unmet("volume", f"PersistentVolumeClaim {key} is not bound yet")
         if self._offers.volumes.lookup("claim", key):
@@ -177,6 +180,7 @@ class Volumes(Facet):
 
     def node_removed(self, host: Host) -> None:
         self._binder.stock.set_reach(host.vertex, ())
+        self._stale_nodes.discard(host.name)
         self._unmount_attachments(host)
 
     def _unmount_attachments(self, host: Host) -> None:

@@ -62,19 +62,13 @@ class Offers:
         def fill(column: int) -> None:
             for name, number in self._numbers.items():
                 volume = self.volumes.get(name)
-                self._stock.set_value(column, number, volume is not None and _suits(volume, spec))
+                self._stock.set_value(column, number, volume is not None and suits(volume, spec))
 
         return self._column(recipe, ("existing", key), fill, of_sites=False)
 
     def new(self, recipe: Recipe, key: bytes, spec: PersistentVolumeClaimSpec, storage: StorageClass) -> int:
         """The column of the nodes where one can be made. Pods that share it need nodes of one value."""
-        terms = [
-            NodeSelectorTerm(
-                tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
-            )
-            for term in storage.allowed_topologies
-        ]
-        allowed = NodeSelector(tuple(terms)) if terms else None
+        allowed = allowed_by(storage)
         many = not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.access_modes)
 
         def fill(column: int) -> None:
@@ -101,7 +95,7 @@ class Offers:
             self._stock.drop_shelf(self._shelves.pop())
         free = [each for each in self.volumes.values() if _is_free(each)]
         by_reach: dict[NodeSelector | None, list[int]] = {}
-        for volume in sorted(free, key=lambda each: (_size(each), each.metadata.name)):
+        for volume in sorted(free, key=lambda each: (size_of(each), each.metadata.name)):
             by_reach.setdefault(reach_of(volume), []).append(self.number(volume.metadata.name))
         reaches: dict[int, list[int]] = {host.vertex: [] for host in self._context.hosts.values()}
         by_label: dict[str, dict[str | None, list[Host]]] = {}
@@ -161,7 +155,17 @@ class Offers:
         self._context.news.reshaped()
 
 
-def _size(volume: PersistentVolume) -> int:
+def allowed_by(storage: StorageClass) -> NodeSelector | None:
+    terms = tuple(
+        NodeSelectorTerm(
+            tuple(Requirement(each.key, "In", each.values) for each in term.match_label_expressions)
+        )
+        for term in storage.allowed_topologies
+    )
+    return NodeSelector(terms) if terms else None
+
+
+def size_of(volume: PersistentVolume) -> int:
     return whole(volume.spec.capacity.get("storage", 0))
 
 
@@ -173,13 +177,13 @@ def _is_free(volume: PersistentVolume) -> bool:
     )
 
 
-def _suits(volume: PersistentVolume, claim: PersistentVolumeClaimSpec) -> bool:
+def suits(volume: PersistentVolume, claim: PersistentVolumeClaimSpec) -> bool:
     offered = volume.spec
     return (
-        offered.storage_class_name == claim.storage_class_name
+        offered.storage_class_name == (claim.storage_class_name or "")
         and offered.volume_mode == claim.volume_mode
         and (offered.volume_attributes_class_name or "") == (claim.volume_attributes_class_name or "")
         and set(claim.access_modes) <= set(offered.access_modes)
-        and _size(volume) >= whole(claim.resources.requests.get("storage", 0))
+        and size_of(volume) >= whole(claim.resources.requests.get("storage", 0))
         and (claim.selector is None or matches_labels(claim.selector, volume.metadata.labels))
     )

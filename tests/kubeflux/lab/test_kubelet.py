@@ -91,3 +91,20 @@ async def test_the_exporter_catches_up_by_itself_and_follows_the_node(cluster):
         return not await cluster.list(kinds.NODE_RESOURCE_TOPOLOGY)
 
     await cluster.eventually(gone)
+
+
+async def test_pods_keep_their_zones_when_their_node_is_recreated(cluster):
+    kubelet = cluster.start_kubelet(default_runtime=math.inf)
+    await cluster.create(b.numa_node("n0"))
+    for name in "ab":
+        await cluster.create(b.pod(name, gpus=3, nodeName="n0"))
+        await cluster.poll(kinds.POD, name, phase("Running"))
+    await cluster.remove("a")
+    await cluster.delete(kinds.NODE, "n0")
+    await cluster.eventually(lambda: not kubelet.machines)
+    await cluster.create(b.numa_node("n0"))
+    cluster.start_exporter(kubelet, period=0.1)
+    alone = fingerprint([("default", "b")])
+    topology = await cluster.poll(kinds.NODE_RESOURCE_TOPOLOGY, "n0", lambda found: alone in str(found))
+    gpus = (each for zone in topology["zones"] for each in zone["resources"] if each["name"] == b.GPU)
+    assert [each["available"] for each in gpus] == ["4", "1"]

@@ -6,6 +6,7 @@ from kubeflux.lab import builders as b
 from kubeflux.shim.roster import Roster
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
+from kuberuntime.errors import ApiError
 from sidecar.engine import Engine
 from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
 from tests.support.sim.stories import story
@@ -114,15 +115,166 @@ class _Unheard(list):
         return iter(())
 
 
+def live(world):
+    pods = (pod for pod in world.server.pods() if not (pod.finished or pod.metadata.deletion_timestamp))
+    return sorted(pod.metadata.name for pod in pods if pod.spec.node_name)
+
+
+def restart_shim(world):
+    world.kill("shim")
+    world.start_shim()
+
+
+def deny(world, name, code, *verbs):
+    """Returns a function that ends it."""
+
+    def denying(act):
+        def call(kind, key, *arguments, **options):
+            if key == f"default/{name}":
+                raise ApiError(code, message="a webhook says no")
+            return act(kind, key, *arguments, **options)
+
+        return call
+
+    for verb in verbs:
+        setattr(world.server, verb, denying(getattr(world.server, verb)))
+    return lambda: [delattr(world.server, verb) for verb in verbs]
+
+
+@story(SHORT_DEADLINE)
+async def test_members_that_are_terminating_do_not_complete_the_next_attempt(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(4, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle(32)
+    world.server.create(b.pod("a-new", group="a", gpus=8))
+    await world.settle(40)
+    assert live(world) == ["a-new"]
+    await world.settle(30)
+    assert world.evicted() == ["a-0", "a-new"]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@story(SHORT_DEADLINE)
+async def test_a_failed_member_and_its_replacement_count_once(world, restarts):
+    world.server.refuses.add("a-2")
+    world.server.create(b.nodes(4, gpus=8), b.gang("a", 3, gpus=8))
+    await world.settle()
+    world.server.set_phase("a-1", "Failed")
+    world.server.create(b.pod("a-new", group="a", gpus=8))
+    await world.settle(5)
+    assert live(world) == ["a-0", "a-new"]
+    if restarts:
+        restart_shim(world)
+    await world.settle(30)
+    assert live(world) == []
+
+
+@pytest.mark.parametrize("phase", ["Failed", "Succeeded"])
+@story(SHORT_DEADLINE)
+async def test_pods_of_an_earlier_group_of_the_same_name_do_not_count(world, phase):
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle()
+    for name in world.placed():
+        world.server.set_phase(name, phase)
+    world.server.create(b.pod_group("a", 2), b.pod("again-0", group="a", gpus=8))
+    await world.settle()
+    assert world.why("again-0") == "WaitingForGang: PodGroup default/a needs 2 pods, and has 1 ready"
+    world.server.refuses.add("again-1")
+    world.server.create(b.pod("again-1", group="a", gpus=8))
+    await world.settle(35)
+    assert world.evicted() == ["again-0"]
+
+
+@pytest.mark.parametrize(("job", "placed"), [("monday", ["next"]), ("tuesday", [])])
 @story()
-async def test_a_replacement_avoids_the_node_that_refused_its_predecessor(world):
+async def test_succeeded_pods_count_for_their_own_job_and_not_for_the_next(world, job, placed):
+    def pod(name, job):
+        made = b.pod(name, group="a")
+        made["metadata"]["ownerReferences"] = [
+            {"kind": "MPIJob", "name": job, "uid": job, "controller": True}
+        ]
+        return made
+
+    world.server.create(b.nodes(1), b.pod_group("a", 2), pod("x", "monday"), pod("y", "monday"))
+    await world.settle()
+    for name in "xy":
+        world.server.set_phase(name, "Succeeded")
+    world.server.create(pod("next", job))
+    await world.settle()
+    assert live(world) == placed
+
+
+@story(SHORT_DEADLINE)
+async def test_a_release_that_the_server_refuses_is_tried_again(world):
+    world.server.refuses.add("a-1")
+    allow = deny(world, "a-0", 403, "delete")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle(60)
+    assert live(world) == ["a-0"]
+    allow()
+    await world.settle(20)
+    assert live(world) == []
+
+
+@pytest.mark.parametrize(("code", "restarts"), [(500, False), (422, True)])
+@story(SHORT_DEADLINE)
+async def test_a_pod_that_cannot_be_fenced_holds_nobody_up_for_long(world, code, restarts):
+    deny(world, "a-1", code, "post", "patch")
+    world.server.create(b.nodes(3, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle(5)
+    if restarts:
+        restart_shim(world)
+    world.server.create(b.pod("other", gpus=1))
+    await world.settle(90)
+    assert live(world) == ["other"]
+
+
+@story(SHORT_DEADLINE)
+async def test_a_released_gang_backs_off_though_its_owner_replaces_every_pod(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle(31)
+    world.remove("a-0", "a-1")
+    await world.settle()
+    world.server.refuses.clear()
+    world.server.create(b.pod(f"a-{i}", group="a", gpus=8) for i in range(2))
+    await world.settle(20)
+    assert live(world) == []
+    await world.settle(10)
+    assert live(world) == ["a-0", "a-1"]
+
+
+@pytest.mark.parametrize(
+    ("reason", "restarts", "avoids"),
+    [
+        ("TopologyAffinityError", False, True),
+        ("OutOfcpu", True, True),
+        ("Evicted", False, True),
+        ("DeadlineExceeded", False, False),
+    ],
+)
+@story()
+async def test_a_replacement_avoids_the_node_that_refused_its_predecessor(world, reason, restarts, avoids):
     world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=1))
     await world.settle()
     refusing = world.placed()["a-1"]
-    world.server.set_phase("a-1", "Failed", "TopologyAffinityError")
+    world.server.set_phase("a-1", "Failed", reason)
+    if restarts:
+        restart_shim(world)
     world.server.create(b.pod("a-new", group="a", gpus=1))
     await world.settle()
-    assert world.placed()["a-new"] != refusing
+    assert (world.placed()["a-new"] != refusing) == avoids
+
+
+@story()
+async def test_a_leader_without_a_sidecar_keeps_nothing_of_pods_that_have_gone(world):
+    await world.settle()
+    world.kill("sidecar")
+    world.server.create(b.pod("p"))
+    await world.settle()
+    world.remove("p")
+    await world.settle()
+    assert (world.parts.roster.gangs, world.parts.roster.dirty) == ({}, {})
 
 
 @story()

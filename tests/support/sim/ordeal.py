@@ -16,7 +16,7 @@ _CONFIG = {"gangs": {"timeout": "20s"}}
 
 
 async def _nothing(*_):
-    pass
+    return True
 
 
 async def _read_only(api, key, uid, version=None):
@@ -67,7 +67,7 @@ class _Ordeal:
         self.server, self.random = world.server, world.random
         self.manifests, self.sizes, self.reached = {}, {}, set()
         self.storm, self.shim_deaths, self.replaced = True, [-1e9], []
-        self.lost_while_bound, self.whole_in_turn = {}, set()
+        self.lost_while_bound, self.whole_in_turn, self.ran = {}, set(), set()
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
         world.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
 
@@ -95,6 +95,7 @@ class _Ordeal:
         broken = [f"overbooked: {each}" for each in self.server.overbooked] + [
             f"stranded: {each}" for each in stranded
         ]
+        broken += [f"released after it ran: {uid}" for uid in self.ran & self.server.released]
         return broken + self._leaks() + [f"crashed: {error!r}" for error in world.crashes]
 
     def _later(self, delay, act, *arguments):
@@ -127,6 +128,8 @@ class _Ordeal:
             self._later(10, self._if_still, pod, lambda pod: self.server.remove(kinds.POD, pod.metadata.key))
         elif sum(bool(each.spec.node_name) for each in self._members(name)) == self.sizes[name]:
             self.reached.add(name)
+            if not any(each.finished or each.metadata.deletion_timestamp for each in self._members(name)):
+                self.ran.update(each.uid for each in self._members(name))
             runtime = self.random.choice([0.05, 3, 10, 1000])
             for each in self._members(name):
                 self._later(
