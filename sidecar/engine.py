@@ -144,7 +144,11 @@ class Engine:
         now = self._clock()
         while (hold := self.ledger.overdue(now)) is not None:
             self.tenancy.cancel(hold)
-        dues = [self.ledger.next_expiry(), *(facet.tick(now) for facet in self.facets)]
+        dues = [
+            self.ledger.next_expiry(),
+            self.mirror.ends.tick(now),
+            *(facet.tick(now) for facet in self.facets),
+        ]
         return min((due for due in dues if due is not None), default=None)
 
     # One attempt

@@ -45,7 +45,7 @@ class Mirror:
         """The uids of those pods."""
         self.stand_ins: set[str] = set()
         self.pods = context.cache.digest(kinds.POD, self._digest_pod, _BOUND_AND_UNFINISHED)
-        self._ends = Ends(context, tenancy, self.pods)
+        self.ends = Ends(context, tenancy, self.pods)
         context.cache.digest(kinds.NODE, self._digest_node).subscribe(self._on_node)
         self.pods.subscribe(self._on_pod)
 
@@ -139,7 +139,7 @@ class Mirror:
             added(host)
         for pod in self._homeless.pop(host.name, {}).values():
             self.homeless.remove(pod.uid)
-            self._tenancy.add_pod(pod, host, self._ends.of(pod))
+            self._tenancy.add_pod(pod, host, self.ends.of(pod))
 
     def _change_node(self, host: Host, node: _NodeDigest) -> None:
         if node.labels != host.labels:
@@ -172,9 +172,9 @@ class Mirror:
         elif new is None:
             self._tenancy.evict(host.tenants[pod.uid])
         elif old is None:
-            self._tenancy.add_pod(new, host, self._ends.of(new))
+            self._tenancy.add_pod(new, host, self.ends.of(new))
         else:
-            self._tenancy.change_pod(host.tenants[pod.uid], new, self._ends.of(new))
+            self._tenancy.change_pod(host.tenants[pod.uid], new, self.ends.of(new))
 
     def _on_homeless(self, pod: BoundPod, gone: bool) -> None:
         waiting = self._homeless.setdefault(pod.node, {})

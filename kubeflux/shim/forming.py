@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Collection
 
 import msgspec
+from msgspec.structs import replace
 
 from kubeflux.shim.assessment import Candidate, live_pods
 from kubeflux.shim.gangs.model import Incomplete, Role
@@ -54,16 +55,20 @@ def _has_minimum(role: Role, counts: Callable[[Pod], bool]) -> bool:
     return enough and all(_has_minimum(each, counts) for each in role.roles)
 
 
-def missing_witness(roster: Roster, candidate: Candidate) -> tuple[Pod, Placement] | None:
-    """If the unbound peers were replaced, a live member with a placement that names one of the new pods."""
+def amendments(roster: Roster, candidate: Candidate) -> list[tuple[Pod, Placement]]:
+    """Placements to rewrite, so that a member names an unbound peer if and only if the gang is forming.
+
+    Its unbound peers may have been replaced, or other pods may have completed it.
+    """
     record = candidate.record
-    if record.forming is None or _witnesses(roster, record):
-        return None
+    witnesses = _witnesses(roster, record) if candidate.need.beside else {}
+    if record.forming is None:
+        return [(record.pods[uid], replace(each, peers=[])) for uid, each in witnesses.items()]
     peers = candidate.need.floor_among({pod.uid for pod in candidate.gang.pods})[:1]
-    for pod in live_pods(roster, record.pods.values()) if peers else ():
+    for pod in live_pods(roster, record.pods.values()) if peers and not witnesses else ():
         if placement := read_placement(pod.metadata.annotations):
-            return pod, msgspec.structs.replace(placement, peers=peers)
-    return None
+            return [(pod, replace(placement, peers=peers))]
+    return []
 
 
 async def rewrite_placement(api: Api, pod: Pod, placement: Placement) -> None:
@@ -74,14 +79,14 @@ async def rewrite_placement(api: Api, pod: Pod, placement: Placement) -> None:
 async def disband(api: Api, roster: Roster, reporter: Reporter, record: Record, why: str) -> bool:
     """Delete the bound members, so that their owner starts afresh. False if the server refused to delete one.
 
-    A successor can finish what this begins.
+    Those that show it to be half bound go last, so that a successor can finish what this begins.
     """
     last = _witnesses(roster, record)
     pods = live_pods(roster, record.pods.values())
     for pod in pods:
         reporter.event(pod, "GangReleased", why, "Releasing", warning=True)
     others_gone = await _delete(api, [pod for pod in pods if pod.metadata.uid not in last])
-    return await _delete(api, [pod for pod in pods if pod.metadata.uid in last]) and others_gone
+    return others_gone and await _delete(api, [pod for pod in pods if pod.metadata.uid in last])
 
 
 async def _delete(api: Api, pods: Collection[Pod]) -> bool:

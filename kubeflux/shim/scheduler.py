@@ -159,10 +159,10 @@ class Scheduler:
         except Rejected as error:
             self._fail(record, error)
             return
-        if isinstance(found, Candidate) and (witness := forming.missing_witness(self._roster, found)):
-            self._parts.backlog.submit(
-                (record.key, "witness"), partial(forming.rewrite_placement, self._parts.api, *witness)
-            )
+        if isinstance(found, Candidate):
+            for pod, placement in forming.amendments(self._roster, found):
+                write = partial(forming.rewrite_placement, self._parts.api, pod, placement)
+                self._parts.backlog.submit((pod.uid, "placement"), write)
         elif found is None:
             self._settle(record)
         elif isinstance(found, Incomplete):

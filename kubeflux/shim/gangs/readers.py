@@ -60,7 +60,7 @@ class Readers:
         declared = reader.read(key, pods)
         if isinstance(declared, Incomplete):
             return declared
-        if earlier := _of_earlier_runs(pods, declared.created):
+        if earlier := self._of_earlier_runs(pods, declared.created):
             return self.read(reader, key, [pod for pod in pods if pod.uid not in earlier])
         pod = next((pod for pod in reversed(pods) if not pod.spec.node_name), pods[-1])
         owner = self.owners.of(pod)
@@ -74,24 +74,29 @@ class Readers:
         constrain(declared.root, declared.annotations)
         return declared
 
+    def _of_earlier_runs(self, pods: Sequence[Pod], group_created: str | None) -> set[str]:
+        """Pods that succeeded under the same group name before this run began. They are not its members.
 
-def _of_earlier_runs(pods: Sequence[Pod], group_created: str | None) -> set[str]:
-    """Pods that succeeded under the same group name before this run's were made. They are not its members.
+        They have another owner; or none, and then the group has been made again since.
+        """
+        succeeded = [pod for pod in pods if pod.status.phase == "Succeeded"]
+        present = {_owner_uid(pod): pod for pod in pods if not pod.finished} if succeeded else {}
+        made = [pod.metadata.creation_timestamp for pod in pods if present and _owner_uid(pod) in present]
+        made += [owner.created for pod in present.values() if (owner := self.owners.of(pod))]
+        began = min(filter(None, made), default="")
 
-    They have another owner; or none, and then the group has been made again since.
-    """
-    succeeded = [pod for pod in pods if pod.status.phase == "Succeeded"]
-    present = [pod.metadata for pod in pods if not pod.finished] if succeeded else []
-    if not present:
-        return set()
-    owners = {meta.controller.uid for meta in present if meta.controller}
-    first_made = min(meta.creation_timestamp or "" for meta in present)
-    earlier = set()
-    for pod in succeeded:
-        meta, owner = pod.metadata, pod.metadata.controller
-        if owner is None or owner.uid not in owners:
-            placement = read_placement(meta.annotations)
-            bound = max(meta.creation_timestamp or "", format_time(placement.at) if placement else "")
-            if bound < (first_made if owner else min(first_made, group_created or "")):
-                earlier.add(pod.uid)
-    return earlier
+        def is_earlier(pod: Pod) -> bool:
+            if owner := _owner_uid(pod):
+                return owner not in present and _bound_at(pod) < began
+            return _bound_at(pod) < (group_created or "")
+
+        return {pod.uid for pod in succeeded if present and is_earlier(pod)}
+
+
+def _owner_uid(pod: Pod) -> str:
+    return owner.uid if (owner := pod.metadata.controller) else ""
+
+
+def _bound_at(pod: Pod) -> str:
+    placement = read_placement(pod.metadata.annotations)
+    return max(pod.metadata.creation_timestamp or "", format_time(placement.at) if placement else "")

@@ -185,32 +185,46 @@ async def test_pods_of_an_earlier_group_of_the_same_name_do_not_count(world, pha
     assert world.evicted() == ["again-0"]
 
 
-@pytest.mark.parametrize(("job", "placed"), [("monday", ["next"]), ("tuesday", [])])
+@pytest.mark.parametrize(("job", "placed"), [("y", ["next"]), ("tomorrow", [])])
 @story()
-async def test_succeeded_pods_count_for_their_own_job_and_not_for_the_next(world, job, placed):
+async def test_succeeded_pods_count_for_the_jobs_of_their_run_and_not_for_the_next(world, job, placed):
     def pod(name, job):
+        owner = {"kind": "MPIJob", "name": job, "uid": job, "controller": True}
         made = b.pod(name, group="a")
-        made["metadata"]["ownerReferences"] = [
-            {"kind": "MPIJob", "name": job, "uid": job, "controller": True}
-        ]
-        return made
+        return made | {"metadata": made["metadata"] | {"ownerReferences": [owner]}}
 
-    world.server.create(b.nodes(1), b.pod_group("a", 2), pod("x", "monday"), pod("y", "monday"))
+    world.server.create(b.nodes(1), b.pod_group("a", 2), pod("x", "x"), pod("y", "y"))
     await world.settle()
-    for name in "xy":
-        world.server.set_phase(name, "Succeeded")
+    world.server.set_phase("x", "Succeeded")
+    world.server.set_phase("y", "Failed")
     world.server.create(pod("next", job))
     await world.settle()
     assert live(world) == placed
 
 
 @story(SHORT_DEADLINE)
-async def test_a_release_that_the_server_refuses_is_tried_again(world):
-    world.server.refuses.add("a-1")
-    allow = deny(world, "a-0", 403, "delete")
-    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+async def test_a_gang_that_a_late_member_completed_is_never_released(world):
+    world.server.refuses.add("a-3")
+    world.server.create(b.nodes(3, gpus=8), b.pod_group("a", 3))
+    world.server.create(b.pod(f"a-{i}", group="a", gpus=8) for i in (0, 1, 3))
+    await world.settle(5)
+    world.server.create(b.pod("a-2", group="a", gpus=8))
+    await world.settle(600)
+    world.remove("a-1")
+    restart_shim(world)
     await world.settle(60)
-    assert live(world) == ["a-0"]
+    assert live(world) == ["a-0", "a-2"]
+
+
+@story(SHORT_DEADLINE)
+async def test_a_release_that_the_server_refuses_is_tried_again(world):
+    world.server.refuses.add("a-9")
+    allow = deny(world, "a-4", 403, "delete")
+    world.server.create(b.nodes(10, gpus=8), b.gang("a", 10, gpus=8))
+    await world.settle(60)
+    restart_shim(world)
+    await world.settle(60)
+    assert "a-4" in live(world)
     allow()
     await world.settle(20)
     assert live(world) == []

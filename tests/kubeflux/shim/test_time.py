@@ -105,6 +105,19 @@ async def test_a_terminating_pod_is_expected_to_end_with_its_grace_period(world)
 
 
 @story()
+async def test_no_room_is_kept_for_ever_behind_a_service_that_is_stuck_terminating(world):
+    world.server.create(b.nodes(2, gpus=8), running("old", "n0", restartPolicy="Always"))
+    world.server.delete(kinds.POD, "default/old")
+    world.server.create(b.gang("big", 2, gpus=8))
+    await world.settle()
+    world.server.create(b.pod("small", gpus=1))
+    await world.settle(290)
+    assert world.placed("small") == {}
+    await world.settle(20)
+    assert world.placed("small") == {"small": "n1"}
+
+
+@story()
 async def test_a_gang_ahead_that_states_no_run_time_is_named(world):
     world.server.create(b.node("n0", gpus=8), running("old", "n0", "1h"), b.pod("first", gpus=8))
     await world.settle()

@@ -33,21 +33,21 @@ class Safeguard(NamedTuple):
 
 SAFEGUARDS = {
     "a new session restates the binds in doubt": Safeguard(
-        "kubeflux.shim.link.Link._restated", lambda _: [], 26
+        "kubeflux.shim.link.Link._restated", lambda _: [], 29
     ),
     "a bind in doubt is fenced before its room is released": Safeguard(
         "kubeflux.shim.flight.fence", _read_only, 276
     ),
     "a dead shim's binds are fenced": Safeguard("kubeflux.shim.recovery.fence", _read_only, 39),
-    "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 8),
+    "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 6),
     "a consistent read comes first": Safeguard("tests.support.sim.server.Watches.catch_up", _nothing, 126),
     "a slot outlives its node": Safeguard("sidecar.tenancy.Tenancy.may_be_bound", lambda *_: False, 33),
     "a half-bound gang is found after a restart": Safeguard(
         "kubeflux.shim.forming.recover", lambda *_: None, 1
     ),
-    "a half-bound gang is released at its deadline": Safeguard("kubeflux.shim.forming._delete", _nothing, 0),
+    "a half-bound gang is released at its deadline": Safeguard("kubeflux.shim.forming._delete", _nothing, 1),
     "the slot of a pod that has gone is released": Safeguard(
-        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 27
+        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 26
     ),
 }
 
