@@ -6,7 +6,7 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kubeflux.lab.exporter import fingerprint
-from tests.kubeflux.shim.test_time import running
+from tests.kubeflux.shim.test_time import allocated, running, using
 from tests.support.sim.stories import story
 
 WEB, DB = {"app": "web"}, {"app": "db"}
@@ -197,14 +197,10 @@ async def test_a_groups_own_priority_outlasts_a_restart(world, size):
 
 @story()
 async def test_nobody_else_dies_while_a_victims_claim_is_still_allocated(world):
-    def using(claim):
-        return {"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]}
-
     world.server.create(b.nodes(2), b.device_class(), b.resource_claim("wanted"))
     for node in ("n0", "n1"):
-        result = {"request": "gpu", "driver": b.DRIVER, "pool": node, "device": "gpu-0"}
-        claim = b.resource_claim(node) | {"status": {"allocation": {"devices": {"results": [result]}}}}
-        world.server.create(b.resource_slice(node, 1), claim, running(node, node, gpus=0, **using(node)))
+        user = running(node, node, gpus=0, **using(node))
+        world.server.create(b.resource_slice(node, 1), allocated(node, node), user)
     await world.settle()
     world.server.create(b.pod("vip", priority=9, **using("wanted")))
     await world.settle()

@@ -32,6 +32,59 @@ async def test_only_work_that_ends_in_time_borrows_reserved_room(world):
     assert "for PodGroup default/big" in world.why("long-0")
 
 
+def using(claim):
+    return {"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]}
+
+
+def allocated(name, node):
+    result = {"request": "gpu", "driver": b.DRIVER, "pool": node, "device": "gpu-0"}
+    return b.resource_claim(name) | {"status": {"allocation": {"devices": {"results": [result]}}}}
+
+
+def on_port_80(**resources):
+    return {"containers": [b.container(ports=[{"containerPort": 80, "hostPort": 80}], **resources)]}
+
+
+APART = {"topologyKey": b.HOST, "labelSelector": {"matchLabels": {"app": "noisy"}}}
+SHY = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}}
+
+
+@pytest.mark.parametrize(
+    ("old", "big", "rival"),
+    [
+        pytest.param(using("one"), using("both"), using("any"), id="devices"),
+        pytest.param({"gpus": 8}, on_port_80(gpus=8), on_port_80(), id="ports"),
+        pytest.param(
+            {"gpus": 8}, {"gpus": 8, "affinity": SHY}, {"labels": {"app": "noisy"}}, id="anti-affinity"
+        ),
+    ],
+)
+@story()
+async def test_a_reservation_keeps_all_that_its_gang_needs_and_no_more(world, old, big, rival):
+    world.server.create(b.node("n0", gpus=8), b.device_class(), b.resource_slice("n0", 2))
+    world.server.create(allocated("one", "n0"), b.resource_claim("both", b.device_request(count=2)))
+    world.server.create(b.resource_claim("any"), running("old", "n0", "1h", **{"gpus": 0, **old}))
+    await world.settle()
+    world.server.create(b.pod("big", **big))
+    await world.settle()
+    world.server.create(b.pod("rival", **rival), b.pod("harmless"))
+    await world.settle()
+    assert sorted(world.placed()) == ["harmless", "old"]
+    assert "for Pod default/big" in world.why("rival")
+
+
+@story()
+async def test_a_reservation_is_in_the_rack_that_comes_free_first(world):
+    racks = (b.node(f"{rack}{i}", gpus=8, rack=rack) for rack in "ab" for i in range(2))
+    world.server.create(racks, running("x", "a0", "3h"), running("y", "b0", "1h"))
+    await world.settle()
+    world.server.create(b.gang("big", 2, gpus=8, asks={b.REQUIRED_TOPOLOGY: b.RACK}))
+    await world.settle()
+    world.server.create(b.pod(f"long{i}", gpus=8, annotations=lasting("5h")) for i in range(2))
+    await world.settle()
+    assert world.placed("long") == {"long0": "a1"}
+
+
 @story()
 async def test_higher_priority_is_not_held_up_by_a_reservation(world):
     world.server.create(b.nodes(2, gpus=8), running("old", "n0", "1h"), b.gang("big", 2, gpus=8))
