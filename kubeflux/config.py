@@ -1,6 +1,7 @@
 """The config file of the long-running commands. docs/config.md is the reference."""
 
 import re
+from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,9 +10,12 @@ import msgspec
 from msgspec import Meta
 
 from jobspec.documents import load_document
+from sidecar.annotations import parse_duration
 from sidecar.settings import Duration, Positive, Section, Settings
 
 NotNegative = Annotated[int, Meta(ge=0)]
+_NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+Name = Annotated[str, Meta(pattern=f"^{_NAME}$")]
 
 
 class PluginConfig(Section, frozen=True):
@@ -22,7 +26,7 @@ class PluginConfig(Section, frozen=True):
 
 
 class ProfileConfig(Section, frozen=True):
-    scheduler_name: Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] = "kubeflux"
+    scheduler_name: Name = "kubeflux"
     strategy: Literal["pack", "spread"] = "pack"
     plugins: tuple[PluginConfig, ...] = ()
 
@@ -51,8 +55,8 @@ class ClientConfig(Section, frozen=True):
 
 
 class LeaderElection(Section, frozen=True):
-    namespace: str = "kube-system"
-    name: str = ""
+    namespace: Name = "kube-system"
+    name: Annotated[str, Meta(pattern=f"^({_NAME})?$")] = ""
     """Else the first profile's scheduler name."""
 
 
@@ -104,7 +108,24 @@ def parse_config(document: object, name: str) -> Config:
     names = [profile.scheduler_name for profile in config.profiles]
     if twice := [each for each in names if names.count(each) > 1]:
         raise ValueError(f"{name}: profiles: two have the schedulerName {twice[0]}")
+    for path, text in _durations(config, ""):
+        try:
+            if parse_duration(text) == 0 and path.lower().endswith("timeout"):
+                raise ValueError("expected more than zero; there is no setting for no limit")
+        except ValueError as error:
+            raise ValueError(f"{name}: {path.lstrip('.')}: {error}") from None
     return config
+
+
+def _durations(value: object, path: str) -> Iterator[tuple[str, str]]:
+    """Their pattern does not bound them, and some are first read long after the start."""
+    if isinstance(value, tuple):
+        for index, each in enumerate(value):
+            yield from _durations(each, f"{path}[{index}]")
+    elif isinstance(value, Section):
+        for field in msgspec.structs.fields(value):
+            inner, at = getattr(value, field.name), f"{path}.{field.encode_name}"
+            yield from [(at, inner)] if field.type == Duration else _durations(inner, at)
 
 
 def nearest(word: str, known: list[str]) -> str:
