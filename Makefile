@@ -36,8 +36,9 @@ format: $(VENV)/.tools
 proto: $(VENV)/.tools
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. sidecar/proto/*.proto
 
-manifest:
-	helm template kubeflux charts/kubeflux --namespace=kube-system --kube-version=1.34.0 > deploy/kubeflux.yaml
+manifest: install
+	helm=$$($(BIN)/python -c 'from kubeflux.lab.binaries import ensure; print(ensure("helm")["helm"])') && \
+	"$$helm" template kubeflux charts/kubeflux --namespace=kube-system --kube-version=1.34.0 > deploy/kubeflux.yaml
 
 image:
 	$(DOCKER) image inspect kubeflux-base > /dev/null 2>&1 || $(DOCKER) build -f build/Dockerfile -t kubeflux-base .

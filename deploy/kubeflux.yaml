@@ -60,7 +60,7 @@ rules:
     resources: [deviceclasses, resourceslices, resourceclaimtemplates]
     verbs: [list, watch]
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
   - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
@@ -134,6 +134,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels: {app.kubernetes.io/name: kubeflux, app.kubernetes.io/component: scheduler}
+      priorityClassName: "system-cluster-critical"
       containers:
         - name: shim
           image: kubeflux:0.1.0
@@ -149,7 +150,7 @@ spec:
           args:
             - shim
             - --config=/etc/kubeflux/config.yaml
-            - --http=0.0.0.0:8080
+            - --http=:8080
             - --insecure
             - --sidecar=127.0.0.1:4242
             - --leader-elect
@@ -169,7 +170,7 @@ spec:
           args:
             - sidecar
             - --config=/etc/kubeflux/config.yaml
-            - --http=0.0.0.0:8081
+            - --http=:8081
             - --insecure
             - --listen=127.0.0.1:4242
           volumeMounts:

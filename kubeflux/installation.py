@@ -12,7 +12,9 @@ _CONFIG_LABEL = "kubeflux.io/config=true"
 
 
 async def installed_config(api: Api) -> Config | None:
-    for found in await api.list(_CONFIG_MAP, labels=_CONFIG_LABEL):
+    """Anyone can label a ConfigMap in a namespace of their own, so one in kube-system goes first."""
+    labelled = await api.list(_CONFIG_MAP, labels=_CONFIG_LABEL)
+    for found in sorted(labelled, key=lambda each: kinds.metadata_of(each).namespace != "kube-system"):
         name = f"ConfigMap {kinds.metadata_of(found).key}"
         return parse_config(parse_document(found.get("data", {}).get("config.yaml", ""), name), name)
     return None

@@ -1,4 +1,4 @@
-"""What /metrics shows. Those that begin with scheduler_ have the names and labels of kube-scheduler's."""
+"""What /metrics shows. Those that begin with scheduler_ have the names of kube-scheduler's."""
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
@@ -24,6 +24,7 @@ VICTIMS = Histogram(
 )
 LEADER = Gauge("leader_election_master_status", "1 while this process schedules.", ["name"])
 
+READY = Gauge("kubeflux_ready", "1 while /readyz succeeds.")
 BINDS = Counter("kubeflux_binds", "Pods bound.")
 REFUSALS = Counter("kubeflux_refusals", "Attempts that found no fit, by cause.", ["cause"])
 HALF_BOUND = Gauge(

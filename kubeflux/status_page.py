@@ -1,6 +1,7 @@
 """/metrics, /healthz and /readyz, and how any HTTP listener of ours is opened."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import Callable
 
@@ -8,6 +9,7 @@ import structlog
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from kubeflux import metrics
 from sidecar.access import Access, split_address
 
 log = structlog.get_logger()
@@ -33,18 +35,27 @@ class StatusPage:
     async def _metrics(self, request: web.Request) -> web.Response:
         for update in self.on_scrape:
             update()
+        metrics.READY.set(not self._problems())
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _live(self, request: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
     async def _ready(self, request: web.Request) -> web.Response:
-        problems = [problem for check in self.checks if (problem := check())]
+        problems = self._problems()
         return web.Response(text="\n".join(problems or ["ok"]) + "\n", status=503 if problems else 200)
+
+    def _problems(self) -> list[str]:
+        return [problem for check in self.checks if (problem := check())]
 
 
 def tls_for(address: str, access: Access) -> ssl.SSLContext | None:
-    return access.server_context() if access.uses_tls(address) else None
+    return access.server_context() if access.uses_tls(_with_host(address)) else None
+
+
+def _with_host(address: str) -> str:
+    """`:PORT` is every address of this machine, IPv4 and IPv6."""
+    return f"*{address}" if re.fullmatch(r":\d+", address) else address
 
 
 async def serve_http(app: web.Application, address: str, tls: ssl.SSLContext | None) -> None:
@@ -55,7 +66,9 @@ async def serve_http(app: web.Application, address: str, tls: ssl.SSLContext | N
             if address.startswith("unix:"):
                 await web.UnixSite(runner, address.removeprefix("unix:"), ssl_context=tls).start()
             else:
-                await web.TCPSite(runner, *split_address(address), ssl_context=tls, backlog=1024).start()
+                host, port = split_address(_with_host(address))
+                hosts = None if host == "*" else host
+                await web.TCPSite(runner, hosts, port, ssl_context=tls, backlog=1024).start()
         except OSError as error:
             raise ValueError(
                 f"cannot listen on {address}: {(error.strerror or str(error)).rpartition(': ')[2]}"

@@ -7,7 +7,7 @@ imagePullSecrets: []
 
 replicas: 2  # one leads, and the others stand by
 
-# The config file; see docs/config.md. The Lease is always kept in the release's namespace.
+# The config file; see docs/config.md. The chart sets its leaderElection.namespace and kueue.enabled.
 config: {}
 
 crds:
@@ -21,6 +21,7 @@ extender:
   enabled: false  # needs `replicas: 1`, since kube-scheduler must reach the leader
   tlsSecret: ""  # with tls.crt, tls.key and ca.crt
   insecure: false
+  nodeName: ""  # without it the pod needs kube-scheduler, which places nothing while the extender is away
 
 dispatch:
   enabled: false
@@ -30,6 +31,7 @@ dispatch:
 
 monitoring:
   enabled: false  # a PodMonitor, alert rules and a dashboard; needs the Prometheus operator
+  labels: {}  # those that your Prometheus selects by, such as {release: kube-prometheus-stack}
 
 # For up to 5,000 nodes and 50,000 pods; docs/performance.md has the measurements.
 resources:
@@ -40,6 +42,6 @@ resources:
   dispatch:
     requests: {cpu: 100m, memory: 128Mi}
 
-priorityClassName: ""
+priorityClassName: ""  # else system-cluster-critical in kube-system; with none, a job can preempt the scheduler
 nodeSelector: {}
 tolerations: []

@@ -27,7 +27,12 @@ Kubeconfig = Annotated[
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A YAML configuration file.")]
 Http = Annotated[
-    str | None, typer.Option("--http", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+    str | None,
+    typer.Option(
+        "--http",
+        metavar="HOST:PORT",
+        help="Serve /metrics, /healthz and /readyz here; :PORT is every address.",
+    ),
 ]
 TlsCert = Annotated[Path | None, typer.Option("--tls-cert", help="Our certificate (PEM).")]
 TlsKey = Annotated[Path | None, typer.Option("--tls-key", help="The key of that certificate (PEM).")]

@@ -25,7 +25,8 @@ def dispatch(
         str, typer.Option(help="How long a silent worker keeps its jobs.")
     ] = "15m",
     kind: Annotated[
-        list[str] | None, typer.Option(help="Only this kind of job. [default: Job and JobSet]")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this kind of job. [default: Job and JobSet]"),
     ] = None,
     origin: Annotated[
         str | None, typer.Option(help="Marks our copies on the workers. [default: the uid of kube-system]")

@@ -29,7 +29,9 @@ Label = Annotated[str, typer.Option(metavar="KEY", help="Leave out the nodes tha
 Policy = Annotated[str, typer.Option(help="Which vertices a jobspec takes on a graph file.")]
 Names = Annotated[
     list[str] | None,
-    typer.Option("--scheduler-name", help="Answer to this name; may be repeated. [default: kubeflux]"),
+    typer.Option(
+        "--scheduler-name", metavar="NAME", help="Answer to this name; may be repeated. [default: kubeflux]"
+    ),
 ]
 LeaderElect = Annotated[bool, typer.Option("--leader-elect", help="Work only while holding a Lease.")]
 Extender = Annotated[
@@ -121,6 +123,10 @@ def shim(
     sidecar: Annotated[
         str, typer.Option(metavar="ADDR", help="Where the sidecar listens.")
     ] = DEFAULT_ADDRESS,
+    plain_sidecar: Annotated[
+        bool,
+        typer.Option("--plain-sidecar", help="The sidecar has no TLS; --tls-* is for our own listeners."),
+    ] = False,
     scheduler_name: Names = None,
     leader_elect: LeaderElect = False,
     extender: Extender = None,
@@ -143,7 +149,8 @@ def shim(
     from sidecar.private import RemoteBooks
 
     async def assemble(daemon: "Daemon") -> None:
-        channel = await daemon.stack.enter_async_context(connect_async(sidecar, access))
+        to_sidecar = Access(insecure=insecure) if plain_sidecar else access
+        channel = await daemon.stack.enter_async_context(connect_async(sidecar, to_sidecar))
         client, cache = await daemon.connect(settings.lease if leader_elect else None)
         add_shim(daemon, client, cache, RemoteBooks(channel, sidecar), extender)
 

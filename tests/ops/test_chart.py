@@ -16,13 +16,14 @@ from kubeflux import metrics
 from kubeflux.config import parse_config
 from kubeflux.lab import builders as b
 from kubeflux.lab.binaries import ensure
+from kubeflux.lab.certificates import Authority
 from kubeflux.lab.processes import free_port
 from kuberuntime import kinds
 from tests.support.chart import CHART, DISPATCH, ROOT, render, tool
 from tests.support.commands import kubeflux
 
 ADD_ONS = "crds.podGroup=true,kueue.enabled=true,monitoring.enabled=true"
-EXTENDER = "replicas=1,extender.enabled=true,extender.tlsSecret=s"
+EXTENDER = "replicas=1,extender.enabled=true,extender.tlsSecret=s,extender.nodeName=n0"
 
 
 def test_the_plain_manifest_is_the_charts():
@@ -37,6 +38,36 @@ def test_every_mode_renders_a_config_that_we_read():
     config = parse_config(yaml.safe_load(text), "config.yaml")
     assert (config.backfill.depth, config.kueue.enabled) == (3, True)
     assert {"CustomResourceDefinition", "Service", "PrometheusRule"} <= {each["kind"] for each in objects}
+
+
+def only(kind, *flags):
+    (found,) = (each for each in render(*flags) if each["kind"] == kind)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("flags", "field", "value"),
+    [
+        ((), "priorityClassName", "system-cluster-critical"),
+        (("--set=priorityClassName=high",), "priorityClassName", "high"),
+        (("--namespace=other",), "priorityClassName", None),  # some clusters keep that class to kube-system
+        ((f"--set={EXTENDER}",), "nodeName", "n0"),
+    ],
+)
+def test_the_scheduler_itself_keeps_a_node(flags, field, value):
+    assert only("Deployment", *flags)["spec"]["template"]["spec"].get(field) == value
+
+
+def test_it_may_allocate_claims_on_kubernetes_1_36():
+    rules = only("ClusterRole")["rules"]
+    assert [each["verbs"] for each in rules if "resourceclaims/binding" in each["resources"]] == [["patch"]]
+
+
+@pytest.mark.parametrize("kind", ["PodMonitor", "PrometheusRule"])
+def test_prometheus_can_select_what_we_install(kind):
+    assert only(kind, f"--set={ADD_ONS},monitoring.labels.release=p")["metadata"]["labels"] == {
+        "release": "p"
+    }
 
 
 @pytest.mark.parametrize(
@@ -60,7 +91,7 @@ async def test_it_installs_under_the_restricted_standard_and_its_containers_sche
         "--kubeconfig",
         cluster.kubeconfig,
         "--set",
-        f"crds.podGroup=true,{DISPATCH}",
+        f"crds.podGroup=true,{EXTENDER},{DISPATCH}",
     ]
     done = await asyncio.to_thread(tool, "helm", *install)
     assert (done.returncode, "PodSecurity" in done.stderr) == (0, False), done.stderr
@@ -68,16 +99,25 @@ async def test_it_installs_under_the_restricted_standard_and_its_containers_sche
         await cluster.kind_of({"apiVersion": "v1", "kind": "ConfigMap"}), labels="kubeflux.io/config"
     )
     (tmp_path / "config.yaml").write_text(config["data"]["config.yaml"])
+    authority, extender_at = Authority(tmp_path), f"127.0.0.1:{free_port()}"
+    authority.issue("tls")
+    client = authority.issue("client")
     kubeconfig = await cluster.kubeconfig_of("kf", "kf")
     for container in (await cluster.get(kinds.DEPLOYMENT, "kf/kf"))["spec"]["template"]["spec"]["containers"]:
-        arguments = (
-            each.replace("/etc/kubeflux", str(tmp_path)).replace("127.0.0.1:4242", cluster.address)
-            for each in container["args"]
-        )
-        local = (re.sub(r"0\.0\.0\.0:\d+", f"127.0.0.1:{free_port()}", each) for each in arguments)
-        cluster.spawn(*local, "--kubeconfig", kubeconfig)
+        line = re.sub("/etc/kubeflux(-tls)?", str(tmp_path), "\n".join(container["args"]))
+        line = line.replace("127.0.0.1:4242", cluster.address).replace("=:4243", f"={extender_at}")
+        line = re.sub(r"=:\d+", f"=127.0.0.1:{free_port()}", line)
+        cluster.spawn(*line.splitlines(), "--kubeconfig", kubeconfig)
     await cluster.gang("a", 2)
     await cluster.bound("a-", 2)
+
+    (extender,) = yaml.safe_load((ROOT / "examples/kube-scheduler.yaml").read_text())["extenders"]
+    files = {"caFile": authority.certificate, "certFile": client.certificate, "keyFile": client.key}
+    tls = {"serverName": "localhost"} | {key: str(path) for key, path in files.items()}
+    secure = {"urlPrefix": f"https://{extender_at}", "enableHTTPS": True, "tlsConfig": tls}
+    cluster.start_kube_scheduler(extenders=[extender | secure])
+    await cluster.create(b.gang("stock", 2, scheduler="default-scheduler"))
+    await cluster.bound("stock-", 2)
 
     # No kubelet runs the pod, so the real kubectl cannot forward to it, and a script then plays kubectl.
     monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
@@ -107,6 +147,8 @@ def test_alerts_and_dashboard_ask_for_real_metrics():
     ):
         names = set(re.findall(r"\b(?:kubeflux|scheduler|leader)_\w+", query))
         assert names and names <= real, f"{metrics.__name__} lacks {names - real}"
+        shared = re.findall(r'\b(?:scheduler|leader)_\w+(\{container="shim")?', query)
+        assert all(shared), f"{query} takes in kube-scheduler's own series"
 
 
 def test_the_workflow_is_valid():

@@ -1,5 +1,6 @@
 """The image and the chart, on a cluster whose pods really run. `make test-kind` runs this."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -15,7 +16,7 @@ HAS_DOCKER = (
 pytestmark = [pytest.mark.kind, pytest.mark.skipif(not HAS_DOCKER, reason="needs a Docker engine")]
 
 
-def test_a_job_and_a_gang_run_on_kind(kind_cluster):
+def test_a_job_and_a_gang_run_on_kind(kind_cluster, monkeypatch):
     subprocess.run(["make", "image", "IMAGE=kubeflux:kind"], cwd=ROOT, check=True)
     kind_cluster.load_docker_image("kubeflux:kind")
     helm = [
@@ -32,4 +33,6 @@ def test_a_job_and_a_gang_run_on_kind(kind_cluster):
     kind_cluster.kubectl("wait", "--timeout=10m", "--for=condition=Complete", "job/pi")
     kind_cluster.kubectl("wait", "--timeout=5m", "--for=jsonpath={.status.phase}=Finished", "podgroup/mpi")
     assert kind_cluster.kubectl("logs", "job/pi").startswith("3.14159")
+    # The plugin runs `kubectl port-forward`, and pytest-kind's copy has another name.
+    monkeypatch.setenv("PATH", str(ensure("kubectl")["kubectl"].parent), prepend=os.pathsep)
     assert "Nothing is held" in kind_cluster.kubectl("kubeflux", "jobs")

@@ -6,8 +6,14 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations: {summary: No kubeflux replica is scheduling.}
+      - alert: KubefluxIsNotReady
+        expr: kubeflux_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: A process has no sidecar or no API server; its /readyz says which.}
       - alert: KubefluxGangIsHalfBound
-        expr: min_over_time(kubeflux_half_bound_gangs[5m]) > 0
+        expr: kubeflux_half_bound_gangs > 0
+        for: 5m
         labels: {severity: warning}
         annotations: {summary: A gang has been half bound for five minutes; its pods' conditions say why.}
       - alert: KubefluxReleasedAGang

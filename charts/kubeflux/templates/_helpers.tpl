@@ -31,7 +31,11 @@ spec:
       whenUnsatisfiable: ScheduleAnyway
       labelSelector:
         matchLabels: {app.kubernetes.io/name: kubeflux, app.kubernetes.io/component: {{ $component }}}
-  {{- range $key := list "priorityClassName" "nodeSelector" "tolerations" "imagePullSecrets" }}
+  {{- $critical := ternary "system-cluster-critical" "" (eq $root.Release.Namespace "kube-system") }}
+  {{- with $root.Values.priorityClassName | default $critical }}
+  priorityClassName: {{ quote . }}
+  {{- end }}
+  {{- range $key := list "nodeSelector" "tolerations" "imagePullSecrets" }}
   {{- with index $root.Values $key }}
   {{ $key }}: {{ toJson . }}
   {{- end }}
@@ -55,6 +59,6 @@ livenessProbe: {httpGet: {path: /healthz, port: {{ $port }}}, periodSeconds: 20,
 args:
   - {{ $name }}
   - --config=/etc/kubeflux/config.yaml
-  - --http=0.0.0.0:{{ $port }}
+  - --http=:{{ $port }}
   - --insecure
 {{- end }}

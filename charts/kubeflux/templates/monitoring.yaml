@@ -4,6 +4,7 @@ kind: PodMonitor
 metadata:
   name: {{ .Release.Name }}
   namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
 spec:
   podMetricsEndpoints: [{port: shim}, {port: sidecar}, {port: dispatch}]
   selector:
@@ -15,6 +16,7 @@ kind: PrometheusRule
 metadata:
   name: {{ .Release.Name }}
   namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.monitoring.labels }}
 spec:
   {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 ---

@@ -28,16 +28,20 @@ spec:
       app.kubernetes.io/component: scheduler
   template:
     {{- include "kubeflux.pod" (list . "scheduler") | nindent 4 }}
+      {{- if and $extender.enabled $extender.nodeName }}
+      nodeName: {{ $extender.nodeName | quote }}
+      {{- end }}
       containers:
         - {{ include "kubeflux.container" (list . "shim" 8080) | indent 10 | trim }}
             - --sidecar=127.0.0.1:4242
             - --leader-elect
             {{- if $extender.enabled }}
-            - --extender=0.0.0.0:4243
+            - --extender=:4243
             {{- if $extender.tlsSecret }}
             - --tls-cert=/etc/kubeflux-tls/tls.crt
             - --tls-key=/etc/kubeflux-tls/tls.key
             - --tls-ca=/etc/kubeflux-tls/ca.crt
+            - --plain-sidecar
             {{- end }}
             {{- end }}
           volumeMounts:
