@@ -41,6 +41,7 @@ class Daemon:
         self.options, self.config, self.stack = options, options.config, stack
         self.manager, self.status = Manager(), StatusPage()
         self._elector: LeaderElector | None = None
+        self._lease = ""
         if options.http:
             # kubelet's probes cannot show a certificate, so --insecure wins here over those for other listeners.
             tls = None if options.access.insecure else tls_for(options.http, options.access)
@@ -58,12 +59,13 @@ class Daemon:
         client = self.client_for(self.options.kubeconfig, self.options.context)
         log.info("connected", kubernetes=await client.check())
         if lease is not None:
-            self._elector = LeaderElector(client, self.config.leader_election.namespace, lease)
-            client.guard = self._elector.check
-            self.manager.add("leader election", self._elector.run)
+            self._elector = elector = LeaderElector(client, self.config.leader_election.namespace, lease)
+            self._lease, client.guard = lease, elector.check
+            self.manager.add("leader election", elector.run)
+            self.status.checks.append(lambda: None if elector.leading else elector.problem)
         cache = InformerCache(client)
         self.manager.add("watches", cache.run)
-        self._report_on(cache, lease or "")
+        self._report_on(cache)
         return client, cache
 
     @property
@@ -88,8 +90,9 @@ class Daemon:
             await run()
 
         self.manager.add(name, lead, stop)
+        metrics.LEADER.labels(self._lease).set_function(lambda: self.leading)
 
-    def _report_on(self, cache: InformerCache, lease: str) -> None:
+    def _report_on(self, cache: InformerCache) -> None:
         synced = asyncio.Event()
 
         async def note_sync() -> None:
@@ -108,7 +111,6 @@ class Daemon:
         self.status.checks.append(lambda: None if synced.is_set() else "the watches have not synced")
         self.status.checks.append(lambda: "the API server is silent" if silence() > _SILENCE else None)
         metrics.WATCH_LAG.set_function(silence)
-        metrics.LEADER.labels(lease).set_function(lambda: self.leading)
 
 
 def run_daemon(options: Options, assemble: Callable[[Daemon], Awaitable[object]]) -> None:

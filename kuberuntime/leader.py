@@ -45,6 +45,8 @@ class LeaderElector:
         if not 0 < retry_period < renew_deadline < lease_duration:
             raise ValueError("leader election needs 0 < retry period < renew deadline < lease duration")
         self.identity = identity or f"{socket.gethostname()}_{uuid.uuid4()}"
+        self.problem: str | None = None
+        """Why the last attempt on the Lease failed, unless another holds it."""
         self._client = client
         self._namespace, self._name = namespace, name
         self._key = f"{namespace}/{name}"
@@ -117,14 +119,17 @@ class LeaderElector:
             async with asyncio.timeout(seconds):
                 lease = await self._read(api)
                 if self._seen.holder_identity not in (self.identity, "") and _now() < self._seen_expires:
+                    self.problem = None
                     return False
                 await self._write(api, lease)
         except Conflict:
             return False
         except (ApiError, OSError, ValueError) as error:
-            log.warning("cannot take or renew the lease", lease=self._key, error=str(error) or "timed out")
+            why = str(error) or "timed out"
+            log.warning("cannot take or renew the lease", lease=self._key, error=why)
+            self.problem = f"cannot take the Lease {self._key}: {why}"
             return False
-        self._deadline = began + self._renew_deadline
+        self._deadline, self.problem = began + self._renew_deadline, None
         return True
 
     async def _read(self, api: Api) -> Json | None:

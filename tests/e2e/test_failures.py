@@ -2,6 +2,7 @@
 
 import asyncio
 
+import aiohttp
 import pytest
 
 from kubeflux.lab import builders as b
@@ -85,3 +86,11 @@ async def test_a_standby_takes_over_and_a_deposed_leader_stops(cluster, ending):
         cluster.spawned.pop("run")
     await cluster.waiting("c-")
     assert (await cluster.get(kinds.LEASE, "kube-system/kubeflux"))["spec"]["leaseTransitions"] == 1
+
+
+async def test_a_process_that_may_not_take_the_lease_is_not_ready(cluster):
+    address, config = f"127.0.0.1:{free_port()}", {"leaderElection": {"namespace": "elsewhere"}}
+    cluster.start_scheduler("--leader-elect", "--http", address, config=config)
+    await cluster.eventually(lambda: "cannot take or renew" in cluster.spawned["run"].output())
+    async with aiohttp.ClientSession() as session, session.get(f"http://{address}/readyz") as reply:
+        assert reply.status == 503 and "cannot take the Lease elsewhere/kubeflux" in await reply.text()
