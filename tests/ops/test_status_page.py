@@ -1,8 +1,8 @@
 """What kubelet and Prometheus see, and how a command finds the installed scheduler."""
 
 import asyncio
-import socket
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import aiohttp
 import pytest
@@ -13,21 +13,15 @@ from kubeflux.status_page import StatusPage, serve_http, tls_for
 from sidecar.access import Access
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
-async def test_a_bare_port_serves_either_family_and_readiness_is_a_metric(host):
-    if host == "[::1]":
-        try:
-            socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-        except OSError:
-            pytest.skip("needs IPv6")
+async def test_readiness_is_a_metric_too():
     page, port, problems = StatusPage(), free_port(), ["the sidecar is away"]
     page.checks.append(lambda: next(iter(problems), None))
-    serving = asyncio.create_task(serve_http(page.application(), f":{port}", None))
+    serving = asyncio.create_task(serve_http(page.application(), f"127.0.0.1:{port}", None))
 
     async def get(path):
         while not serving.done():
             try:
-                async with aiohttp.request("GET", f"http://{host}:{port}{path}") as reply:
+                async with aiohttp.request("GET", f"http://127.0.0.1:{port}{path}") as reply:
                     return await reply.text()
             except aiohttp.ClientConnectorError:
                 await asyncio.sleep(0.01)
@@ -42,6 +36,13 @@ async def test_a_bare_port_serves_either_family_and_readiness_is_a_metric(host):
     finally:
         serving.cancel()
         await asyncio.wait([serving])
+
+
+async def test_a_bare_port_asks_for_every_address_of_either_family():
+    refused = patch.object(asyncio.get_running_loop(), "create_server", side_effect=OSError("not in a test"))
+    with refused as create_server, pytest.raises(ValueError, match="cannot listen on :8080: not in a test"):
+        await serve_http(StatusPage().application(), ":8080", None)
+    assert create_server.call_args.args[1:] == (None, 8080)
 
 
 def test_a_bare_port_is_beyond_loopback():
