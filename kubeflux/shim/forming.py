@@ -1,7 +1,7 @@
 """Half-bound gangs: how to tell one after a restart, and how to release one that cannot be completed."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
@@ -81,16 +81,17 @@ async def disband(api: Api, roster: Roster, reporter: Reporter, record: Record, 
 
     Those that show it to be half bound go last, so that a successor can finish what this begins.
     """
+
+    async def release(pod: Pod) -> bool:
+        """The Event follows the delete: if we die before that, a successor may yet complete the gang."""
+        if deleted := await delete_pod(api, pod.metadata.key, pod.uid):
+            reporter.event(pod, "GangReleased", why, "Releasing", warning=True)
+        return deleted
+
     last = _witnesses(roster, record)
     pods = live_pods(roster, record.pods.values())
-    for pod in pods:
-        reporter.event(pod, "GangReleased", why, "Releasing", warning=True)
-    others_gone = await _delete(api, [pod for pod in pods if pod.metadata.uid not in last])
-    return others_gone and await _delete(api, [pod for pod in pods if pod.metadata.uid in last])
-
-
-async def _delete(api: Api, pods: Collection[Pod]) -> bool:
-    return all(await asyncio.gather(*(delete_pod(api, pod.metadata.key, pod.uid) for pod in pods)))
+    others_gone = all(await asyncio.gather(*(release(pod) for pod in pods if pod.uid not in last)))
+    return others_gone and all(await asyncio.gather(*(release(pod) for pod in pods if pod.uid in last)))
 
 
 def _witnesses(roster: Roster, record: Record) -> dict[str, Placement]:

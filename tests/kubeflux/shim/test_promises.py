@@ -225,6 +225,9 @@ async def test_a_release_that_the_server_refuses_is_tried_again(world):
     restart_shim(world)
     await world.settle(60)
     assert "a-4" in live(world)
+    assert (
+        sorted(name for name, reason, _ in world.server.events if reason == "GangReleased") == world.evicted()
+    )
     allow()
     await world.settle(20)
     assert live(world) == []

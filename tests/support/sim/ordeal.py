@@ -6,8 +6,10 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from kubeflux.lab import builders as b
+from kubeflux.shim.assessment import live_pods
 from kubeflux.shim.writes import persist
 from kuberuntime import kinds
+from sidecar.annotations import read_placement
 from tests.support.sim.clock import simulate
 from tests.support.sim.world import REQUEST_DEADLINE, World
 
@@ -24,6 +26,13 @@ async def _read_only(api, key, uid, version=None):
     return await persist("read", lambda: api.get(kinds.POD, key))
 
 
+def _any_live_member(roster, record):
+    """Witnesses that do not ask whether the gang once had its minimum."""
+    return {
+        pod.uid: read_placement(pod.metadata.annotations) for pod in live_pods(roster, record.pods.values())
+    }
+
+
 class Safeguard(NamedTuple):
     target: str
     stand_in: object
@@ -33,19 +42,24 @@ class Safeguard(NamedTuple):
 
 SAFEGUARDS = {
     "a new session restates the binds in doubt": Safeguard(
-        "kubeflux.shim.link.Link._restated", lambda _: [], 29
+        "kubeflux.shim.link.Link._restated", lambda _: [], 19
     ),
     "a bind in doubt is fenced before its room is released": Safeguard(
-        "kubeflux.shim.flight.fence", _read_only, 276
+        "kubeflux.shim.flight.fence", _read_only, 84
     ),
     "a dead shim's binds are fenced": Safeguard("kubeflux.shim.recovery.fence", _read_only, 39),
     "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 6),
     "a consistent read comes first": Safeguard("tests.support.sim.server.Watches.catch_up", _nothing, 126),
-    "a slot outlives its node": Safeguard("sidecar.tenancy.Tenancy.may_be_bound", lambda *_: False, 33),
+    "a slot outlives its node": Safeguard("sidecar.tenancy.Tenancy.may_be_bound", lambda *_: False, 156),
     "a half-bound gang is found after a restart": Safeguard(
         "kubeflux.shim.forming.recover", lambda *_: None, 1
     ),
-    "a half-bound gang is released at its deadline": Safeguard("kubeflux.shim.forming._delete", _nothing, 1),
+    "a half-bound gang is released at its deadline": Safeguard(
+        "kubeflux.shim.forming.delete_pod", _nothing, 1
+    ),
+    "a gang that ran is told from a half-bound one": Safeguard(
+        "kubeflux.shim.forming._witnesses", _any_live_member, 19
+    ),
     "the slot of a pod that has gone is released": Safeguard(
         "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 26
     ),
@@ -68,6 +82,7 @@ class _Ordeal:
         self.manifests, self.sizes, self.reached = {}, {}, set()
         self.storm, self.shim_deaths, self.replaced = True, [-1e9], []
         self.lost_while_bound, self.whole_in_turn, self.ran = {}, set(), set()
+        self.released_though_whole = []
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
         world.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
 
@@ -95,7 +110,7 @@ class _Ordeal:
         broken = [f"overbooked: {each}" for each in self.server.overbooked] + [
             f"stranded: {each}" for each in stranded
         ]
-        broken += [f"released after it ran: {uid}" for uid in self.ran & self.server.released]
+        broken += [f"released after it ran: {uid}" for uid in self.released_though_whole]
         return broken + self._leaks() + [f"crashed: {error!r}" for error in world.crashes]
 
     def _later(self, delay, act, *arguments):
@@ -144,6 +159,9 @@ class _Ordeal:
         return pod.spec.node_name or since < 2 * REQUEST_DEADLINE
 
     def _stopping(self, pod):
+        preempted = any(each.type == "DisruptionTarget" for each in pod.status.conditions)
+        if pod.uid in self.ran and not preempted:
+            self.released_though_whole.append(pod.uid)
         self._later(self.random.uniform(0, 2), self._if_still, pod, self._replace)
 
     def _if_still(self, pod, act):
@@ -185,6 +203,8 @@ class _Ordeal:
             pod = self.random.choice(pods)
             if pod.spec.node_name:
                 self.lost_while_bound[pod.metadata.name] = asyncio.get_running_loop().time()
+            if pod.uid in self.ran and self.random.random() < 0.5:  # so that it looks half bound for long
+                self.server.refuses.add(pod.metadata.name)
             self._replace(pod)
 
     def _replace_a_node(self):

@@ -25,7 +25,6 @@ class Server:
         self.refuses = set()
         """The names of pods whose binds an admission policy denies."""
         self.events = []
-        self.released = set()
         self.writes = 0
         self.on_bind = self.on_delete = lambda pod: None
 
@@ -84,8 +83,6 @@ class Server:
     def post(self, kind, key, body, **_):
         self.writes += 1
         if kind is kinds.EVENT:
-            if body["reason"] == "GangReleased":
-                self.released.add(body["regarding"]["uid"])
             self.events.append((body["regarding"]["name"], body["reason"], body["note"]))
             return
         pod, node = self._checked(key, body["metadata"]), body["target"]["name"]
