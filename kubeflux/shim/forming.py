@@ -10,7 +10,7 @@ from kubeflux.shim.assessment import Candidate, live_pods
 from kubeflux.shim.gangs.model import Incomplete, Role
 from kubeflux.shim.reporter import Reporter
 from kubeflux.shim.roster import Forming, Record, Roster
-from kubeflux.shim.writes import delete_pod
+from kubeflux.shim.writes import release_pod
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.objects.core import Pod
@@ -37,6 +37,11 @@ def recover(roster: Roster, record: Record, timeout: float, now: float) -> Formi
             return None
         timeout = declared.timeout or timeout
     return Forming(placement.attempt, placement.at, max(placement.at + timeout, now + min(timeout, _GRACE)))
+
+
+def is_due(forming: Forming, now: float) -> bool:
+    """Whether the process that left it half bound may have begun to release it."""
+    return forming.deadline <= now + _GRACE
 
 
 def is_settled(roster: Roster, record: Record) -> bool:
@@ -84,7 +89,7 @@ async def disband(api: Api, roster: Roster, reporter: Reporter, record: Record, 
 
     async def release(pod: Pod) -> bool:
         """The Event follows the delete: if we die before that, a successor may yet complete the gang."""
-        if deleted := await delete_pod(api, pod.metadata.key, pod.uid):
+        if deleted := await release_pod(api, pod.metadata.key, pod.uid):
             reporter.event(pod, "GangReleased", why, "Releasing", warning=True)
         return deleted
 

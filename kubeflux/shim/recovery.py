@@ -44,13 +44,17 @@ async def take_over(parts: Parts) -> bool:
         if record.forming is not None:
             log.info("found half bound", gang=record.key, unbound=len(waiting))
             doubtful += waiting
+            if forming.is_due(record.forming, parts.clock()):
+                doubtful += live_pods(roster, record.pods.values())
         for pod in live_pods(roster, record.pods.values()):
             if any(
                 each.status == "True" for each in pod.status.conditions if each.type == "DisruptionTarget"
             ):
                 parts.spawn(delete_pod(api, pod.metadata.key, pod.metadata.uid))
     if doubtful:
-        await asyncio.gather(*(fence(api, pod.metadata.key, pod.metadata.uid) for pod in doubtful))
+        await asyncio.gather(
+            *(fence(api, pod.metadata.key, pod.uid, bound=bool(pod.spec.node_name)) for pod in doubtful)
+        )
         await parts.cache.catch_up()
     for sweep in parts.sweeps:
         await sweep()

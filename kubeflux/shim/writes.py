@@ -38,12 +38,12 @@ async def persist(what: str, write: Callable[[], Awaitable[T]], for_ever: bool =
         delay = min(delay * 2, 2)
 
 
-async def fence(api: Api, key: str, uid: str, version: str | None = None) -> Pod | None:
-    """The pod, once no earlier bind can land on it; None if it is gone.
+async def fence(api: Api, key: str, uid: str, version: str | None = None, bound: bool = False) -> Pod | None:
+    """The pod, once no earlier bind can land on it, or if it is known to be `bound`, no release; None if it is gone.
 
-    Every Binding names the version of its pod, so any change of the pod voids it. If all the binds in doubt
-    named `version`, a pod that has changed since needs no write. Where the server will not let us write,
-    waiting is all that is left.
+    Both name the version of their pod, so any change of the pod voids them. If all the binds in doubt named
+    `version`, a pod that has changed since needs no write. Where the server will not let us write, waiting is
+    all that is left.
     """
     clock = asyncio.get_running_loop().time
     refused_at = math.inf
@@ -56,7 +56,7 @@ async def fence(api: Api, key: str, uid: str, version: str | None = None) -> Pod
         if meta.uid != uid:
             return None
         changed = version not in (None, meta.resource_version)
-        if pod.spec.node_name or meta.deletion_timestamp or changed or outlived:
+        if (pod.spec.node_name and not bound) or meta.deletion_timestamp or changed or outlived:
             return pod
         change = {"resourceVersion": meta.resource_version, "annotations": {FENCE: meta.resource_version}}
         try:
@@ -77,3 +77,16 @@ async def delete_pod(api: Api, key: str, uid: str) -> bool:
         return True
 
     return bool(await persist(f"delete pod {key}", once, for_ever=False))
+
+
+async def release_pod(api: Api, key: str, uid: str) -> bool:
+    """A delete that a successor can fence. False if the server refuses."""
+
+    async def once() -> bool:
+        with suppress(NotFound):
+            meta = (await api.get(kinds.POD, key)).metadata
+            if meta.uid == uid and not meta.deletion_timestamp:
+                await api.delete(kinds.POD, key, uid=uid, resource_version=meta.resource_version)
+        return True
+
+    return bool(await persist(f"release pod {key}", once, for_ever=False))

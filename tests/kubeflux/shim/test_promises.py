@@ -6,7 +6,7 @@ from kubeflux.lab import builders as b
 from kubeflux.shim.roster import Roster
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
-from kuberuntime.errors import ApiError
+from kuberuntime.errors import ApiError, Conflict
 from sidecar.engine import Engine
 from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
 from tests.support.sim.stories import story
@@ -231,6 +231,20 @@ async def test_a_release_that_the_server_refuses_is_tried_again(world):
     allow()
     await world.settle(20)
     assert live(world) == []
+
+
+@story(SHORT_DEADLINE)
+async def test_a_dead_shims_release_cannot_land_on_a_gang_that_its_successor_completed(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    with patch.object(world.server, "delete", side_effect=TimeoutError) as in_flight:
+        await world.settle(31)
+    world.server.refuses.clear()
+    restart_shim(world)
+    await world.settle()
+    with pytest.raises(Conflict):
+        world.server.delete(*in_flight.call_args.args, **in_flight.call_args.kwargs)
+    assert live(world) == ["a-0", "a-1"]
 
 
 @pytest.mark.parametrize(("code", "restarts"), [(500, False), (422, True)])

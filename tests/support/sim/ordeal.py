@@ -21,7 +21,7 @@ async def _nothing(*_):
     return True
 
 
-async def _read_only(api, key, uid, version=None):
+async def _read_only(api, key, uid, version=None, bound=False):
     """A fence that looks at the pod and does not change it."""
     return await persist("read", lambda: api.get(kinds.POD, key))
 
@@ -55,13 +55,13 @@ SAFEGUARDS = {
         "kubeflux.shim.forming.recover", lambda *_: None, 1
     ),
     "a half-bound gang is released at its deadline": Safeguard(
-        "kubeflux.shim.forming.delete_pod", _nothing, 1
+        "kubeflux.shim.forming.release_pod", _nothing, 1
     ),
     "a gang that ran is told from a half-bound one": Safeguard(
-        "kubeflux.shim.forming._witnesses", _any_live_member, 19
+        "kubeflux.shim.forming._witnesses", _any_live_member, 38
     ),
     "the slot of a pod that has gone is released": Safeguard(
-        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 26
+        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 27
     ),
 }
 

@@ -114,10 +114,10 @@ class Server:
         new_status = replace(pod.status, conditions=tuple(conditions.values()), nominated_node_name=nominated)
         return self.put(kind, replace(pod, metadata=meta, status=new_status))
 
-    def delete(self, kind, key, uid=None, **_):
+    def delete(self, kind, key, uid=None, resource_version=None, **_):
         """The pod stays, terminating, until whoever plays kubelet removes it."""
         self.writes += 1
-        pod = self._checked(key, {"uid": uid} if uid else {})
+        pod = self._checked(key, {"uid": uid, "resourceVersion": resource_version})
         if not pod.metadata.deletion_timestamp:
             self.on_delete(
                 self.put(
@@ -128,9 +128,9 @@ class Server:
     def _checked(self, key, conditions):
         pod = self.get(kinds.POD, key)
         meta = pod.metadata
-        if conditions.get("uid", meta.uid) != meta.uid:
+        if conditions.get("uid") not in (None, meta.uid):
             raise Conflict
-        if conditions.get("resourceVersion", meta.resource_version) != meta.resource_version:
+        if conditions.get("resourceVersion") not in (None, meta.resource_version):
             raise Conflict
         return pod
 
