@@ -39,11 +39,6 @@ def recover(roster: Roster, record: Record, timeout: float, now: float) -> Formi
     return Forming(placement.attempt, placement.at, max(placement.at + timeout, now + min(timeout, _GRACE)))
 
 
-def is_due(forming: Forming, now: float) -> bool:
-    """Whether the process that left it half bound may have begun to release it."""
-    return forming.deadline <= now + _GRACE
-
-
 def is_settled(roster: Roster, record: Record) -> bool:
     """Whether a gang that was forming has its minimum now, or has nothing bound any more."""
     live = {pod.uid for pod in live_pods(roster, record.pods.values())}

@@ -9,6 +9,7 @@ import structlog
 from kubeflux.shim import forming
 from kubeflux.shim.assessment import live_pods, waiting_pods
 from kubeflux.shim.parts import Parts
+from kubeflux.shim.roster import Record
 from kubeflux.shim.writes import delete_pod, fence
 from sidecar.wire import Orphan
 
@@ -35,30 +36,40 @@ async def open_first_session(parts: Parts) -> None:
 
 async def take_over(parts: Parts) -> bool:
     """True if binds may have landed while it ran."""
-    roster, api = parts.roster, parts.api
-    doubtful = []
+    roster, half_bound = parts.roster, []
     for record in list(roster.gangs.values()):
         record.forming = forming.recover(roster, record, parts.airfield.timeout, parts.clock())
         waiting = waiting_pods(roster, record)
         record.nominated = any(pod.status.nominated_node_name for pod in waiting)
         if record.forming is not None:
             log.info("found half bound", gang=record.key, unbound=len(waiting))
-            doubtful += waiting
-            if forming.is_due(record.forming, parts.clock()):
-                doubtful += live_pods(roster, record.pods.values())
+            half_bound.append(record)
         for pod in live_pods(roster, record.pods.values()):
             if any(
                 each.status == "True" for each in pod.status.conditions if each.type == "DisruptionTarget"
             ):
-                parts.spawn(delete_pod(api, pod.metadata.key, pod.metadata.uid))
-    if doubtful:
-        await asyncio.gather(
-            *(fence(api, pod.metadata.key, pod.uid, bound=bool(pod.spec.node_name)) for pod in doubtful)
-        )
-        await parts.cache.catch_up()
+                parts.spawn(delete_pod(parts.api, pod.metadata.key, pod.metadata.uid))
+    if half_bound:
+        await _fence_members(parts, half_bound)
     for sweep in parts.sweeps:
         await sweep()
-    return bool(doubtful)
+    return bool(half_bound)
+
+
+async def _fence_members(parts: Parts, half_bound: Sequence[Record]) -> None:
+    """Our predecessor may have been binding these gangs, or releasing them."""
+    roster = parts.roster
+    await asyncio.gather(
+        *(
+            fence(parts.api, pod.metadata.key, pod.uid, bound=bool(pod.spec.node_name))
+            for record in half_bound
+            for pod in (*waiting_pods(roster, record), *live_pods(roster, record.pods.values()))
+        )
+    )
+    await parts.cache.catch_up()
+    for record in half_bound:  # an overdue gang's last chance begins only now
+        again = forming.recover(roster, record, parts.airfield.timeout, parts.clock())
+        record.forming = again or record.forming
 
 
 async def _fence_orphans(parts: Parts, orphans: Sequence[Orphan]) -> None:

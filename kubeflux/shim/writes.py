@@ -89,4 +89,6 @@ async def release_pod(api: Api, key: str, uid: str) -> bool:
                 await api.delete(kinds.POD, key, uid=uid, resource_version=meta.resource_version)
         return True
 
-    return bool(await persist(f"release pod {key}", once, for_ever=False))
+    if not (released := await persist(f"release pod {key}", once, for_ever=False)):
+        await fence(api, key, uid, bound=True)  # an earlier try may have had no answer
+    return bool(released)

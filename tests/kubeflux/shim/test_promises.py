@@ -2,6 +2,7 @@ from unittest.mock import patch
 
 import pytest
 
+from kubeflux.config import parse_config
 from kubeflux.lab import builders as b
 from kubeflux.shim.roster import Roster
 from kuberuntime import kinds
@@ -24,6 +25,7 @@ def test_the_simulation_notices_a_missing_safeguard(safeguard):
     seeds = (SAFEGUARDS[safeguard].seed, *range(1000))
     caught = next((seed for seed in seeds if broken_promises(seed, without=safeguard)), None)
     assert caught is not None
+    assert not broken_promises(caught, without=safeguard)[0].startswith("crashed")
     assert broken_promises(caught) == []
 
 
@@ -233,17 +235,35 @@ async def test_a_release_that_the_server_refuses_is_tried_again(world):
     assert live(world) == []
 
 
+@pytest.mark.parametrize("then", ["restart", "restart with more time", "refusal"])
 @story(SHORT_DEADLINE)
-async def test_a_dead_shims_release_cannot_land_on_a_gang_that_its_successor_completed(world):
+async def test_a_release_in_doubt_cannot_land_on_a_gang_that_was_completed_since(world, then):
     world.server.refuses.add("a-1")
     world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
     with patch.object(world.server, "delete", side_effect=TimeoutError) as in_flight:
         await world.settle(31)
     world.server.refuses.clear()
-    restart_shim(world)
-    await world.settle()
+    allow = deny(world, "a-0", 403, "delete")
+    if then == "restart with more time":
+        world.config = parse_config({"gangs": {"timeout": "1h"}}, "config")
+    if then != "refusal":
+        restart_shim(world)
+    await world.settle(5)
+    allow()
     with pytest.raises(Conflict):
         world.server.delete(*in_flight.call_args.args, **in_flight.call_args.kwargs)
+    assert live(world) == ["a-0", "a-1"]
+
+
+@story(SHORT_DEADLINE)
+async def test_waiting_out_a_refused_fence_does_not_use_up_a_gangs_last_chance(world):
+    world.server.refuses.add("a-1")
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle(25)
+    deny(world, "a-0", 403, "patch")
+    restart_shim(world)
+    world.server.refuses.clear()
+    await world.settle(40)
     assert live(world) == ["a-0", "a-1"]
 
 

@@ -28,9 +28,8 @@ async def _read_only(api, key, uid, version=None, bound=False):
 
 def _any_live_member(roster, record):
     """Witnesses that do not ask whether the gang once had its minimum."""
-    return {
-        pod.uid: read_placement(pod.metadata.annotations) for pod in live_pods(roster, record.pods.values())
-    }
+    pods = live_pods(roster, record.pods.values())
+    return {pod.uid: placement for pod in pods if (placement := read_placement(pod.metadata.annotations))}
 
 
 class Safeguard(NamedTuple):
@@ -58,7 +57,7 @@ SAFEGUARDS = {
         "kubeflux.shim.forming.release_pod", _nothing, 1
     ),
     "a gang that ran is told from a half-bound one": Safeguard(
-        "kubeflux.shim.forming._witnesses", _any_live_member, 38
+        "kubeflux.shim.forming._witnesses", _any_live_member, 274
     ),
     "the slot of a pod that has gone is released": Safeguard(
         "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 27
