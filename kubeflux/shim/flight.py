@@ -81,7 +81,8 @@ class Flight:
         if len(floor) > 1 and not candidate.need.counted and record.forming is None:
             deadline = self._began + (candidate.declared.timeout or self._field.timeout)
             record.forming = Forming(self._cycle.attempt.key, self._began, deadline)
-        if record.forming is not None and len(floor) > 1:
+        if record.forming is not None:
+            record.forming.awaited = set(floor)
             self._peers = {uid: _neighbours(floor, place) for place, uid in enumerate(floor)}
         await self._bind_each(floor)
         if self.unbound.keys().isdisjoint(floor):
@@ -166,6 +167,7 @@ class Flight:
 
     async def _landed(self, pod: Pod, node: str) -> None:
         self._field.roster.assume(pod.metadata.uid, node)
+        self._record.note_bound(pod.metadata.uid)
         self._cycle.bound.append(pod.metadata.uid)
         metrics.BINDS.inc()
         self._field.reporter.event(

@@ -24,6 +24,8 @@ class Forming:
     since: float
     deadline: float
     error: str = ""
+    awaited: set[str] = field(default_factory=set)
+    """Uids of the pods whose binds would complete it, as its latest flight saw it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -54,6 +56,13 @@ class Record:
     kept_until: float = 0.0
     """It is remembered even with no pods, so that its owner's new ones back off after a release."""
     timer: TimerHandle | None = None
+
+    def note_bound(self, uid: str) -> None:
+        """From a reply or from the watch: either may be the only one to tell, if the pod is soon gone."""
+        if self.forming is not None and uid in self.forming.awaited:
+            self.forming.awaited.remove(uid)
+            if not self.forming.awaited:
+                self.forming = None
 
 
 class Roster:
@@ -128,6 +137,8 @@ class Roster:
                 record = self._leave(old)
             if new:
                 record = self._join(new)
+        if new and new.spec.node_name:
+            record.note_bound(new.metadata.uid)
         if old and (new is None or new.spec.node_name):
             self.assumed.pop(old.metadata.uid, None)
         for listener in self._listeners:

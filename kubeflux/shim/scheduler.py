@@ -21,7 +21,7 @@ from kubeflux.shim.plugins.preemption import AGAIN_AFTER
 from kubeflux.shim.queue import Entry
 from kubeflux.shim.recovery import open_first_session, open_session, take_over
 from kubeflux.shim.reporter import Report
-from kubeflux.shim.roster import Record
+from kubeflux.shim.roster import Forming, Record
 from kuberuntime.objects.core import Pod
 from sidecar.wire import Changes, Placed, Refused, SessionLost
 
@@ -182,14 +182,13 @@ class Scheduler:
             self._touch_at(record, record.forming.deadline)
         else:
             record.busy = True
-            self._parts.spawn(self._disband(record))
+            self._parts.spawn(self._disband(record, record.forming))
         return record.busy
 
-    async def _disband(self, record: Record) -> None:
-        assert record.forming is not None
+    async def _disband(self, record: Record, half: Forming) -> None:
         latest = self._reporter.latest(record)
-        waited = record.forming.deadline - record.forming.since
-        error = latest.message if latest else record.forming.error or "its other members could not be bound"
+        waited = half.deadline - half.since
+        error = latest.message if latest else half.error or "its other members could not be bound"
         why = f"{record.key} was released after {waited:.0f}s half bound: {error}"
         log.warning("releasing", gang=record.key, why=why)
         metrics.RELEASED.inc()
@@ -197,7 +196,7 @@ class Scheduler:
             record.forming = None
             record.not_before = record.kept_until = self._clock() + min(waited, _AFTER_RELEASE)
         else:
-            record.forming.deadline = self._clock() + _RELEASE_AGAIN
+            half.deadline = self._clock() + _RELEASE_AGAIN
         record.busy = False
         self._let_go(record)
         self._roster.touch(record)

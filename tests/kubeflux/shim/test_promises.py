@@ -219,6 +219,21 @@ async def test_a_gang_that_a_late_member_completed_is_never_released(world):
 
 
 @story(SHORT_DEADLINE)
+async def test_a_gang_whose_last_bind_only_the_watch_showed_is_never_released(world):
+    def replace_it_before_the_reply(pod):
+        if pod.metadata.name == "a-1":
+            world.remove("a-1")
+            world.server.refuses.add("a-1")
+            world.server.create(b.pod("a-1", group="a", gpus=8))
+            raise TimeoutError
+
+    world.server.on_bind = replace_it_before_the_reply
+    world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
+    await world.settle(300)
+    assert (live(world), world.evicted()) == (["a-0"], [])
+
+
+@story(SHORT_DEADLINE)
 async def test_a_release_that_the_server_refuses_is_tried_again(world):
     world.server.refuses.add("a-9")
     allow = deny(world, "a-4", 403, "delete")

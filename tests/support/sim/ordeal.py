@@ -80,7 +80,9 @@ class _Ordeal:
         self.server, self.random = world.server, world.random
         self.manifests, self.sizes, self.reached = {}, {}, set()
         self.storm, self.shim_deaths, self.replaced = True, [-1e9], []
-        self.lost_while_bound, self.whole_in_turn, self.ran = {}, set(), set()
+        self.lost_while_bound, self.whole_in_turn = {}, set()
+        self.ran_with = {}
+        """For each pod that ran in a whole gang, the uids of that gang."""
         self.released_though_whole = []
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
         world.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
@@ -143,7 +145,8 @@ class _Ordeal:
         elif sum(bool(each.spec.node_name) for each in self._members(name)) == self.sizes[name]:
             self.reached.add(name)
             if not any(each.finished or each.metadata.deletion_timestamp for each in self._members(name)):
-                self.ran.update(each.uid for each in self._members(name))
+                uids = {each.uid for each in self._members(name)}
+                self.ran_with |= dict.fromkeys(uids, uids)
             runtime = self.random.choice([0.05, 3, 10, 1000])
             for each in self._members(name):
                 self._later(
@@ -159,7 +162,7 @@ class _Ordeal:
 
     def _stopping(self, pod):
         preempted = any(each.type == "DisruptionTarget" for each in pod.status.conditions)
-        if pod.uid in self.ran and not preempted:
+        if pod.uid in self.ran_with and not preempted and not self._lost_one_unseen(pod):
             self.released_though_whole.append(pod.uid)
         self._later(self.random.uniform(0, 2), self._if_still, pod, self._replace)
 
@@ -202,7 +205,9 @@ class _Ordeal:
             pod = self.random.choice(pods)
             if pod.spec.node_name:
                 self.lost_while_bound[pod.metadata.name] = asyncio.get_running_loop().time()
-            if pod.uid in self.ran and self.random.random() < 0.5:  # so that it looks half bound for long
+            if (
+                pod.uid in self.ran_with and self.random.random() < 0.5
+            ):  # so that it looks half bound for long
                 self.server.refuses.add(pod.metadata.name)
             self._replace(pod)
 
@@ -223,6 +228,10 @@ class _Ordeal:
         }
         pods = (pod for name in self.sizes.keys() - self.reached - excused for pod in self._members(name))
         return {pod.uid for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp}
+
+    def _lost_one_unseen(self, pod):
+        """Another of those limits: a member was bound and deleted, and a relist skipped all of that."""
+        return self.ran_with[pod.uid] - self.world.shown_bound - {each.uid for each in self.server.pods()}
 
     def _leaks(self):
         engine = self.world.books.engine

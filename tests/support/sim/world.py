@@ -34,6 +34,8 @@ class World:
         """Called as each message is sent and as it arrives."""
         self.books = self.parts = None
         self.crashes = []
+        self.shown_bound = set()
+        """Uids of the pods that a shim's watch has shown bound."""
         self._running = {}
         asyncio.get_running_loop().set_exception_handler(
             lambda _, context: self.crashes.append(context.get("exception"))
@@ -51,6 +53,9 @@ class World:
     def start_shim(self):
         cache = Watches(self.server, self.delay)
         self.parts = Parts(self.config, _Client(self, cache), cache, _Books(self, cache), now)
+        self.parts.roster.subscribe(
+            lambda _, *pods: self.shown_bound.update(pod.uid for pod in pods if pod and pod.spec.node_name)
+        )
         self._run("shim", cache, self.parts.backlog.run, Scheduler(self.parts).run)
 
     def is_running(self, name):
