@@ -99,8 +99,9 @@ class Client:
         server = self.credentials.server
         await self.credentials.auth()  # a plugin's time is not the server's
         try:
+            version = await self._version_once_started(timeout)
             await self.get_json("/api", timeout=timeout)  # unlike /version, this needs credentials
-            return str((await self.get_json("/version", timeout=timeout))["gitVersion"])
+            return version
         except ApiError as error:
             if error.code in (401, 403):
                 raise KubeconfigError(
@@ -110,15 +111,31 @@ class Client:
         except (msgspec.DecodeError, KeyError):
             raise Unreachable(f"{server} does not answer like a Kubernetes API server") from None
 
+    async def _version_once_started(self, timeout: float) -> str:
+        """Until a starting server has loaded its roles, it forbids even what is open to all."""
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + timeout
+        while True:
+            try:
+                return str((await self.get_json("/version", timeout=timeout))["gitVersion"])
+            except ApiError as error:
+                if error.code != 403 or loop.time() >= deadline:
+                    raise
+            await asyncio.sleep(0.2)
+
     async def get_json(self, path: str, *, timeout: float | None = None) -> Json:
         return msgspec.json.decode(await self._call("GET", path, timeout), type=dict)
 
     async def serves(self, kind: Kind[Any]) -> bool:
-        """Asks discovery, which needs no permission on the kind itself."""
+        """Asks discovery, which needs no permission on the kind itself, once the server has started."""
         try:
             found = await self.get_json(kind.path().removesuffix(f"/{kind.plural}"))
         except NotFound:
             return False
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            raise Unreachable(f"the API server at {self.credentials.server} forbids discovery") from error
         return any(resource["name"] == kind.plural for resource in found.get("resources") or ())
 
     async def get(self, kind: Kind[T], key: str, *, subresource: str = "", timeout: float | None = None) -> T:

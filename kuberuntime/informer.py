@@ -50,6 +50,7 @@ class Informer:
         self._young_until = math.inf  # of the last list that began
         self._bookmark_wanted = False
         self._failures = 0
+        self._outage = 0  # how many of those failures came before the present run of refusals
         self._progress = asyncio.Event()
         self._idling: asyncio.Timeout | None = None
 
@@ -109,7 +110,7 @@ class Informer:
         self.served, self.refusal, self._lists_done = served, None, wanted
         self._heard()
         if not served:
-            self._failures = 0
+            self._failures = self._outage = 0
             self._notify(self)
 
     async def _load(self, page: Page, feeds: tuple[Feed, ...], missing: set[str]) -> None:
@@ -157,7 +158,7 @@ class Informer:
                     await asyncio.sleep(0)
         finally:
             if healthy := self._version != version or loop.time() - began >= 1:
-                self._failures = 0
+                self._failures = self._outage = 0
         if not healthy:
             raise ConnectionError("the watch ended at once")
 
@@ -189,7 +190,9 @@ class Informer:
         code = error.code if isinstance(error, ApiError) else None
         if not (isinstance(error, OSError) or code in (401, 429, 503)):
             self._lists_wanted += 1
-        if isinstance(error, ApiError) and code in (400, 401, 403) and self._failures >= _PATIENCE:
+        if not isinstance(error, ApiError) or code not in (400, 401, 403):
+            self._outage = self._failures
+        elif self._failures - self._outage >= _PATIENCE:
             self.refusal = error
             self._pulse()
         if self._failures > 1 and self._failures.bit_count() == 1:  # the 2nd, 4th, 8th...

@@ -46,6 +46,11 @@ def start(cluster, *names):
         cluster.spawn(name, "--kubeconfig", cluster.confined, flags[name], cluster.address)
 
 
+def sessions(cluster):
+    """The log goes on across restarts."""
+    return cluster.spawned["shim"].output().count('"event":"scheduling"')
+
+
 async def test_a_half_bound_gang_with_claims_outlasts_every_restart(control_plane_factory):
     cluster = await control_plane_factory(controllers=["resourceclaim-controller"])
     refusal = await refuse_binds_of(cluster, "a-1")
@@ -57,9 +62,10 @@ async def test_a_half_bound_gang_with_claims_outlasts_every_restart(control_plan
     await cluster.bound("a-0")
     await cluster.create(b.pod("other", **claims))
     for victims in (["shim"], ["sidecar"], ["shim", "sidecar"]):
+        before = sessions(cluster)
         start(cluster, *victims)
-        await cluster.eventually(lambda: "scheduling" in cluster.spawned["shim"].output())
-        await asyncio.sleep(2)
+        await cluster.eventually(lambda before=before: sessions(cluster) > before, "the shim is scheduling")
+        await asyncio.sleep(1)
     await cluster.restart("apiserver")
     await cluster.delete(refusal, "no")
     await cluster.bound("a-", 2)

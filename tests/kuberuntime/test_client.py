@@ -124,6 +124,21 @@ async def test_check_says_what_is_wrong(server, status, error, words):
     assert "hunter2" not in repr(raised.value)
 
 
+async def test_check_waits_for_a_starting_server_to_load_its_roles(server):
+    server.reply(status=403)
+    server.reply({"gitVersion": "v1.34.0"})
+    server.reply()
+    assert await server.client.check() == "v1.34.0"
+
+
+@pytest.mark.parametrize("statuses", [[200, 403], [403] * 20], ids=["anonymous", "never-allowed"])
+async def test_check_reports_a_lasting_refusal(server, statuses):
+    for status in statuses:
+        server.reply({"gitVersion": "v1.34.0"}, status)
+    with pytest.raises(KubeconfigError, match="refused our credentials"):
+        await server.client.check(timeout=2)
+
+
 async def test_concurrency_is_limited_and_a_timeout_frees_its_place(server, background, until):
     async with Client(server.client.credentials, concurrency=1) as client:
         server.fall_silent()

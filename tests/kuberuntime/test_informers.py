@@ -149,6 +149,24 @@ async def test_a_forbidden_kind_is_an_error_only_if_it_is_served(server, backgro
     assert not nodes.served
 
 
+@pytest.mark.parametrize(
+    "statuses",
+    [
+        pytest.param([403, 403] * 5, id="discovery-is-forbidden-too"),
+        pytest.param([503] * 4 + [401, 401], id="one-refusal-ends-an-outage"),
+    ],
+)
+async def test_a_starting_server_is_not_taken_to_refuse_us(server, background, statuses):
+    for status in statuses:
+        server.reply(status=status)
+    server.reply(listing(5, node("a", 5)))
+    cache = InformerCache(server.client)
+    nodes = cache.store(NODE)
+    background(cache.run())
+    await cache.synced()
+    assert list(nodes.keys()) == ["a"]
+
+
 async def test_stores_follow_a_real_server_through_a_restart(control_plane_factory, background, until):
     cluster = await control_plane_factory(controllers=[], install_crds=False)
     cache = InformerCache(cluster.client)
