@@ -11,6 +11,11 @@ import array
 
 cdef enum:
     MAX_DIGITS = 18  # any such number fits in 63 bits
+    COMMON_IDS = 256  # the ids of cores, GPUs and the like, which every node repeats
+
+cdef struct Slot:
+    int vertex
+    int tag  # part of the path's hash, so that a collision seldom has to fetch the path
 
 cdef str CONTAINMENT = "containment"
 
@@ -23,7 +28,8 @@ cdef class Table:
     cdef readonly dict type_codes, properties, basenames, other_paths, children
     cdef array.array _by_number  # outer ids are nearly always small numbers, which need no hashing
     cdef dict _by_key, _texts
-    cdef array.array _by_path  # open addressing, at most half full; a set of paths took a tenth of the time
+    cdef list _default_names  # by id, then basename
+    cdef array.array _by_path  # `Slot`s, at most half full; a set of paths took a tenth of the time
 
     def __init__(self, Py_ssize_t capacity):
         self.types = array.array("i", [0]) * capacity
@@ -34,7 +40,8 @@ cdef class Table:
         self.children = {}
         self._by_number = array.array("i", [-1]) * (2 * capacity)
         self._by_key, self._texts = {}, {}
-        self._by_path = array.array("i", [-1]) * (2 * capacity)
+        self._default_names = [{} for _ in range(COMMON_IDS)]
+        self._by_path = array.array("i", [-1, 0]) * (2 * capacity)
 
     cpdef Py_ssize_t find(self, str key) except -2:
         """The first vertex with this outer id, or -1."""
@@ -133,13 +140,13 @@ cdef class Table:
 
     cdef Py_ssize_t _claim(self, str path, Py_ssize_t vertex) except -1:
         """The first vertex to have this path."""
-        cdef int* slots = self._by_path.data.as_ints
-        cdef size_t size = len(self._by_path), slot = <size_t>hash(path) % size
-        while slots[slot] >= 0:
-            if <str>self.paths[slots[slot]] == path:
-                return slots[slot]
+        cdef Slot* slots = <Slot*>self._by_path.data.as_voidptr
+        cdef size_t code = <size_t>hash(path), size = len(self._by_path) // 2, slot = code % size
+        while slots[slot].vertex >= 0:
+            if slots[slot].tag == <int>code and <str>self.paths[slots[slot].vertex] == path:
+                return slots[slot].vertex
             slot = (slot + 1) % size
-        slots[slot] = vertex
+        slots[slot] = Slot(vertex, <int>code)
         return vertex
 
     cdef int _name(self, Py_ssize_t vertex, metadata) except -1:
@@ -156,8 +163,16 @@ cdef class Table:
             self.basenames[vertex] = self._shared(basename)
         self.types.data.as_ints[vertex] = self.type_codes.setdefault(kind, len(self.type_codes))
         self.ids.data.as_longlongs[vertex] = number
-        self.names.append(self._shared(name or f"{basename}{number}"))
+        self.names.append(self._shared(name) if name else self._default_name(basename, number))
         return 0
+
+    cdef str _default_name(self, str basename, long long number):
+        if not 0 <= number < COMMON_IDS:
+            return self._shared(f"{basename}{number}")
+        cdef dict names = self._default_names[number]
+        if (name := names.get(basename)) is None:
+            name = names[basename] = self._shared(f"{basename}{number}")
+        return name
 
     cdef str _shared(self, str text):
         """Equal texts as one object: a cluster has a hundred thousand cores, but few names for them."""
