@@ -15,7 +15,9 @@ demo: install
 
 install: $(VENV)/.installed
 
+# The tests start many processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source anew.
 test: lint
+	$(BIN)/python -m compileall -q fluxion graphs jobspec kubeflux kuberuntime sidecar
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 # pytest-kind's own default is a Kubernetes that is too old for the chart.
@@ -54,12 +56,10 @@ clean:
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml constraints.txt setup.py $(CYTHON) | $(BIN)/pip
+# Neither depends on the other, because pip compiles the matcher afresh for every install.
+$(VENV)/.tools: EXTRAS := [dev]
+$(VENV)/.installed $(VENV)/.tools: pyproject.toml constraints.txt setup.py $(CYTHON) | $(BIN)/pip
 	@echo "Installing dependencies and compiling the matcher..."
 	$(PIP) setuptools Cython
-	$(PIP) --no-build-isolation --editable .
-	@touch $@
-
-$(VENV)/.tools: $(VENV)/.installed
-	$(PIP) --no-build-isolation --editable '.[dev]'
-	@touch $@
+	$(PIP) --no-build-isolation --editable '.$(EXTRAS)'
+	@touch $(VENV)/.installed $@
