@@ -59,10 +59,8 @@ async def _staged(plane, janitor=None):
         try:
             await stage.stop()
         finally:
-            for process in stage.spawned.values():
-                process.log.unlink(missing_ok=True)
             if janitor:
-                janitor.revive()
+                janitor.restore_processes()
                 claims = await stage.list(kinds.RESOURCE_CLAIM)
                 await janitor.wipe(stage)
         assert stage.audit.faults(claims) == []

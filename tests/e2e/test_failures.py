@@ -111,7 +111,7 @@ async def test_a_standby_takes_over_and_a_deposed_leader_stops(cluster, ending):
 
 async def test_a_process_that_may_not_take_the_lease_is_not_ready(cluster):
     address, config = f"127.0.0.1:{free_port()}", {"leaderElection": {"namespace": "elsewhere"}}
-    cluster.start_scheduler("--leader-elect", "--http", address, config=config)
-    await cluster.eventually(lambda: "cannot take or renew" in cluster.spawned["run"].output())
+    scheduler = cluster.start_scheduler("--leader-elect", "--http", address, config=config)
+    await cluster.logs(scheduler, "/readyz", "cannot take or renew")
     async with aiohttp.ClientSession() as session, session.get(f"http://{address}/readyz") as reply:
         assert reply.status == 503 and "cannot take the Lease elsewhere/kubeflux" in await reply.text()

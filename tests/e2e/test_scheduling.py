@@ -168,8 +168,8 @@ async def test_the_stock_scheduler_places_gangs_through_the_extender(cluster, ca
 
 async def test_the_extender_refuses_too_many_calls_and_too_large_a_one(cluster):
     address, limits = f"127.0.0.1:{free_port()}", {"concurrentCalls": 2, "messageBytes": 4096}
-    cluster.start_scheduler("--extender", address, config={"sidecar": {"limits": limits}})
-    await cluster.eventually(lambda: '"scheduling"' in cluster.spawned["run"].output())
+    scheduler = cluster.start_scheduler("--extender", address, config={"sidecar": {"limits": limits}})
+    await cluster.logs(scheduler, "/filter", '"scheduling"')
     unseen = {"Pod": b.pod("unseen", scheduler="default-scheduler"), "NodeNames": ["n0"]}
     async with aiohttp.ClientSession() as session:
 

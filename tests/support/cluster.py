@@ -136,6 +136,15 @@ class Stage(Cluster):
 
         return await self.eventually(satisfying, f"{kind.kind} {name} is as expected", within)
 
+    async def logs(self, process, *phrases):
+        """Wait until it has said them all. Its services start together, so they come in any order."""
+
+        def said():
+            self.check_processes()
+            return all(phrase in process.output() for phrase in phrases)
+
+        await self.eventually(said, f"{process.log.name} says {' and '.join(phrases)}")
+
     async def bound(self, prefix, count=1, within=60):
         """Wait until at least so many of these pods are bound, and return {pod: node}."""
 

@@ -9,6 +9,7 @@ from kuberuntime import kinds
 from kuberuntime.errors import Conflict, NotFound
 from kuberuntime.kinds import Kind, metadata_of
 
+_OWN_PROCESSES = ("etcd", "apiserver", "controller-manager")
 # What the API server keeps for itself, or serves twice.
 _NOT_OURS = {
     "apiservices.apiregistration.k8s.io",
@@ -42,9 +43,13 @@ class Janitor:
         self._definitions = {each["metadata"]["name"]: each for each in crds.load()}
         self._built_in = []
 
-    def revive(self):
-        """Undo what a test did to the control plane's own processes."""
-        for name in ("etcd", "apiserver", "controller-manager"):
+    def restore_processes(self):
+        """Leave only the control plane's own, running. A log left behind would go on in the next test."""
+        for name in self.plane.processes.keys() - _OWN_PROCESSES:
+            guest = self.plane.processes.pop(name)
+            guest.kill()
+            guest.log.unlink()
+        for name in _OWN_PROCESSES:
             process = self.plane.processes[name]
             if process.returncode is None:
                 process.thaw()

@@ -31,6 +31,15 @@ async def test_every_builder_is_accepted_and_wiped(cluster, janitor):
     await cluster.create(b.namespace("team"), b.priority_class("high", 1), b.device_class(), b.nrt("n0", []))
 
 
+async def test_no_test_inherits_a_log(cluster, janitor):
+    earlier = cluster.spawn("--help", name="run")
+    await cluster.eventually(lambda: earlier.returncode is not None)
+    assert "Usage" in earlier.output()
+    del cluster.spawned["run"]  # as a test does with a process that was meant to fail
+    janitor.restore_processes()
+    assert cluster.plane.spawn("run", "true").output() == ""
+
+
 async def test_the_audit_sees_an_overbooking_bind(cluster):
     await cluster.create(b.node("n0", gpus=8), b.pod("a", gpus=8), b.pod("b", gpus=8), b.pod("c", gpus=1))
     await cluster.bind("a", "n0")
