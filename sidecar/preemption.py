@@ -240,4 +240,5 @@ def _volcano_minimum(group: VolcanoPodGroup) -> int | None:
 
 def _victim(tenant: Tenant, unit: Unit) -> Victim:
     terminating = tenant.pod is not None and tenant.pod.terminating
-    return Victim(tenant.uid, tenant.namespace, tenant.name, tenant.host.name, unit.gang, terminating)
+    whole = unit.loss is Loss.WHOLE
+    return Victim(tenant.uid, tenant.namespace, tenant.name, tenant.host.name, unit.gang, terminating, whole)

@@ -258,6 +258,8 @@ class Preempt(Message):
     attempt: Attempt
     running: list[Running] = []
     """Our gangs that have pods of lower priority, but for those that are no more than one pod."""
+    undeletable: list[str] = []
+    """Uids of pods that the API server has lately refused to delete."""
 
 
 class Victim(Message):
@@ -267,6 +269,8 @@ class Victim(Message):
     node: str
     gang: str
     terminating: bool = False
+    whole: bool = False
+    """Its whole gang goes. Otherwise it is an extra, or was going anyway."""
 
 
 class Preempted(Message):

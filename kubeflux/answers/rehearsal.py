@@ -13,9 +13,9 @@ from kubeflux.shim.assessment import Candidate, assess, waiting_pods
 from kubeflux.shim.draft import Rejected
 from kubeflux.shim.gangs.model import Incomplete
 from kubeflux.shim.parts import Parts
-from kubeflux.shim.plugins.preemption import running_below
 from kubeflux.shim.queue import ask_of, line_of
 from kubeflux.shim.roster import Record
+from kubeflux.shim.running import running_below
 from kuberuntime.api import Api
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.meta import format_time

@@ -60,6 +60,10 @@ class Candidate:
         return len(self.need.beside) >= max(self.declared.root.floor, 1)
 
     @property
+    def may_preempt(self) -> bool:
+        return not self.optional and all(pod.spec.preemption_policy != "Never" for pod in self.gang.pods)
+
+    @property
     def urgent(self) -> bool:
         """Room is being wasted until it is placed."""
         return self.record.nominated or bool(self.need.pods and self.need.beside)

@@ -115,9 +115,7 @@ class Parts:
     def _may_preempt(self, candidate: Candidate) -> bool:
         pods = candidate.gang.pods
         allowed = self.config.preemption.enabled and pods[0].spec.scheduler_name in self.recorders
-        return (
-            allowed and not candidate.optional and all(pod.spec.preemption_policy != "Never" for pod in pods)
-        )
+        return allowed and candidate.may_preempt
 
     def passes_through(self, record: Record) -> bool:
         """Whether these pods are a guest's, and no gang, so that their own scheduler places them."""

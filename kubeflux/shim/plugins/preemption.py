@@ -1,7 +1,7 @@
 """Makes room for a gang by deleting pods of lower priority. The sidecar chooses which."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,10 @@ from msgspec.structs import replace
 
 from kubeflux import metrics
 from kubeflux.framework import Status
-from kubeflux.shim.assessment import live_pods
 from kubeflux.shim.draft import Draft
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
-from kubeflux.shim.gangs.readers import WITH_PRIORITY
 from kubeflux.shim.link import Link
 from kubeflux.shim.roster import PREEMPTED, Roster
+from kubeflux.shim.running import running_below
 from kubeflux.shim.writes import delete_pod, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
@@ -23,7 +21,7 @@ from kuberuntime.errors import Conflict
 from kuberuntime.events import EventRecorder
 from kuberuntime.objects.meta import ObjectMeta, format_time
 from sidecar.phrases import counted, listed
-from sidecar.wire import Floor, Running, Victim
+from sidecar.wire import Victim
 
 AGAIN_AFTER = 5.0
 
@@ -107,33 +105,3 @@ class Preemption:
             await self._api.patch(kinds.POD, key, patch, strategy="strategic", subresource="status")
         except Conflict:  # another pod has the name now
             return
-
-
-def running_below(roster: Roster, priority: int) -> list[Running]:
-    """The gangs that have members of a lower priority, with what each must keep."""
-    running = []
-    for record in roster.gangs.values():
-        pods = record.pods.values()
-        plain = len(pods) < 2 and not isinstance(record.reader, WITH_PRIORITY)
-        if plain or all(pod.spec.priority >= priority for pod in pods):
-            continue
-        declared = roster.read(record)
-        if isinstance(declared, Incomplete):
-            declared = Declaration(Role(len(pods), list(pods)))
-        outranks = declared.priority is not None and declared.priority >= priority
-        # While it is being bound, a member that landed after the others had gone would be stranded.
-        if outranks or record.busy or record.forming:
-            running.append(Running(record.key, [Floor(len(pods), list(record.pods))], spared=True))
-        else:
-            running.append(
-                Running(record.key, list(_floors(roster, declared.root)), priority=declared.priority)
-            )
-    return running
-
-
-def _floors(roster: Roster, role: Role) -> Iterator[Floor]:
-    pods = list(role.all_pods())
-    succeeded = sum(pod.status.phase == "Succeeded" for pod in pods)
-    yield Floor(role.minimum - succeeded, [pod.metadata.uid for pod in live_pods(roster, pods)])
-    for each in role.roles:
-        yield from _floors(roster, each)
