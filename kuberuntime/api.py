@@ -72,6 +72,7 @@ class Api(Protocol):
         resource_version: str | None = None,
         grace: int | None = None,
         propagation: Propagation | None = None,
+        dry_run: bool = False,
         timeout: float | None = None,
     ) -> None:
         """Raises `Conflict` if the object has another uid or version than the one given."""

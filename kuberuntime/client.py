@@ -209,12 +209,14 @@ class Client:
         resource_version: str | None = None,
         grace: int | None = None,
         propagation: Propagation | None = None,
+        dry_run: bool = False,
         timeout: float | None = None,
     ) -> None:
         options = {
             "preconditions": {"uid": uid, "resourceVersion": resource_version},
             "gracePeriodSeconds": grace,
             "propagationPolicy": propagation,
+            "dryRun": ["All"] if dry_run else None,
         }
         await self._call("DELETE", _path(kind, key), timeout, options)
 

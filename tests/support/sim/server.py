@@ -3,13 +3,14 @@
 import asyncio
 from collections import Counter, deque
 
+import msgspec
 from msgspec.structs import replace
 
 from kubeflux.lab import builders
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.errors import ApiError, Conflict, NotFound
-from kuberuntime.objects.meta import Condition, format_time
+from kuberuntime.objects.meta import format_time
 from kuberuntime.quantity import amount
 from kuberuntime.requests import pod_requests
 from tests.support.sim.clock import now
@@ -19,6 +20,8 @@ class Server:
     def __init__(self):
         self.objects = {}
         self.watches = []
+        self.controllers = []
+        """Each is called with a kind, and its object before and after a change."""
         self.version = 0
         self.used = {}
         self.overbooked = []
@@ -69,6 +72,8 @@ class Server:
                 used.update({name: sign * each for name, each in pod_requests(pod).items()})
         for watch in self.watches:
             watch.send(kind, key, new)
+        for controller in self.controllers:
+            controller(kind, old, new)
 
     # What a client may ask
 
@@ -77,15 +82,17 @@ class Server:
             raise NotFound
         return self.objects[kind][key]
 
-    def list(self, kind):
-        return [*self.objects.get(kind, {}).values()]
+    def list(self, kind, namespace="", **_):
+        return [
+            each for each in self.objects.get(kind, {}).values() if namespace in ("", each.metadata.namespace)
+        ]
 
     def post(self, kind, key, body, **_):
         self.writes += 1
         if kind is kinds.EVENT:
             self.events.append((body["regarding"]["name"], body["reason"], body["note"]))
             return
-        pod, node = self._checked(key, body["metadata"]), body["target"]["name"]
+        pod, node = self._checked(kind, key, body["metadata"]), body["target"]["name"]
         if pod.spec.node_name or pod.metadata.deletion_timestamp:
             raise Conflict
         if pod.metadata.name in self.refuses:
@@ -98,41 +105,53 @@ class Server:
                 self.overbooked.append(f"{node}, by {pod.metadata.name}")
         self.on_bind(pod)
 
-    def patch(self, kind, key, patch, **_):
+    def patch(self, kind, key, patch, strategy="merge", **_):
         self.writes += 1
-        pod, status = self._checked(key, patch["metadata"]), patch.get("status", {})
-        notes = pod.metadata.annotations | patch["metadata"].get("annotations", {})
-        conditions = {each.type: each for each in pod.status.conditions}
-        for each in status.get("conditions", ()):
-            conditions[each["type"]] = Condition(
-                each["type"], each["status"], each["reason"], each["message"]
-            )
-        nominated = status.get("nominatedNodeName", pod.status.nominated_node_name) or ""
-        meta = replace(
-            pod.metadata, annotations={name: text for name, text in notes.items() if text is not None}
-        )
-        new_status = replace(pod.status, conditions=tuple(conditions.values()), nominated_node_name=nominated)
-        return self.put(kind, replace(pod, metadata=meta, status=new_status))
+        stored = kinds.lookup(kind.api_version, kind.kind)
+        obj = self._checked(stored, key, patch.get("metadata", {}))
+        merged = _merged(msgspec.to_builtins(obj), msgspec.to_builtins(patch), strategy == "strategic")
+        return self.put(stored, stored.from_dict(merged))
 
-    def delete(self, kind, key, uid=None, resource_version=None, **_):
+    def delete(self, kind, key, uid=None, resource_version=None, dry_run=False, **_):
         """The pod stays, terminating, until whoever plays kubelet removes it."""
-        self.writes += 1
-        pod = self._checked(key, {"uid": uid, "resourceVersion": resource_version})
-        if not pod.metadata.deletion_timestamp:
+        self.writes += not dry_run
+        pod = self._checked(kind, key, {"uid": uid, "resourceVersion": resource_version})
+        if not (dry_run or pod.metadata.deletion_timestamp):
             self.on_delete(
                 self.put(
                     kind, replace(pod, metadata=replace(pod.metadata, deletion_timestamp=format_time(now())))
                 )
             )
 
-    def _checked(self, key, conditions):
-        pod = self.get(kinds.POD, key)
-        meta = pod.metadata
+    def _checked(self, kind, key, conditions):
+        obj = self.get(kind, key)
+        meta = obj.metadata
         if conditions.get("uid") not in (None, meta.uid):
             raise Conflict
         if conditions.get("resourceVersion") not in (None, meta.resource_version):
             raise Conflict
-        return pod
+        return obj
+
+
+def _merged(old, patch, strategic):
+    """A merge patch. A strategic one also merges conditions by their type, and adds finalizers."""
+    new = dict(old)
+    for name, value in patch.items():
+        if value is None:
+            new.pop(name, None)
+        elif isinstance(value, dict):
+            new[name] = _merged(old.get(name) or {}, value, strategic)
+        elif strategic and name == "conditions":
+            by_type = {each["type"]: each for each in old.get(name, ())}
+            by_type |= {each["type"]: by_type.get(each["type"], {}) | each for each in value}
+            new[name] = list(by_type.values())
+        elif strategic and name == "finalizers":
+            new[name] = list(dict.fromkeys((*old.get(name, ()), *value)))
+        elif name == "$deleteFromPrimitiveList/finalizers":
+            new["finalizers"] = [each for each in old.get("finalizers", ()) if each not in value]
+        else:
+            new[name] = value
+    return new
 
 
 class Watches(StaticCache):
