@@ -61,7 +61,9 @@ class Judge:
             self.first_bind.setdefault(gang, time.monotonic())
             if len(self.bound[gang]) >= int(labels["size"]):
                 self.started.add(gang)
-            if any(each["type"] == "DisruptionTarget" for each in new["status"].get("conditions", ())):
+            if any(
+                each.get("reason") == "PreemptionByScheduler" for each in new["status"].get("conditions", ())
+            ):
                 self.preempted.add(new["metadata"]["uid"])
             if new["status"].get("reason"):  # a pod that is deleted fails too, but with no reason
                 why = f"{new['status']['reason']} on {new['spec']['nodeName']}, after {' and '.join(self.lately)}"

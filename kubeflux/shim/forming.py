@@ -1,16 +1,15 @@
 """Half-bound gangs: how to tell one after a restart, and how to release one that cannot be completed."""
 
-import asyncio
 from collections.abc import Callable
 
 import msgspec
 from msgspec.structs import replace
 
 from kubeflux.shim.assessment import Candidate, live_pods
+from kubeflux.shim.disruption import Disruptor, Target, preempted, released
 from kubeflux.shim.gangs.model import Incomplete, Role
-from kubeflux.shim.reporter import Reporter
+from kubeflux.shim.marks import is_preempted, read_mark
 from kubeflux.shim.roster import Forming, Record, Roster
-from kubeflux.shim.writes import release_pod
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.objects.core import Pod
@@ -76,22 +75,33 @@ async def rewrite_placement(api: Api, pod: Pod, placement: Placement) -> None:
     await api.patch(kinds.POD, pod.metadata.key, {"metadata": change}, subresource="status")
 
 
-async def disband(api: Api, roster: Roster, reporter: Reporter, record: Record, why: str) -> bool:
+async def disband(disruptor: Disruptor, roster: Roster, record: Record, why: str) -> bool:
     """Delete the bound members, so that their owner starts afresh. False if the server refused to delete one.
 
     Those that show it to be half bound go last, so that a successor can finish what this begins.
     """
-
-    async def release(pod: Pod) -> bool:
-        """The Event follows the delete: if we die before that, a successor may yet complete the gang."""
-        if deleted := await release_pod(api, pod.metadata.key, pod.uid):
-            reporter.event(pod, "GangReleased", why, "Releasing", warning=True)
-        return deleted
-
     last = _witnesses(roster, record)
-    pods = live_pods(roster, record.pods.values())
-    others_gone = all(await asyncio.gather(*(release(pod) for pod in pods if pod.uid not in last)))
-    return others_gone and all(await asyncio.gather(*(release(pod) for pod in pods if pod.uid in last)))
+    targets = [Target(pod.metadata.key, pod.uid) for pod in live_pods(roster, record.pods.values())]
+    for batch in (
+        [each for each in targets if each.uid not in last],
+        [each for each in targets if each.uid in last],
+    ):
+        if await disruptor.delete_any(batch, released(why)):
+            return False
+    return True
+
+
+async def finish_preemption(disruptor: Disruptor, roster: Roster, record: Record) -> None:
+    """For victims that have the condition and no mark, as the first release left them."""
+    live = live_pods(roster, record.pods.values())
+    doomed = {pod.uid for pod in live if is_preempted(pod) and not read_mark(pod)}
+    if doomed:
+        declared, rest = roster.read(record), {pod.uid for pod in live} - doomed
+        whole = isinstance(declared, Incomplete) or not _has_minimum(
+            declared.root, lambda pod: pod.uid in rest
+        )
+        targets = [Target(pod.metadata.key, pod.uid, whole) for pod in live if whole or pod.uid in doomed]
+        await disruptor.delete_any(targets, preempted("Preempted on node {node}"))
 
 
 def _witnesses(roster: Roster, record: Record) -> dict[str, Placement]:

@@ -49,9 +49,11 @@ class Link:
                 self._remember(attempt, outcome.seats)
         return matched.outcomes
 
-    async def preempt(self, attempt: Attempt, running: list[wire.Running]) -> wire.Preempted:
+    async def preempt(
+        self, attempt: Attempt, running: list[wire.Running], undeletable: list[str]
+    ) -> wire.Preempted:
         await self.flush()
-        preempted = await self._books.preempt(wire.Preempt(self.session, attempt, running))
+        preempted = await self._books.preempt(wire.Preempt(self.session, attempt, running, undeletable))
         self._remember(attempt, preempted.seats)
         return preempted
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kubeflux.config import Config, ProfileConfig
 from kubeflux.framework import Gang, Node
 from kubeflux.shim.assessment import Candidate
+from kubeflux.shim.disruption import Disruptor
 from kubeflux.shim.draft import Draft, Rejected
 from kubeflux.shim.drafting import draft
 from kubeflux.shim.flight import Airfield
@@ -59,6 +60,8 @@ class Parts:
         self.queue = GangQueue(max(backfill.depth, backfill.estimates) if backfill.enabled else 0)
         self.link = Link(books, self.wake.set)
         self.reporter = Reporter(api, self.backlog, self.roster, self.recorders, clock)
+        self.disruptor = Disruptor(api, cache, self.roster, self.recorders, self.link.identity, clock)
+        self.on_victims_refused: list[Callable[[Record], object]] = []
         gate = asyncio.Semaphore(config.client.concurrency)
         timeout = parse_duration(config.gangs.timeout)
         self.airfield = Airfield(api, self.roster, self.link, self.reporter, clock, gate, timeout)
@@ -141,10 +144,11 @@ class Parts:
         devices = DynamicResources(api, self.roster)
         self.sweeps.append(devices.sweep)
         claims = [devices, VolumeBinding(api)]  # a guest does these itself
+        preemption = Preemption(
+            self.disruptor, self.roster, self.link, self.spawn, self.clock, self.on_victims_refused
+        )
         profiles = {}
         for each in config.profiles:
-            recorder = self.recorders[each.scheduler_name]
-            preemption = Preemption(api, self.roster, self.link, recorder, self.spawn, self.clock)
             profiles[each.scheduler_name] = Profile(each, first, [*claims, preemption, *last])
         sorters = {tuple(hook.plugin for hook in profile.hooks["sort_key"]) for profile in profiles.values()}
         if len(sorters) > 1 or len(sorters.pop()) > 2:

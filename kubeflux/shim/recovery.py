@@ -10,7 +10,7 @@ from kubeflux.shim import forming
 from kubeflux.shim.assessment import live_pods, waiting_pods
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.roster import Record
-from kubeflux.shim.writes import delete_pod, fence
+from kubeflux.shim.writes import fence
 from sidecar.wire import Orphan
 
 _REFUSAL_TIME = 0.05
@@ -44,11 +44,13 @@ async def take_over(parts: Parts) -> bool:
         if record.forming is not None:
             log.info("found half bound", gang=record.key, unbound=len(waiting))
             half_bound.append(record)
-        for pod in live_pods(roster, record.pods.values()):
-            if any(
-                each.status == "True" for each in pod.status.conditions if each.type == "DisruptionTarget"
-            ):
-                parts.spawn(delete_pod(parts.api, pod.metadata.key, pod.metadata.uid))
+    await asyncio.gather(
+        parts.disruptor.finish_left_behind(),
+        *(
+            forming.finish_preemption(parts.disruptor, roster, record)
+            for record in list(roster.gangs.values())
+        ),
+    )
     if half_bound:
         await _fence_members(parts, half_bound)
     for sweep in parts.sweeps:

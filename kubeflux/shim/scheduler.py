@@ -50,6 +50,7 @@ class Scheduler:
         self._in_flight = 0
         self._starting, self._stopping = True, False
         parts.roster.subscribe(self._on_pod)
+        parts.on_victims_refused.append(self._preempt_afresh)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as self._parts.tasks:
@@ -60,7 +61,9 @@ class Scheduler:
                     await (open_session if taken_over else open_first_session)(self._parts)
                     if not taken_over:
                         taken_over, self._roster.on_dirty = True, self._wake.set
-                        if await take_over(self._parts):
+                        binds_may_have_landed = await take_over(self._parts)
+                        self._parts.spawn(self._parts.disruptor.run())
+                        if binds_may_have_landed:
                             continue  # so that the sidecar catches up with the binds that landed meanwhile
                     log.info("scheduling", names=list(self._parts.profiles), session=self._link.session)
                     complaint = ""
@@ -192,7 +195,7 @@ class Scheduler:
         why = f"{record.key} was released after {waited:.0f}s half bound: {error}"
         log.warning("releasing", gang=record.key, why=why)
         metrics.RELEASED.inc()
-        if await forming.disband(self._parts.api, self._roster, self._reporter, record, why):
+        if await forming.disband(self._parts.disruptor, self._roster, record, why):
             record.forming = None
             record.not_before = record.kept_until = self._clock() + min(waited, _AFTER_RELEASE)
         else:
@@ -212,6 +215,13 @@ class Scheduler:
         if record.kept and record.forming is None:
             self._link.release(record.kept)
             record.kept = frozenset()
+
+    def _preempt_afresh(self, record: Record) -> None:
+        """A victim cannot be deleted, so the room that is held for the gang will never be free."""
+        if record.nominated:
+            self._let_go(record)
+            record.preempt_after = 0
+            self._roster.touch(record)
 
     def _fail(self, record: Record, error: Rejected) -> None:
         self._queue.remove(record)

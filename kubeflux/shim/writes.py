@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import TypeVar
 
 import structlog
@@ -66,29 +65,3 @@ async def fence(api: Api, key: str, uid: str, version: str | None = None, bound:
             raise
 
     return await persist(f"fence pod {key}", once)
-
-
-async def delete_pod(api: Api, key: str, uid: str) -> bool:
-    """False if the server refuses."""
-
-    async def once() -> bool:
-        with suppress(NotFound, Conflict):  # a conflict says that another pod has the name now
-            await api.delete(kinds.POD, key, uid=uid)
-        return True
-
-    return bool(await persist(f"delete pod {key}", once, for_ever=False))
-
-
-async def release_pod(api: Api, key: str, uid: str) -> bool:
-    """A delete that a successor can fence. False if the server refuses."""
-
-    async def once() -> bool:
-        with suppress(NotFound):
-            meta = (await api.get(kinds.POD, key)).metadata
-            if meta.uid == uid and not meta.deletion_timestamp:
-                await api.delete(kinds.POD, key, uid=uid, resource_version=meta.resource_version)
-        return True
-
-    if not (released := await persist(f"release pod {key}", once, for_ever=False)):
-        await fence(api, key, uid, bound=True)  # an earlier try may have had no answer
-    return bool(released)

@@ -1,16 +1,14 @@
 """Crashes and handovers, on a real API server. The simulation tries many more orders of events."""
 
 import asyncio
-from unittest.mock import patch
 
 import aiohttp
 import pytest
 
 from kubeflux.lab import builders as b
 from kubeflux.lab.processes import free_port
-from kubeflux.shim.writes import fence, release_pod
 from kuberuntime import kinds
-from kuberuntime.errors import ApiError, Conflict
+from kuberuntime.errors import ApiError
 from tests.support.chart import ROOT
 from tests.support.commands import kubeflux
 
@@ -70,19 +68,6 @@ async def test_a_half_bound_gang_with_claims_outlasts_every_restart(control_plan
     await cluster.delete(refusal, "no")
     await cluster.bound("a-", 2)
     await cluster.waiting("other", naming="devices")
-
-
-async def test_a_fence_voids_a_release_in_flight_and_not_the_next(cluster):
-    client, key = cluster.client, "default/p"
-    await cluster.create(b.pod("p", nodeName="n0"))
-    uid = (await client.get(kinds.POD, key)).uid
-    with patch.object(client, "delete") as in_flight:
-        await release_pod(client, key, uid)
-    await fence(client, key, uid, bound=True)
-    with pytest.raises(Conflict):
-        await client.delete(*in_flight.call_args.args, **in_flight.call_args.kwargs)
-    assert await release_pod(client, key, uid)
-    assert (await client.get(kinds.POD, key)).metadata.deletion_timestamp
 
 
 @pytest.mark.parametrize("ending", ["terminate", "freeze"])

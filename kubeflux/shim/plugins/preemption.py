@@ -1,8 +1,6 @@
 """Makes room for a gang by deleting pods of lower priority. The sidecar chooses which."""
 
-import asyncio
-from collections.abc import Callable, Coroutine
-from functools import partial
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 import structlog
@@ -10,20 +8,17 @@ from msgspec.structs import replace
 
 from kubeflux import metrics
 from kubeflux.framework import Status
+from kubeflux.shim import disruption
+from kubeflux.shim.disruption import Disruptor, Target
 from kubeflux.shim.draft import Draft
 from kubeflux.shim.link import Link
-from kubeflux.shim.roster import PREEMPTED, Roster
+from kubeflux.shim.roster import Record, Roster
 from kubeflux.shim.running import running_below
-from kubeflux.shim.writes import delete_pod, persist
-from kuberuntime import kinds
-from kuberuntime.api import Api
-from kuberuntime.errors import Conflict
-from kuberuntime.events import EventRecorder
-from kuberuntime.objects.meta import ObjectMeta, format_time
 from sidecar.phrases import counted, listed
 from sidecar.wire import Victim
 
 AGAIN_AFTER = 5.0
+_SPARED_FOR = 300.0  # after the API server has refused to delete a pod
 
 log = structlog.get_logger()
 
@@ -31,23 +26,28 @@ log = structlog.get_logger()
 class Preemption:
     def __init__(
         self,
-        api: Api,
+        disruptor: Disruptor,
         roster: Roster,
         link: Link,
-        recorder: EventRecorder,
         spawn: Callable[[Coroutine[Any, Any, None]], object],
         clock: Callable[[], float],
+        on_refusal: Sequence[Callable[[Record], object]],
     ) -> None:
-        self._api, self._roster, self._link = api, roster, link
-        self._recorder, self._spawn, self._clock = recorder, spawn, clock
-        self._evicting: set[str] = set()
+        """`on_refusal` are told of a preemptor whose victims cannot be deleted."""
+        self._disruptor, self._roster, self._link = disruptor, roster, link
+        self._spawn, self._clock, self._on_refusal = spawn, clock, on_refusal
+        self._deleting: set[str] = set()
+        self._undeletable: dict[str, float] = {}  # by uid: when to try the pod again
 
     async def post_filter(self, cycle: Draft, why: Status) -> Status | None:
         if not cycle.refused.preemptible:
             return None
         record = cycle.candidate.record
         attempt = replace(cycle.attempt, key=f"{record.key} nominated")
-        preempted = await self._link.preempt(attempt, running_below(self._roster, attempt.priority))
+        now = self._clock()
+        self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
+        running = running_below(self._roster, attempt.priority)
+        preempted = await self._link.preempt(attempt, running, list(self._undeletable))
         if preempted.lagging:
             cycle.seats = {uid: self._link.held[uid][1] for uid in record.kept if uid in self._link.held}
             cycle.refused.cause = "preemption"
@@ -63,45 +63,22 @@ class Preemption:
         cycle.refused.message = (
             f"{counted(len(preempted.victims), 'preempted pod')} of {listed(gangs)} must end first"
         )
-        victims = [each for each in preempted.victims if not (each.terminating or each.uid in self._evicting)]
+        victims = [each for each in preempted.victims if not (each.terminating or each.uid in self._deleting)]
         if victims:
             log.info("preempting", gang=record.key, victims=gangs, pods=len(victims))
-            metrics.PREEMPTIONS.inc()
-            metrics.VICTIMS.observe(len(victims))
-            self._evicting.update(victim.uid for victim in victims)
-            self._spawn(self._evict(victims, record.key))
+            self._deleting.update(victim.uid for victim in victims)
+            self._spawn(self._delete(victims, record))
         return Status()
 
-    async def _evict(self, victims: list[Victim], preemptor: str) -> None:
-        """All are marked before any is deleted, so that a successor can finish off a victim gang."""
-        await asyncio.gather(
-            *(
-                persist("mark a victim", partial(self._mark, each, preemptor), for_ever=False)
-                for each in victims
-            )
-        )
-        await asyncio.gather(
-            *(delete_pod(self._api, f"{each.namespace}/{each.name}", each.uid) for each in victims)
-        )
-        for each in victims:
-            about, note = (
-                ObjectMeta(each.name, each.namespace, each.uid),
-                f"Preempted by {preemptor} on node {each.node}",
-            )
-            self._recorder.record(kinds.POD, about, "Preempted", note, action="Preempting")
-            self._evicting.discard(each.uid)
-
-    async def _mark(self, victim: Victim, preemptor: str) -> None:
-        condition = {
-            "type": "DisruptionTarget",
-            "status": "True",
-            "reason": PREEMPTED,
-            "message": f"kubeflux: making room for {preemptor}, which has a higher priority",
-            "lastTransitionTime": format_time(self._clock()),
-        }
-        patch = {"metadata": {"uid": victim.uid}, "status": {"conditions": [condition]}}
-        key = f"{victim.namespace}/{victim.name}"
-        try:
-            await self._api.patch(kinds.POD, key, patch, strategy="strategic", subresource="status")
-        except Conflict:  # another pod has the name now
-            return
+    async def _delete(self, victims: list[Victim], preemptor: Record) -> None:
+        targets = [Target(f"{each.namespace}/{each.name}", each.uid, each.whole) for each in victims]
+        cause = disruption.preempted(f"Preempted by {preemptor.key} on node {{node}}")
+        refused = await self._disruptor.delete_all(targets, cause)
+        self._deleting.difference_update(each.uid for each in victims)
+        if refused:
+            self._undeletable |= dict.fromkeys(refused, self._clock() + _SPARED_FOR)
+            for listener in self._on_refusal:
+                listener(preemptor)
+        else:
+            metrics.PREEMPTIONS.inc()
+            metrics.VICTIMS.observe(len(victims))

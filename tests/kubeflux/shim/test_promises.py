@@ -255,7 +255,12 @@ async def test_a_release_that_the_server_refuses_is_tried_again(world):
 async def test_a_release_in_doubt_cannot_land_on_a_gang_that_was_completed_since(world, then):
     world.server.refuses.add("a-1")
     world.server.create(b.nodes(2, gpus=8), b.gang("a", 2, gpus=8))
-    with patch.object(world.server, "delete", side_effect=TimeoutError) as in_flight:
+
+    def time_out(*_, dry_run=False, **__):
+        if not dry_run:
+            raise TimeoutError
+
+    with patch.object(world.server, "delete", side_effect=time_out) as in_flight:
         await world.settle(31)
     world.server.refuses.clear()
     allow = deny(world, "a-0", 403, "delete")

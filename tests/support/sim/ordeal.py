@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 from kubeflux.lab import builders as b
 from kubeflux.shim.assessment import live_pods
+from kubeflux.shim.marks import is_preempted
 from kubeflux.shim.writes import persist
 from kuberuntime import kinds
 from sidecar.annotations import read_placement
@@ -53,9 +54,7 @@ SAFEGUARDS = {
     "a half-bound gang is found after a restart": Safeguard(
         "kubeflux.shim.forming.recover", lambda *_: None, 1
     ),
-    "a half-bound gang is released at its deadline": Safeguard(
-        "kubeflux.shim.forming.release_pod", _nothing, 1
-    ),
+    "a half-bound gang is released at its deadline": Safeguard("kubeflux.shim.forming.disband", _nothing, 1),
     "a gang that ran is told from a half-bound one": Safeguard(
         "kubeflux.shim.forming._witnesses", _any_live_member, 274
     ),
@@ -161,8 +160,7 @@ class _Ordeal:
         return pod.spec.node_name or since < 2 * REQUEST_DEADLINE
 
     def _stopping(self, pod):
-        preempted = any(each.type == "DisruptionTarget" for each in pod.status.conditions)
-        if pod.uid in self.ran_with and not preempted and not self._lost_one_unseen(pod):
+        if pod.uid in self.ran_with and not is_preempted(pod) and not self._lost_one_unseen(pod):
             self.released_though_whole.append(pod.uid)
         self._later(self.random.uniform(0, 2), self._if_still, pod, self._replace)
 

@@ -1,0 +1,277 @@
+"""Every deletion of a pod. The pod's Job survives it, and a successor finishes what a dead shim began.
+
+A pod is first *marked*, in one write: it gets DisruptionTarget, and loses the finalizer by which the Job
+controller would count it as a failure. That controller does the same to the pods of a Job that is suspended; but
+`suspend` belongs to Kueue and to operators, so we leave it alone. Only when all of a batch are marked is any deleted.
+
+Marks and deletes name the pod's version, so any other write voids one that is in doubt. A mark that another
+process left is undone, unless the pod's whole gang was to go: some of that may have gone, so the rest follows.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+import structlog
+
+from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION, Mark, read_mark
+from kubeflux.shim.roster import PREEMPTED, Roster
+from kubeflux.shim.writes import fence, persist
+from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.cache import Cache
+from kuberuntime.errors import NotFound
+from kuberuntime.events import EventRecorder
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import Model, Object, find_condition, format_time
+from sidecar.groups import declared_gang
+
+_TRACKING = "batch.kubernetes.io/job-tracking"
+_CONDITION = "DisruptionTarget"
+
+log = structlog.get_logger()
+
+
+class Target(NamedTuple):
+    key: str
+    uid: str
+    whole: bool = False
+    """All of its gang goes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    reason: str
+    """The condition's."""
+    event: str
+    action: str
+    message: str
+    """`{node}` stands for the pod's."""
+    warning: bool = False
+
+
+def preempted(message: str) -> Cause:
+    return Cause(PREEMPTED, "Preempted", "Preempting", message)
+
+
+def released(message: str) -> Cause:
+    return Cause("GangReleased", "GangReleased", "Releasing", message, warning=True)
+
+
+class Disruptor:
+    def __init__(
+        self,
+        api: Api,
+        cache: Cache,
+        roster: Roster,
+        recorders: Mapping[str, EventRecorder],
+        identity: str,
+        clock: Callable[[], float],
+    ) -> None:
+        self._api, self._roster, self._recorders = api, roster, recorders
+        self._identity, self._clock = identity, clock
+        self._name = next(iter(recorders))[:63].rstrip("-.")  # as a label's value
+        self._marked = cache.store(kinds.POD, labels=f"{DISRUPTED_BY}={self._name}")
+        self._left_behind = asyncio.Event()
+        self._marked.subscribe(lambda _, pod: pod and self._is_left_behind(pod) and self._left_behind.set())
+
+    async def delete_all(self, targets: Sequence[Target], cause: Cause) -> set[str]:
+        """Delete none unless the API server would allow each. Returns the uids of those that it refuses."""
+        pods, refused = await self._deletable(targets)
+        return refused or await self._delete(pods, cause)
+
+    async def delete_any(self, targets: Sequence[Target], cause: Cause) -> set[str]:
+        """Delete those that the API server allows. Returns the uids of the others."""
+        pods, refused = await self._deletable(targets)
+        return refused | await self._delete(pods, cause)
+
+    async def finish_left_behind(self) -> None:
+        """Settle the marks of earlier processes."""
+        self._left_behind.clear()
+        left = [pod for pod in self._marked.values() if self._is_left_behind(pod)]
+        gangs = {self._gang_of(pod): pod for pod in left if (mark := read_mark(pod)) and mark.whole}
+        await asyncio.gather(
+            *(self._finish_gang(pod) for pod in gangs.values()),
+            *(self._unmark(_target(pod)) for pod in left if self._gang_of(pod) not in gangs),
+        )
+
+    async def run(self) -> None:
+        """A dead shim's last mark may land long after its successor has started."""
+        while True:
+            await self._left_behind.wait()
+            await self.finish_left_behind()
+
+    def _is_left_behind(self, pod: Pod) -> bool:
+        mark = read_mark(pod)
+        return _is_live(pod) and not (mark and mark.by == self._identity)
+
+    def _gang_of(self, pod: Pod) -> str:
+        if record := self._roster.record_of(pod.uid):
+            return record.key
+        return declared_gang(pod) or _job_of(pod) or pod.uid
+
+    async def _finish_gang(self, marked: Pod) -> None:
+        gang, namespace = self._gang_of(marked), marked.metadata.namespace
+        pods = await persist("list pods", partial(self._api.list, kinds.POD, namespace), for_ever=False)
+        members = [pod for pod in pods or () if self._gang_of(pod) == gang and _is_live(pod)]
+        if not any((mark := read_mark(pod)) and mark.whole for pod in members):
+            return  # the watch was behind
+        log.info("finishing a preemption", gang=gang, pods=len(members))
+        condition = find_condition(marked.status.conditions, _CONDITION)
+        targets = [Target(pod.metadata.key, pod.uid, whole=True) for pod in members]
+        refused = await self.delete_any(targets, preempted(condition.message if condition else "Preempted"))
+        await asyncio.gather(*(self._unmark(each) for each in targets if each.uid in refused))
+
+    async def _deletable(self, targets: Sequence[Target]) -> tuple[dict[Target, Pod], set[str]]:
+        """Those that are live and may be deleted, as they are now; and the uids of those that may not."""
+        pods: dict[Target, Pod] = {}
+
+        async def rehearse(target: Target, pod: Pod) -> None:
+            await self._api.delete(kinds.POD, target.key, uid=target.uid, dry_run=True)
+            pods[target] = pod
+
+        allowed = await asyncio.gather(*(self._on_live("delete", each, rehearse) for each in targets))
+        return pods, {each.uid for each, yes in zip(targets, allowed, strict=True) if not yes}
+
+    async def _delete(self, pods: dict[Target, Pod], cause: Cause) -> set[str]:
+        counting = await self._jobs_that_count_disruptions(pods.values())
+
+        async def mark(target: Target, pod: Pod) -> None:
+            earlier = read_mark(pod)
+            untrack = _TRACKING in pod.metadata.finalizers and _job_of(pod) not in counting
+            note = Mark(1, self._identity, target.whole, untrack or bool(earlier and earlier.untracked))
+            finalizers = [each for each in pod.metadata.finalizers if each == _TRACKING and untrack]
+            change = {
+                "labels": {DISRUPTED_BY: self._name},
+                "annotations": {DISRUPTION: msgspec.json.encode(note).decode()},
+                "$deleteFromPrimitiveList/finalizers": finalizers,
+            }
+            pods[target] = await self._patch(pod, change, "True", cause.reason, _message(cause, pod))
+
+        async def delete(target: Target) -> bool:
+            deleted = await self._on_live("delete", target, self._delete_version, pods[target])
+            await (self._tell(pods[target], cause) if deleted else self._unmark(target))
+            return deleted
+
+        await asyncio.gather(*(self._on_live("mark", each, mark, pod) for each, pod in pods.items()))
+        deleted = await asyncio.gather(*map(delete, pods))
+        return {each.uid for each, yes in zip(pods, deleted, strict=True) if not yes}
+
+    async def _delete_version(self, target: Target, pod: Pod) -> None:
+        version = pod.metadata.resource_version
+        await self._api.delete(kinds.POD, target.key, uid=target.uid, resource_version=version)
+
+    async def _tell(self, pod: Pod, cause: Cause) -> None:
+        recorder = self._recorders.get(pod.spec.scheduler_name) or next(iter(self._recorders.values()))
+        note = _message(cause, pod)
+        recorder.record(
+            kinds.POD, pod.metadata, cause.event, note, action=cause.action, warning=cause.warning
+        )
+
+    async def _unmark(self, target: Target) -> None:
+        """The pod stays after all. Either write here also voids a delete that is in doubt."""
+
+        async def unmark(_: Target, pod: Pod) -> None:
+            if DISRUPTED_BY not in pod.metadata.labels:
+                await fence(self._api, target.key, target.uid, bound=True)
+                return
+            mark = read_mark(pod)
+            change = {
+                "labels": {DISRUPTED_BY: None},
+                "annotations": {DISRUPTION: None},
+                "finalizers": [_TRACKING] if mark and mark.untracked else [],
+            }
+            await self._patch(pod, change, "False", "DisruptionCancelled", "The pod was not deleted")
+
+        if not await self._on_live("unmark", target, unmark):
+            await fence(self._api, target.key, target.uid, bound=True)
+
+    async def _patch(self, pod: Pod, metadata: dict[str, Any], status: str, reason: str, message: str) -> Pod:
+        condition = {"type": _CONDITION, "status": status, "reason": reason, "message": message}
+        patch = {
+            "metadata": {name: value for name, value in metadata.items() if value}
+            | {"resourceVersion": pod.metadata.resource_version},
+            "status": {"conditions": [condition | {"lastTransitionTime": format_time(self._clock())}]},
+        }
+        key = pod.metadata.key
+        return await self._api.patch(kinds.POD, key, patch, strategy="strategic", subresource="status")
+
+    async def _on_live(
+        self,
+        verb: str,
+        target: Target,
+        act: Callable[[Target, Pod], Awaitable[None]],
+        known: Pod | None = None,
+    ) -> bool:
+        """Act on the pod's latest version until that works, or the pod has ended. False if the server refuses."""
+
+        async def once() -> bool:
+            nonlocal known
+            pod, known = known, None
+            with suppress(NotFound):
+                pod = pod or await self._api.get(kinds.POD, target.key)
+                if pod.uid == target.uid and _is_live(pod):
+                    await act(target, pod)
+            return True
+
+        return bool(await persist(f"{verb} pod {target.key}", once, for_ever=False))
+
+    async def _jobs_that_count_disruptions(self, pods: Iterable[Pod]) -> set[str]:
+        """A Job whose failure policy says what a disruption is to mean has the last word."""
+        keys = list({_job_of(pod) for pod in pods if _TRACKING in pod.metadata.finalizers} - {""})
+        jobs = await asyncio.gather(
+            *(persist(f"read Job {key}", partial(self._api.get, _JOB, key), for_ever=False) for key in keys)
+        )
+        return {job.metadata.key for job in jobs if job and job.spec.pod_failure_policy.counts_disruptions}
+
+
+class _Pattern(Model, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class _Rule(Model, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[_Pattern, ...] = ()
+
+
+class _FailurePolicy(Model, frozen=True):
+    rules: tuple[_Rule, ...] = ()
+
+    @property
+    def counts_disruptions(self) -> bool:
+        actions = (rule.action for rule in self.rules if _Pattern(_CONDITION) in rule.on_pod_conditions)
+        return next(actions, "Ignore") != "Ignore"
+
+
+class _JobSpec(Model, frozen=True):
+    pod_failure_policy: _FailurePolicy = _FailurePolicy()
+
+
+class _Job(Object, frozen=True):
+    spec: _JobSpec = _JobSpec()
+
+
+_JOB: kinds.Kind[_Job] = kinds.JOB.decoded_as(_Job)
+
+
+def _message(cause: Cause, pod: Pod) -> str:
+    return cause.message.replace("{node}", pod.spec.node_name)
+
+
+def _target(pod: Pod) -> Target:
+    return Target(pod.metadata.key, pod.uid)
+
+
+def _is_live(pod: Pod) -> bool:
+    return bool(pod.spec.node_name) and not (pod.finished or pod.metadata.deletion_timestamp)
+
+
+def _job_of(pod: Pod) -> str:
+    owner = pod.metadata.controller
+    is_job = owner is not None and (owner.api_version, owner.kind) == ("batch/v1", "Job")
+    return f"{pod.metadata.namespace}/{owner.name}" if owner and is_job else ""

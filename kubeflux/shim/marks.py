@@ -1,0 +1,35 @@
+"""What we write on a pod just before we delete it."""
+
+import msgspec
+
+from kubeflux.shim.roster import PREEMPTED
+from kuberuntime.objects.core import Pod
+
+DISRUPTED_BY = "kubeflux.io/disrupted-by"
+"""A label, so that marked pods of any scheduler can be watched without watching all."""
+DISRUPTION = "kubeflux.io/disruption"
+
+
+class Mark(msgspec.Struct, omit_defaults=True):
+    """Later versions only add fields."""
+
+    v: int
+    by: str
+    """The process."""
+    whole: bool = False
+    """All of the pod's gang goes."""
+    untracked: bool = False
+    """The mark took the Job controller's finalizer off."""
+
+
+def read_mark(pod: Pod) -> Mark | None:
+    """None also for text that is not ours."""
+    text = pod.metadata.annotations.get(DISRUPTION)
+    try:
+        return None if text is None else msgspec.json.decode(text, type=Mark)
+    except msgspec.DecodeError:
+        return None
+
+
+def is_preempted(pod: Pod) -> bool:
+    return any((each.reason, each.status) == (PREEMPTED, "True") for each in pod.status.conditions)
