@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kubeflux.framework import Gang
 from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
+from kubeflux.shim.marks import goes_whole
 from kubeflux.shim.roster import Record, Roster
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
@@ -128,7 +129,9 @@ def waiting_pods(roster: Roster, record: Record) -> list[Pod]:
 
 def live_pods(roster: Roster, pods: Collection[Pod]) -> list[Pod]:
     return [
-        pod for pod in pods if roster.node_of(pod) and not (pod.metadata.deletion_timestamp or pod.finished)
+        pod
+        for pod in pods
+        if roster.node_of(pod) and not (pod.metadata.deletion_timestamp or pod.finished or goes_whole(pod))
     ]
 
 

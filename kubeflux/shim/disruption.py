@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import msgspec
 import structlog
 
-from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION, Mark, read_mark
+from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION, Mark, goes_whole, read_mark
 from kubeflux.shim.roster import PREEMPTED, Roster
 from kubeflux.shim.writes import fence, persist
 from kuberuntime import kinds
@@ -93,7 +93,7 @@ class Disruptor:
         """Settle the marks of earlier processes."""
         self._left_behind.clear()
         left = [pod for pod in self._marked.values() if self._is_left_behind(pod)]
-        gangs = {self._gang_of(pod): pod for pod in left if (mark := read_mark(pod)) and mark.whole}
+        gangs = {self._gang_of(pod): pod for pod in left if goes_whole(pod)}
         await asyncio.gather(
             *(self._finish_gang(pod) for pod in gangs.values()),
             *(self._unmark(_target(pod)) for pod in left if self._gang_of(pod) not in gangs),
@@ -118,7 +118,7 @@ class Disruptor:
         gang, namespace = self._gang_of(marked), marked.metadata.namespace
         pods = await persist("list pods", partial(self._api.list, kinds.POD, namespace), for_ever=False)
         members = [pod for pod in pods or () if self._gang_of(pod) == gang and _is_live(pod)]
-        if not any((mark := read_mark(pod)) and mark.whole for pod in members):
+        if not any(map(goes_whole, members)):
             return  # the watch was behind
         log.info("finishing a preemption", gang=gang, pods=len(members))
         condition = find_condition(marked.status.conditions, _CONDITION)

@@ -33,3 +33,8 @@ def read_mark(pod: Pod) -> Mark | None:
 
 def is_preempted(pod: Pod) -> bool:
     return any((each.reason, each.status) == (PREEMPTED, "True") for each in pod.status.conditions)
+
+
+def goes_whole(pod: Pod) -> bool:
+    """Whether all of its gang is being deleted, so that no new member may count on it."""
+    return DISRUPTED_BY in pod.metadata.labels and (mark := read_mark(pod)) is not None and mark.whole
