@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
 from kubeflux.config import Config, parse_config
 from kubeflux.installation import installed_config
+from kubeflux.shim.gangs.late import LATE_ANNOTATIONS
 from kubeflux.shim.gangs.rank import RANK_KEYS
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
@@ -37,6 +38,7 @@ _READ_ANNOTATIONS = (
         "volume.kubernetes.io/",
         "topology.node.k8s.io/",
         *RANK_KEYS,
+        *LATE_ANNOTATIONS,
         *DEFAULT_CLASS_KEYS,
     ),
 )

@@ -1,4 +1,4 @@
-"""Keeps the status of PodGroups and PodGangs. Its writes yield to binds."""
+"""Keeps the status of PodGroups and PodGangs, and any gang's note of collected members. Writes yield to binds."""
 
 import asyncio
 from collections import Counter
@@ -6,6 +6,8 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
+from kubeflux.shim.gangs.model import Declaration
+from kubeflux.shim.gangs.succeeded import COLLECTED, carries_on, has_succeeded, note, noted_on
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.roster import Record
 from kuberuntime import kinds
@@ -15,14 +17,19 @@ from kuberuntime.objects.meta import format_time
 from sidecar.wire import Placed
 
 _SETTLING = 0.5
+_WITH_STATUS = ("PodGroup", "PodGang")
+_NOTE_KEEPERS = 3  # so that the note outlives a member that is lost while we are down
 
 
-def pod_group_status(group: PodGroup, pods: Collection[Pod], now: float) -> dict[str, Any]:
+def pod_group_status(
+    group: PodGroup, pods: Collection[Pod], now: float, collected: int = 0
+) -> dict[str, Any]:
     """The fields that differ from what the group shows."""
     old, minimum = group.status, max(group.spec.min_member, 1)
+    pods = [pod for pod in pods if pod.status.phase != "Succeeded" or has_succeeded(pod)]
     phases = Counter(pod.status.phase for pod in pods)
-    running, succeeded, failed = phases["Running"], phases["Succeeded"], phases["Failed"]
-    phase = "Scheduling" if len(pods) >= minimum else "Pending"
+    running, succeeded, failed = phases["Running"], phases["Succeeded"] + collected, phases["Failed"]
+    phase = "Scheduling" if len(pods) + collected >= minimum else "Pending"
     if succeeded >= minimum:
         phase = "Finished"
     elif running + succeeded >= minimum:
@@ -45,7 +52,7 @@ def pod_group_status(group: PodGroup, pods: Collection[Pod], now: float) -> dict
 
 def pod_gang_status(gang: PodGang, pods: Collection[Pod], score: float | None) -> dict[str, Any]:
     """Never `conditions`: a merge patch would replace the operator's."""
-    running = {pod.metadata.name for pod in pods if pod.status.phase in ("Running", "Succeeded")}
+    running = {pod.metadata.name for pod in pods if pod.status.phase == "Running" or has_succeeded(pod)}
     phase = "Starting" if any(pod.spec.node_name for pod in pods) else "Pending"
     groups = gang.spec.pod_groups
     if running and all(
@@ -76,15 +83,29 @@ class GangStatus:
             self._wake.clear()
             due, self._due = self._due, set()
             for name in due:
-                if self._changes(*name):
+                if record := self._parts.roster.gangs.get(" ".join(name)):
+                    self._note_collected(record)
+                if name[0] in _WITH_STATUS and self._changes(*name):
                     self._parts.backlog.submit(name, partial(self._write, *name))
+
+    def _note_collected(self, record: Record) -> None:
+        """On a few bound members that carry on, where our successor finds it."""
+        members = [pod for pod in record.pods.values() if pod.spec.node_name and carries_on(pod)]
+        members.sort(key=lambda pod: COLLECTED not in pod.metadata.annotations)
+        for pod in members[:_NOTE_KEEPERS]:
+            if noted_on(pod) != record.collected:
+                change = {"metadata": {"uid": pod.uid, "annotations": {COLLECTED: note(record.collected)}}}
+                write = partial(
+                    self._parts.api.patch, kinds.POD, pod.metadata.key, change, subresource="status"
+                )
+                self._parts.backlog.submit((pod.uid, COLLECTED), write)
 
     def _on_placed(self, record: Record, placed: Placed, first: bool) -> None:
         if first and record.reader.kind == "PodGang":
             self._scores[f"{record.namespace}/{record.name}"] = round(placed.closeness, 3)
 
     def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
-        if record.reader.kind in ("PodGroup", "PodGang"):
+        if record.reader.kind in _WITH_STATUS or record.collected:
             self._due.add((record.reader.kind, f"{record.namespace}/{record.name}"))
             self._wake.set()
 
@@ -101,7 +122,9 @@ class GangStatus:
         pods = record.pods.values() if record else ()
         if kind == "PodGroup":
             group = self._groups.get(key)
-            return pod_group_status(group, pods, self._parts.clock()) if group else {}
+            declared = self._parts.roster.read(record) if record else None
+            collected = declared.collected if isinstance(declared, Declaration) else 0
+            return pod_group_status(group, pods, self._parts.clock(), collected) if group else {}
         gang = self._gangs.get(key)
         return pod_gang_status(gang, pods, self._scores.get(key)) if gang else {}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kubeflux.framework import Gang
 from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
+from kubeflux.shim.gangs.succeeded import has_succeeded
 from kubeflux.shim.marks import goes_whole
 from kubeflux.shim.roster import Record, Roster
 from kuberuntime.objects.core import Pod
@@ -62,7 +63,8 @@ class Candidate:
 
     @property
     def may_preempt(self) -> bool:
-        return not self.optional and all(pod.spec.preemption_policy != "Never" for pod in self.gang.pods)
+        polite = any(pod.spec.preemption_policy == "Never" for pod in self.gang.pods)
+        return self.declared.may_preempt and not (self.optional or polite)
 
     @property
     def urgent(self) -> bool:
@@ -141,7 +143,7 @@ def _need(role: Role, roster: Roster, ready: Collection[str]) -> Need:
     beside, count = [], 0
     if len(waiting) < len(role.pods):
         beside = [roster.node_of(pod) for pod in live_pods(roster, role.pods)]
-        count = len(beside) + sum(pod.status.phase == "Succeeded" for pod in role.pods)
+        count = len(beside) + sum(map(has_succeeded, role.pods))
     for part in parts:
         beside += part.beside
         count += part.counted

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kubeflux.shim.assessment import Candidate, live_pods
 from kubeflux.shim.disruption import Disruptor, Target, preempted, released
 from kubeflux.shim.gangs.model import Incomplete, Role
+from kubeflux.shim.gangs.succeeded import has_succeeded
 from kubeflux.shim.marks import is_preempted, read_mark
 from kubeflux.shim.roster import Forming, Record, Roster
 from kuberuntime import kinds
@@ -45,7 +46,7 @@ def is_settled(roster: Roster, record: Record) -> bool:
         return True
     declared = roster.read(record)
     return not isinstance(declared, Incomplete) and _has_minimum(
-        declared.root, lambda pod: pod.uid in live or pod.status.phase == "Succeeded"
+        declared.root, lambda pod: pod.uid in live or has_succeeded(pod)
     )
 
 

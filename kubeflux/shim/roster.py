@@ -1,12 +1,14 @@
 """Our pods, sorted into gangs, and which gangs need another look."""
 
-from asyncio import TimerHandle
+import time
+from asyncio import TimerHandle, get_running_loop
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Reader, Sources
+from kubeflux.shim.gangs import succeeded
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Reader, Sources, task_of
 from kubeflux.shim.gangs.readers import Readers
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
@@ -56,6 +58,10 @@ class Record:
     kept_until: float = 0.0
     """It is remembered even with no pods, so that its owner's new ones back off after a release."""
     timer: TimerHandle | None = None
+    reread: TimerHandle | None = None
+    """Runs out when its declaration changes by itself."""
+    collected: dict[str, str] = field(default_factory=dict)
+    """The role of each member of this run that succeeded and was then deleted, by name. Not those of Jobs."""
 
     def note_bound(self, uid: str) -> None:
         """From a reply or from the watch: either may be the only one to tell, if the pod is soon gone."""
@@ -66,7 +72,10 @@ class Record:
 
 
 class Roster:
-    def __init__(self, cache: Cache, scheduler_names: Iterable[str]) -> None:
+    def __init__(
+        self, cache: Cache, scheduler_names: Iterable[str], clock: Callable[[], float] = time.time
+    ) -> None:
+        self.clock = clock
         self.gangs: dict[str, Record] = {}
         self.assumed: dict[str, str] = {}
         """The node of each pod, by uid, that we have bound and the watch still shows unbound."""
@@ -76,7 +85,7 @@ class Roster:
         self._record_of: dict[str, Record] = {}
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[Record, Pod | None, Pod | None], object]] = []
-        self.readers = Readers(Sources(cache, self._on_declaration, self._regroup))
+        self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread))
         self.stores = [
             cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in scheduler_names
         ]
@@ -104,12 +113,18 @@ class Roster:
     def read(self, record: Record) -> Declaration | Incomplete:
         if not record.pods:
             return Incomplete(f"{record.key} has no pods")
+        key, now = f"{record.namespace}/{record.name}", self.clock()
         try:
-            return self.readers.read(
-                record.reader, f"{record.namespace}/{record.name}", [*record.pods.values()]
-            )
+            declared = self.readers.read(record.reader, key, [*record.pods.values()], record.collected, now)
         except ValueError as error:
             return Incomplete(f"{record.key}: {error}", reason="SchedulerError")
+        if isinstance(declared, Declaration) and declared.changes_at and self.on_dirty is not None:
+            if record.reread is not None:
+                record.reread.cancel()
+            record.reread = get_running_loop().call_later(
+                declared.changes_at - now + 0.001, self.touch, record
+            )
+        return declared
 
     def touch(self, record: Record) -> None:
         if self.on_dirty is not None:
@@ -119,8 +134,8 @@ class Roster:
             self.forget(record)
 
     def forget(self, record: Record) -> None:
-        if record.timer is not None:
-            record.timer.cancel()
+        for timer in filter(None, (record.timer, record.reread)):
+            timer.cancel()
         if self.gangs.get(record.key) is record:
             del self.gangs[record.key]
 
@@ -137,6 +152,7 @@ class Roster:
                 record = self._leave(old)
             if new:
                 record = self._join(new)
+            _keep_collected(record, old, new)
         if new and new.spec.node_name:
             record.note_bound(new.metadata.uid)
         if old and (new is None or new.spec.node_name):
@@ -185,11 +201,26 @@ class Roster:
         if record := self.gangs.get(f"{kind} {key}"):
             self.touch(record)
 
+    def _reread(self, owner_uid: str) -> None:
+        if uids := self._owned.get(owner_uid):
+            self.touch(self._record_of[next(iter(uids))])
+
     def _regroup(self, owner_uid: str) -> None:
         for uid in list(self._owned.get(owner_uid, ())):
             pod = self._record_of[uid].pods[uid]
             self._leave(pod)
             self._join(pod)
+
+
+def _keep_collected(record: Record, old: Pod | None, new: Pod | None) -> None:
+    if new and not new.metadata.deletion_timestamp:
+        if old is None:
+            succeeded.remember(record.collected, succeeded.noted_on(new) if succeeded.carries_on(new) else {})
+            record.collected.pop(new.metadata.name, None)
+    elif old and succeeded.has_succeeded(old) and not succeeded.counted_by_owner(old):
+        succeeded.remember(record.collected, {old.metadata.name: task_of(old.metadata)})
+    if record.collected and not any(map(succeeded.carries_on, record.pods.values())):
+        record.collected.clear()
 
 
 def _slim(pod: Pod) -> Pod:

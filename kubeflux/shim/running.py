@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kubeflux.shim.assessment import live_pods
 from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
 from kubeflux.shim.gangs.readers import WITH_PRIORITY
+from kubeflux.shim.gangs.succeeded import has_succeeded
 from kubeflux.shim.roster import Roster
 from sidecar.wire import Floor, Running
 
@@ -33,7 +34,7 @@ def running_below(roster: Roster, priority: int) -> list[Running]:
 
 def _floors(roster: Roster, role: Role) -> Iterator[Floor]:
     pods = list(role.all_pods())
-    succeeded = sum(pod.status.phase == "Succeeded" for pod in pods)
+    succeeded = sum(map(has_succeeded, pods))
     yield Floor(role.minimum - succeeded, [pod.metadata.uid for pod in live_pods(roster, pods)])
     for each in role.roles:
         yield from _floors(roster, each)

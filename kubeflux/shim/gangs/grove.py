@@ -15,7 +15,7 @@ class GroveReader:
     kind = "PodGang"
 
     def __init__(self, sources: Sources) -> None:
-        self._priority, self._changed = sources.priority, sources.changed
+        self._sources = sources
         self._gangs = sources.cache.digest(kinds.POD_GANG, _declared)
         self._gangs.index("pod", _references)
         self._gangs.subscribe(self._on_gang)
@@ -54,12 +54,16 @@ class GroveReader:
             packed.append(_role(config.topology_constraint, Role(0, roles=roles, name=config.name)))
         root = _role(spec.topology_constraint, Role(0, roles=[*packed, *groups.values()]))
         return Declaration(
-            root, meta.annotations, meta.creation_timestamp, self._priority(spec.priority_class_name)
+            root,
+            meta.annotations,
+            meta.creation_timestamp,
+            self._sources.priority(spec.priority_class_name),
+            may_preempt=self._sources.may_preempt(spec.priority_class_name),
         )
 
     def _on_gang(self, old: PodGang | None, new: PodGang | None) -> None:
         if gang := new or old:
-            self._changed(self.kind, gang.metadata.key)
+            self._sources.changed(self.kind, gang.metadata.key)
 
 
 def _role(constraint: TopologyConstraint, role: Role) -> Role:

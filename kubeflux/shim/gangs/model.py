@@ -10,9 +10,11 @@ from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.kinds import Kind, metadata_of
 from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.store import Store
 
 T = TypeVar("T")
+_TASK = "volcano.sh/task-spec"
 
 
 @dataclass(slots=True)
@@ -51,6 +53,11 @@ class Declaration:
     """What the cluster must have free, in all, before the gang starts."""
     holds: list[str] = field(default_factory=list)
     """Holds that were taken for these pods before they existed."""
+    may_preempt: bool = True
+    collected: int = 0
+    """Members that succeeded and whose pods have gone. The minimums no longer count them."""
+    changes_at: float | None = None
+    """When the same objects will read differently."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +77,8 @@ class Sources:
     """Call with a gang's kind and "namespace/name" when `read` may give another answer."""
     regroup: Callable[[str], None]
     """Call with a controller's uid when `group_of` may give another answer for the pods that it owns."""
+    reread: Callable[[str], None]
+    """Call with a controller's uid when `read` may give another answer for the gang of its pods."""
 
     def declarations(self, kind: Kind[T], shown_as: str) -> Store[T]:
         """The objects of a kind whose names are those of gangs. An update of their status calls nobody."""
@@ -85,6 +94,15 @@ class Sources:
     def priority(self, name: str) -> int | None:
         found = self.cache.store(kinds.PRIORITY_CLASS).get(name)
         return found.value if found else None
+
+    def may_preempt(self, name: str) -> bool:
+        found = self.cache.store(kinds.PRIORITY_CLASS).get(name)
+        return found is None or found.preemption_policy != "Never"
+
+
+def task_of(meta: ObjectMeta) -> str:
+    """The name of the role that a pod, or a template, says it has. Only Volcano's do."""
+    return meta.annotations.get(_TASK) or meta.labels.get(_TASK, "")
 
 
 def missing(store: Store[Any], kind: str, key: str) -> Incomplete:

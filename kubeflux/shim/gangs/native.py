@@ -13,6 +13,7 @@ class NativePodGroupReader:
     kind = "NativePodGroup"
 
     def __init__(self, sources: Sources) -> None:
+        self._sources = sources
         self._versions = [sources.declarations(kind, self.kind) for kind in kinds.NATIVE_POD_GROUPS]
 
     def group_of(self, pod: Pod) -> str | None:
@@ -27,7 +28,12 @@ class NativePodGroupReader:
             raise ValueError("a CompositePodGroup is not supported")
         required = next((each.key for each in spec.scheduling_constraints.topology), None)
         root = Role(_minimum(spec.scheduling_policy), pods, required=required)
-        return Declaration(root, meta.annotations, meta.creation_timestamp, spec.priority)
+        may_preempt = spec.preemption_policy != "Never" and self._sources.may_preempt(
+            spec.priority_class_name
+        )
+        return Declaration(
+            root, meta.annotations, meta.creation_timestamp, spec.priority, may_preempt=may_preempt
+        )
 
 
 class WorkloadReader:

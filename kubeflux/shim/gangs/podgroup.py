@@ -41,12 +41,25 @@ class PodGroupReader:
     def _size_by_labels(self, pods: Sequence[Pod]) -> int | None:
         """Fluence's rule: the label, else the size of an owner that names the group."""
         owner, label = self._owners.of(pods[0]), self._owners.label(pods[0], GROUP_SIZE)
-        if owner and owner.kind == "StatefulSet" and owner.at_once == 1:
+        if owner and owner.ordered:
             return 1 if label or POD_GROUP in owner.labels else None
         if label:
             return positive(label, GROUP_SIZE)
-        return owner.at_once if owner and POD_GROUP in owner.labels else None
+        return owner.size if owner and POD_GROUP in owner.labels else None
 
 
 def spare(min_resources: Mapping[str, Quantity]) -> dict[str, int]:
-    return {name: amount(name, total) for name, total in min_resources.items() if name != "pods"}
+    """What nodes must have free. Volcano writes the keys of a ResourceQuota, most of which are not about nodes."""
+    totals: dict[str, int] = {}
+    for key, total in min_resources.items():
+        if _is_on_nodes(name := key.removeprefix("requests.")):
+            totals[name] = max(totals.get(name, 0), amount(name, total))
+    return totals
+
+
+def _is_on_nodes(resource: str) -> bool:
+    domain, extended, _ = resource.partition("/")
+    if not extended:
+        return resource in ("cpu", "memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    of_claims = domain.endswith((".storageclass.storage.k8s.io", ".deviceclass.resource.k8s.io"))
+    return not (of_claims or domain == "count" or domain.startswith("limits."))

@@ -1,14 +1,16 @@
 """The readers in order of precedence, and what applies to a gang however it was declared."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kubeflux.shim.gangs.grove import GroveReader
 from kubeflux.shim.gangs.kueue import KueueReader
+from kubeflux.shim.gangs.late import excuse_late
 from kubeflux.shim.gangs.model import Declaration, Incomplete, Reader, Role, Sources
 from kubeflux.shim.gangs.native import NativePodGroupReader, WorkloadReader
 from kubeflux.shim.gangs.owners import OwnerReader, Owners
 from kubeflux.shim.gangs.podgroup import PodGroupReader
 from kubeflux.shim.gangs.rank import rank
+from kubeflux.shim.gangs.succeeded import excuse_collected, has_succeeded
 from kubeflux.shim.gangs.topology import constrain
 from kubeflux.shim.gangs.volcano import VolcanoReader
 from kuberuntime import kinds
@@ -54,14 +56,16 @@ class Readers:
         """The first reader that claims the pod, and the gang's name."""
         return next((reader, name) for reader in self._readers if (name := reader.group_of(pod)))
 
-    def read(self, reader: Reader, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+    def read(
+        self, reader: Reader, key: str, pods: Sequence[Pod], collected: Mapping[str, str], now: float
+    ) -> Declaration | Incomplete:
         """The result's annotations are the group's, else the owner's, else the pod's."""
         pods = sorted(pods, key=rank) if len(pods) > 1 else pods
         declared = reader.read(key, pods)
         if isinstance(declared, Incomplete):
             return declared
         if earlier := self._of_earlier_runs(pods, declared.created):
-            return self.read(reader, key, [pod for pod in pods if pod.uid not in earlier])
+            return self.read(reader, key, [pod for pod in pods if pod.uid not in earlier], collected, now)
         pod = next((pod for pod in reversed(pods) if not pod.spec.node_name), pods[-1])
         owner = self.owners.of(pod)
         declared.annotations = {
@@ -71,7 +75,11 @@ class Readers:
         }
         if label := pod.metadata.labels.get(HOLD):
             declared.holds.append(hold_key(pod.metadata.namespace, label))
-        constrain(declared.root, declared.annotations)
+        if not isinstance(reader, LonePod):
+            members = list(declared.root.all_pods()) or pods
+            excuse_late(declared, members, self.owners, now)
+            excuse_collected(declared, members, self.owners, collected)
+        constrain(declared.root, declared.annotations, self.owners.first_ordinal)
         return declared
 
     def _of_earlier_runs(self, pods: Sequence[Pod], group_created: str | None) -> set[str]:
@@ -79,7 +87,7 @@ class Readers:
 
         They have another owner; or none, and then the group has been made again since.
         """
-        succeeded = [pod for pod in pods if pod.status.phase == "Succeeded"]
+        succeeded = [pod for pod in pods if has_succeeded(pod)]
         present = {_owner_uid(pod): pod for pod in pods if not pod.finished} if succeeded else {}
         made = [pod.metadata.creation_timestamp for pod in pods if present and _owner_uid(pod) in present]
         made += [owner.created for pod in present.values() if (owner := self.owners.of(pod))]

@@ -1,17 +1,18 @@
 """Topology that annotations ask for, ours and Kueue's, laid over a gang however it was declared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 
 import msgspec
 
 from kubeflux.shim.gangs.model import Role, positive
-from kubeflux.shim.gangs.rank import rank
+from kubeflux.shim.gangs.rank import leads, places
 from kuberuntime.objects.core import Pod
 
 REQUIRED = "kubeflux.io/required-topology"
 PREFERRED = "kubeflux.io/preferred-topology"
 SLICES = "kubeflux.io/slice-topology"
+_HOST = "kubernetes.io/hostname"
 _KUEUE = "kueue.x-k8s.io/podset"
 _KUEUE_ASKS = tuple(
     f"{_KUEUE}-{name}"
@@ -29,19 +30,21 @@ class _Slicing(msgspec.Struct):
     size: int
 
 
-def constrain(root: Role, asks: Mapping[str, str]) -> None:
+def constrain(root: Role, asks: Mapping[str, str], first_ordinal: Callable[[Pod], int] = lambda _: 0) -> None:
     root.required = root.required or asks.get(REQUIRED) or None
     root.preferred = root.preferred or asks.get(PREFERRED) or None
     if SLICES in asks or any(
         key in pod.metadata.annotations for pod in root.all_pods() for key in _KUEUE_ASKS
     ):
-        _subdivide(root, _our_slices(asks[SLICES]) if SLICES in asks else [])
+        led = any(map(leads, root.all_pods()))
+        slices = _our_slices(asks[SLICES]) if SLICES in asks else []
+        _subdivide(root, slices, lambda pod: first_ordinal(pod) or int(led))
 
 
-def _subdivide(role: Role, slices: Sequence[_Slicing]) -> None:
+def _subdivide(role: Role, slices: Sequence[_Slicing], first_index: Callable[[Pod], int]) -> None:
     """The new roles have no floors of their own: the gang's minimum stays as it was declared."""
     for each in role.roles:
-        _subdivide(each, slices)
+        _subdivide(each, slices, first_index)
     pod_sets: dict[tuple[str | None, ...], list[Pod]] = {}
     for pod in role.pods:
         notes = pod.metadata.annotations
@@ -50,26 +53,36 @@ def _subdivide(role: Role, slices: Sequence[_Slicing]) -> None:
     roles = []
     for (_, required, preferred, *_), pods in pod_sets.items():
         theirs = _kueue_slices(pods[0].metadata.annotations)
-        roles.append(_sliced(Role(0, pods, required=required, preferred=preferred), theirs or slices))
+        cuts = [each for each in theirs if not _assigned(pods, each.topology)] if theirs else slices
+        part = Role(0, pods, required=required, preferred=preferred)
+        if cuts:
+            members = [pod for pod in pods if not _is_over(pod)]
+            ranked = list(zip(members, places(members, first_index(pods[-1])), strict=True))
+            part.pods, part.roles = list(filter(_is_over, pods)), _slices(ranked, cuts)
+        roles.append(part)
     role.pods, role.roles = (), [*role.roles, *roles]
 
 
-def _sliced(role: Role, slices: Sequence[_Slicing]) -> Role:
+def _is_over(pod: Pod) -> bool:
+    return pod.status.phase == "Failed" or bool(pod.metadata.deletion_timestamp)
+
+
+def _assigned(pods: Sequence[Pod], level: str) -> bool:
+    """Whether Kueue has given each waiting pod its domain. Its slices need not be runs of our ranks."""
+    waiting = [pod for pod in pods if not (pod.spec.node_name or pod.spec.scheduling_gates or _is_over(pod))]
+    return all(
+        _KUEUE in pod.metadata.labels and pod.spec.node_selector.keys() & {level, _HOST} for pod in waiting
+    )
+
+
+def _slices(ranked: Sequence[tuple[Pod, tuple[int, int]]], cuts: Sequence[_Slicing]) -> list[Role]:
     """By index where pods have one, so that a replacement joins the slice of the pod that it replaces."""
-    if not slices:
-        return role
-    pods = [pod for pod in role.pods if pod.status.phase != "Failed" and not pod.metadata.deletion_timestamp]
-    places = [rank(pod)[:2] for pod in pods]
-    if any(index < 0 for _, index in places):
-        places = [(0, position) for position in range(len(pods))]
-    members: dict[tuple[int, int], list[Pod]] = {}
-    for pod, (job, index) in zip(pods, places, strict=True):
-        members.setdefault((job, index // slices[0].size), []).append(pod)
-    role.pods = [pod for pod in role.pods if pod.status.phase == "Failed" or pod.metadata.deletion_timestamp]
-    role.roles = [
-        _sliced(Role(0, each, required=slices[0].topology), slices[1:]) for each in members.values()
-    ]
-    return role
+    slices: dict[tuple[int, int], list[tuple[Pod, tuple[int, int]]]] = {}
+    for pod, (job, index) in ranked:
+        slices.setdefault((job, index // cuts[0].size), []).append((pod, (job, index)))
+    if len(cuts) > 1:
+        return [Role(0, roles=_slices(each, cuts[1:]), required=cuts[0].topology) for each in slices.values()]
+    return [Role(0, [pod for pod, _ in each], required=cuts[0].topology) for each in slices.values()]
 
 
 def _our_slices(text: str) -> list[_Slicing]:

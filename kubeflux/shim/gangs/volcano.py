@@ -2,23 +2,18 @@
 
 from collections.abc import Sequence
 
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, missing
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, missing, task_of
 from kubeflux.shim.gangs.podgroup import spare
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from sidecar.groups import volcano_group
-
-_TASK = "volcano.sh/task-spec"
 
 
 class VolcanoReader:
     kind = "VolcanoPodGroup"
 
     def __init__(self, sources: Sources) -> None:
-        self._groups, self._priority = (
-            sources.declarations(kinds.VOLCANO_POD_GROUP, self.kind),
-            sources.priority,
-        )
+        self._groups, self._sources = sources.declarations(kinds.VOLCANO_POD_GROUP, self.kind), sources
 
     def group_of(self, pod: Pod) -> str | None:
         return volcano_group(pod)
@@ -34,16 +29,17 @@ class VolcanoReader:
             raise ValueError("subGroupPolicy is not supported; use kubeflux.io/slice-topology")
         tasks: dict[str, list[Pod]] = {name: [] for name in spec.min_task_member}
         for pod in pods:
-            task = pod.metadata.annotations.get(_TASK) or pod.metadata.labels.get(_TASK, "")
+            task = task_of(pod.metadata)
             tasks.setdefault(task if task in tasks else "", []).append(pod)
-        roles = [
-            Role(max(spec.min_task_member.get(name, 0), 0), members, name=name)
-            for name, members in tasks.items()
-        ]
+        floors = {name: max(count, 0) for name, count in spec.min_task_member.items()}
+        if spec.min_member < sum(floors.values()):  # Volcano then goes by minMember alone
+            floors = {}
+        roles = [Role(floors.get(name, 0), members, name=name) for name, members in tasks.items()]
         return Declaration(
             Role(max(spec.min_member, 1), roles=roles),
             meta.annotations,
             meta.creation_timestamp,
-            self._priority(spec.priority_class_name),
+            self._sources.priority(spec.priority_class_name),
             spare=spare(spec.min_resources),
+            may_preempt=self._sources.may_preempt(spec.priority_class_name),
         )

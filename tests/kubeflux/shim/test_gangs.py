@@ -89,7 +89,9 @@ async def test_other_pods_start_one_by_one(world, kind):
 @story()
 async def test_a_jobs_last_wave_is_placed_singly_though_its_finished_pods_are_gone(world):
     job, pod = owned(b.job("a", 3, 4), 1)
-    world.server.create(b.node("n0", gpus=8), job | {"status": {"succeeded": 3}}, pod)
+    world.server.create(b.node("n0", gpus=8), job | {"status": {"succeeded": 3}})
+    pod["metadata"]["ownerReferences"][0]["uid"] = world.server.get(kinds.JOB, "default/a").uid
+    world.server.create(pod)
     await world.settle()
     assert world.placed() == {"a-0": "n0"}
 
