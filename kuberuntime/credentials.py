@@ -15,6 +15,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
+import structlog
 from yarl import URL
 
 from kuberuntime import kubeconfig
@@ -25,6 +26,9 @@ from kuberuntime.objects.meta import Model, parse_time
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _REREAD_SECONDS = 60.0  # tokens and certificates in files are rotated in place
 _PLUGIN_SECONDS = 120.0
+_PATIENCE = 1.0  # requests wait this long for a renewal, and then use the old credentials for as long
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,15 +71,30 @@ class Credentials:
         self._tls: tuple[tuple[bytes, bytes], ssl.SSLContext] | None = None
         self._auth: Auth | None = None
         self._renewal: asyncio.Task[Auth] | None = None
+        self._old_until = -math.inf
+        self._working = False
         self._build(self._stored_secret(), now=0)
 
     async def auth(self) -> Auth:
-        if self._auth is not None and asyncio.get_running_loop().time() < self._auth.expires:
+        """Raises KubeconfigError only if there are no earlier credentials that the server may still accept.
+
+        Renewal comes before expiry, so a Lease and the watches can ride out a renewal that fails or hangs.
+        """
+        clock = asyncio.get_running_loop().time
+        if self._auth is not None and clock() < max(self._auth.expires, self._old_until):
             return self._auth
         # A slow plugin runs once for all callers, and outlives any one caller's deadline.
         if self._renewal is None or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew(), name="renew credentials")
-        return await asyncio.shield(self._renewal)
+            self._renewal.add_done_callback(self._note_outcome)
+        renewal = self._renewal
+        if self._auth is not None:
+            await asyncio.wait([renewal], timeout=_PATIENCE)
+        if self._auth is None:
+            return await asyncio.shield(renewal)
+        if clock() >= self._auth.expires:
+            self._old_until = clock() + _PATIENCE
+        return self._auth
 
     def rejected(self, auth: Auth) -> None:
         """The server answered 401, so the next request asks the file or the plugin again."""
@@ -90,6 +109,13 @@ class Credentials:
             secret = _Secret(await asyncio.to_thread(self._provider_token), secret.key_pair)
         self._auth = self._build(secret, asyncio.get_running_loop().time())
         return self._auth
+
+    def _note_outcome(self, renewal: asyncio.Task[Auth]) -> None:
+        """One line for each run of failures. A failure at the start is the caller's to report."""
+        error = None if renewal.cancelled() else renewal.exception()
+        if error is not None and self._working:
+            log.warning("cannot renew credentials; retrying", error=str(error))
+        self._working = error is None
 
     def _build(self, secret: _Secret, now: float) -> Auth:
         user = self._selection.user
@@ -114,6 +140,8 @@ class Credentials:
         token = (
             self._bytes("tokenFile", user.token_file).decode(errors="replace").strip() or user.token.strip()
         )
+        if user.token_file and not token:  # as while it is rewritten; requests would be anonymous
+            raise self._error("the file named by tokenFile is empty")
         certificate = self._bytes("client-certificate", user.client_certificate, user.client_certificate_data)
         key = self._bytes("client-key", user.client_key, user.client_key_data)
         if bool(certificate) != bool(key):

@@ -36,8 +36,16 @@ class Unreachable(ConnectionError):
     """No answer came. A write may or may not have taken effect."""
 
 
+class NoCredentials(ConnectionError):
+    """Credentials could not be renewed, so the request was not sent. The next request tries again."""
+
+
 class KubeconfigError(ValueError):
     """Credentials are missing or malformed. The message never holds one."""
+
+
+class HandlerFailed(Exception):
+    """A store's handler raised, so what it keeps no longer follows the cluster. Only a restart mends that."""
 
 
 class NotLeader(Exception):

@@ -15,7 +15,7 @@ from yarl import URL
 
 from kuberuntime.credentials import Auth, Credentials
 from kuberuntime.decoding import decode_error
-from kuberuntime.errors import Unreachable
+from kuberuntime.errors import KubeconfigError, NoCredentials, Unreachable
 from kuberuntime.poster import Poster, Reply
 from kuberuntime.throttle import Throttle, backoff
 
@@ -84,7 +84,7 @@ class Transport:
                 while True:
                     attempt += 1
                     async with self._throttle:
-                        auth = await self._credentials.auth()
+                        auth = await self._auth(until=deadline)
                         timed = target if method == "GET" else _with_timeout(target, deadline - loop.time())
                         reply = await self._exchange(method, timed, auth, body, content_type, accept)
                     if reply.status < 300:
@@ -103,7 +103,7 @@ class Transport:
     async def stream(self, target: str, accept: str) -> AsyncIterator[aiohttp.StreamReader]:
         """A long GET, outside the throttle. The caller sets the deadline and tries again."""
         try:
-            auth = await self._credentials.auth()
+            auth = await self._auth()
             async with await self._send("GET", target, auth, None, JSON, accept) as response:
                 if response.status >= 300:
                     reply = await _read(response)
@@ -113,6 +113,19 @@ class Transport:
                 yield response.content
         except aiohttp.ClientError as error:
             raise self._unreachable(error) from None
+
+    async def _auth(self, until: float = 0) -> Auth:
+        """To callers, a plugin that keeps failing or a token file that stays away is an outage like any other."""
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                return await self._credentials.auth()
+            except KubeconfigError as error:
+                delay = backoff(attempt, 0.1, 1)
+                if asyncio.get_running_loop().time() + 2 * delay >= until:
+                    raise NoCredentials(str(error)) from None
+            await asyncio.sleep(delay)
 
     async def _exchange(
         self, method: str, target: str, auth: Auth, body: bytes | None, content_type: str, accept: str

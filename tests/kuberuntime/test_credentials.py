@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 import os
@@ -6,10 +7,12 @@ import sys
 import traceback
 
 import pytest
+from structlog.testing import capture_logs
 
-from kuberuntime.client import Client
+from kuberuntime.client import Client, Query
 from kuberuntime.credentials import load_credentials
-from kuberuntime.errors import ApiError, KubeconfigError, Unreachable
+from kuberuntime.errors import ApiError, KubeconfigError, NoCredentials, Unreachable
+from kuberuntime.informers import InformerCache
 from kuberuntime.kinds import NODE
 
 
@@ -85,6 +88,83 @@ print(json.dumps({"status": status}))"""
     object.__setattr__(first, "expires", 0)
     renewed = (await headers(credentials))["Authorization"]
     assert renewed.startswith("Bearer me") and renewed != dict(first.headers)["Authorization"]
+
+
+@pytest.fixture(params=["plugin fails", "file is away", "file is empty"])
+async def flaky(request, write, tmp_path, server):
+    """A client whose token "old" is due for renewal, which fails until `flaky.mend()` supplies "new"."""
+    token = tmp_path / "token"
+    token.write_text("old")
+    script = f"""t=$(cat {token}) && echo '{{"status": {{"token": "'$t'"}}}}'"""
+    by_plugin = {"exec": {"command": "sh", "args": ["-c", script]}}
+    user = by_plugin if request.param == "plugin fails" else {"tokenFile": "token"}
+    async with Client(load_credentials(write(user, server=server.url))) as client:
+        object.__setattr__(await client.credentials.auth(), "expires", 0)
+        token.write_text("") if request.param == "file is empty" else token.unlink()
+        client.mend = lambda: token.write_text("new")
+        yield client
+
+
+def tokens(server):
+    return [each.headers["Authorization"].removeprefix("Bearer ") for each in server.requests]
+
+
+async def test_the_old_token_serves_while_renewal_fails(flaky, server):
+    server.reply()
+    await flaky.get_json("/api")
+    assert tokens(server) == ["old"]
+
+
+async def test_the_old_token_serves_while_a_plugin_hangs(write, tmp_path, monkeypatch):
+    monkeypatch.setattr("kuberuntime.credentials._PATIENCE", 0.01)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    credentials = load_credentials(write({"exec": {"command": "cat", "args": [str(pipe)]}}))
+
+    async def answer(token):
+        await asyncio.to_thread(pipe.write_text, json.dumps({"status": {"token": token}}))
+
+    old, _ = await asyncio.gather(credentials.auth(), answer("old"))
+    object.__setattr__(old, "expires", 0)
+    assert await credentials.auth() is old
+    credentials.rejected(old)
+    assert (await asyncio.gather(headers(credentials), answer("new")))[0] == {"Authorization": "Bearer new"}
+
+
+@pytest.mark.parametrize("verb", ["post", "patch"])
+async def test_a_write_waits_for_credentials_to_come_back(flaky, server, background, until, verb):
+    server.reply(status=401)
+    server.reply()
+    write = background(getattr(flaky, verb)(NODE, "n0", {}))
+    await until(lambda: server.requests)
+    flaky.mend()
+    await write
+    assert tokens(server) == ["old", "new"]
+
+
+async def test_a_watch_outlasts_a_lack_of_credentials(flaky, server, background, until):
+    server.reply({"metadata": {"resourceVersion": "7"}, "items": []})
+    server.reply(status=401)
+    cache = InformerCache(flaky)
+    cache.store(NODE)
+    with capture_logs() as logged:
+        background(cache.run())
+        await until(lambda: any(each["event"] == "cannot watch; retrying" for each in logged))
+    flaky.mend()
+    await until(lambda: len(server.requests) == 3)
+    assert (tokens(server)[2], server.requests[2].query["resourceVersion"]) == ("new", "7")
+
+
+async def test_a_lasting_lack_of_credentials_is_an_outage_with_its_cause(flaky):
+    flaky.credentials.rejected(await flaky.credentials.auth())
+    with pytest.raises(NoCredentials, match=r"exited with status 1|tokenFile") as raised:
+        await anext(flaky.watch(Query(NODE), "7", 60))
+    assert isinstance(raised.value, ConnectionError)
+
+
+async def test_a_plugin_that_fails_at_the_start_is_bad_input(write, server):
+    async with Client(load_credentials(write(plugin("raise SystemExit(4)"), server=server.url))) as client:
+        with pytest.raises(KubeconfigError, match="exited with status 4"):
+            await client.check()
 
 
 async def test_an_oidc_token_is_used(write):
