@@ -16,7 +16,7 @@ from kubeflux.config import Config
 from kubeflux.status_page import StatusPage, serve_http, tls_for
 from kuberuntime.client import Client
 from kuberuntime.credentials import load_credentials
-from kuberuntime.errors import NotLeader
+from kuberuntime.errors import HandlerFailed, NotLeader
 from kuberuntime.informers import InformerCache
 from kuberuntime.leader import LeaderElector
 from kuberuntime.manager import Manager
@@ -126,3 +126,6 @@ def run_daemon(options: Options, assemble: Callable[[Daemon], Awaitable[object]]
         uvloop.run(main())
     except NotLeader as error:
         raise ConnectionError(f"{error}; stopping, so that the new leader works alone") from None
+    except HandlerFailed as error:
+        log.error("stopping, so that a restart reads the cluster afresh", error=str(error), exc_info=error)
+        raise SystemExit(1) from None

@@ -17,7 +17,7 @@ import structlog
 from kuberuntime.cache import Feed
 from kuberuntime.client import Client, Query
 from kuberuntime.decoding import Change, Page, Unreadable
-from kuberuntime.errors import ApiError, NotFound
+from kuberuntime.errors import ApiError, HandlerFailed, NotFound
 from kuberuntime.throttle import backoff
 
 log = structlog.get_logger()
@@ -78,6 +78,7 @@ class Informer:
             await self._until(lambda: self._lists_done >= wanted)
 
     async def run(self) -> None:
+        """Outlasts any outage. Raises HandlerFailed."""
         while True:
             try:
                 if self._lists_done < self._lists_wanted:
@@ -180,8 +181,10 @@ class Informer:
                     unreadable[key] = obj.problem
                 else:
                     feed.put(key, obj)
-            except Exception:
-                log.exception("a handler failed", watch=str(self.query), key=key)
+            except (
+                Exception
+            ) as error:  # wrapped, or `run` would take an OSError or a ValueError for an outage
+                raise HandlerFailed(f"a handler of {self.query} failed on {key}: {error!r}") from error
             if (problem := unreadable.get(key)) and problem != known_problem:
                 log.warning("unreadable object", watch=str(self.query), key=key, problem=problem)
 

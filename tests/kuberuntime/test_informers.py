@@ -5,6 +5,7 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kuberuntime import informer
+from kuberuntime.errors import HandlerFailed
 from kuberuntime.informers import InformerCache
 from kuberuntime.kinds import CRD, NATIVE_POD_GROUPS, NODE, Kind
 
@@ -62,7 +63,7 @@ async def test_listing_again_reports_only_differences(server, cache, background,
     assert (seen, asked(server)) == (["+same", "+gone", "+new", "-gone"], ["list", "1", "list", "9"])
 
 
-async def test_a_bad_object_or_handler_stops_nothing(server, cache, background, until):
+async def test_a_bad_object_stops_nothing(server, cache, background, until):
     server.reply(
         listing(1, node("bad", 1, taints=3), node("gone", 1, taints=3), node("good", 1, taints=None))
     )
@@ -74,11 +75,24 @@ async def test_a_bad_object_or_handler_stops_nothing(server, cache, background, 
         )
     )
     nodes = cache.store(NODE)
-    nodes.subscribe(lambda *_: 1 / 0)
     background(cache.run())
     await until(lambda: len(server.requests) == 3)
     assert (list(nodes.keys()), list(nodes.unreadable)) == (["good", "new"], ["bad", "good"])
     assert "spec.taints" in nodes.unreadable["bad"]
+
+
+@pytest.mark.parametrize("fault", [KeyError, ValueError, OSError, TimeoutError])
+@pytest.mark.parametrize("listed", [True, False], ids=["in a list", "in a watch"])
+async def test_a_handler_that_raises_ends_the_cache(server, cache, fault, listed):
+    def handler(_old, _new):
+        raise fault("no such thing")
+
+    server.reply(listing(1, node("a", 1)) if listed else listing(1))
+    server.reply(events(("ADDED", node("a", 2))))
+    cache.store(NODE).subscribe(handler)
+    with pytest.raises(ExceptionGroup) as raised:
+        await cache.run()
+    assert raised.group_contains(HandlerFailed, match=f"nodes/v1 failed on a: {fault.__name__}")
 
 
 async def test_a_dead_watch_is_replaced(server, cache, background, until, monkeypatch):
