@@ -26,7 +26,12 @@ commands = typer.Typer()
 Listen = Annotated[str, typer.Option(metavar="ADDR", help="Serve gRPC at host:port or unix:PATH.")]
 Port = Annotated[int | None, typer.Option(min=1, max=65535, help="Short for --listen 127.0.0.1:PORT.")]
 Label = Annotated[str, typer.Option(metavar="KEY", help="Leave out the nodes that have this label.")]
-Policy = Annotated[str, typer.Option(help="Which vertices a jobspec takes on a graph file.")]
+Policy = Annotated[
+    str | None,
+    typer.Option(
+        help="Which vertices a jobspec takes under `sidecar --graph`. No effect on a cluster. [default: lonode]"
+    ),
+]
 Names = Annotated[
     list[str] | None,
     typer.Option(
@@ -46,7 +51,7 @@ def run(
     listen: Listen = DEFAULT_ADDRESS,
     port: Port = None,
     label: Label = "",
-    policy: Policy = "lonode",
+    policy: Policy = None,
     scheduler_name: Names = None,
     leader_elect: LeaderElect = False,
     extender: Extender = None,
@@ -67,6 +72,7 @@ def run(
     from sidecar.access import Access
 
     async def assemble(daemon: "Daemon") -> None:
+        _warn_of_policy(policy)
         client, cache = await daemon.connect(settings.lease if leader_elect else None)
         add_shim(daemon, client, cache, add_cluster_sidecar(daemon, client, cache, address), extender)
 
@@ -86,7 +92,7 @@ def sidecar(
     listen: Listen = DEFAULT_ADDRESS,
     port: Port = None,
     label: Label = "",
-    policy: Policy = "lonode",
+    policy: Policy = None,
     external_service: Annotated[bool, typer.Option("--external-service", hidden=True)] = False,
     config: ConfigFile = None,
     http: Http = None,
@@ -105,9 +111,10 @@ def sidecar(
 
     async def assemble(daemon: "Daemon") -> None:
         if graph is None:
+            _warn_of_policy(policy)
             add_cluster_sidecar(daemon, *await daemon.connect(), address)
         else:
-            add_graph_sidecar(daemon, graph, policy, address)
+            add_graph_sidecar(daemon, graph, policy or "lonode", address)
 
     if graph is not None and (kubeconfig or label):
         raise ValueError("--graph goes with neither --kubeconfig nor --label")
@@ -164,12 +171,24 @@ def _address(listen: str, port: int | None) -> str:
     return f"127.0.0.1:{port}" if port else listen
 
 
-def _sidecar_config(path: Path | None, label: str, policy: str) -> "Config":
+def _warn_of_policy(policy: str | None) -> None:
+    """Fluence's manifests pass the flag, so it cannot be an error."""
+    import structlog
+
+    if policy is not None:
+        structlog.get_logger().warning(
+            "--policy has no effect on a cluster; a profile's `strategy` in --config chooses among nodes",
+            policy=policy,
+        )
+
+
+def _sidecar_config(path: Path | None, label: str, policy: str | None) -> "Config":
     from msgspec.structs import replace
 
     from fluxion.policy import parse_policy
     from kubeflux.config import load_config
 
-    parse_policy(policy)
+    if policy is not None:
+        parse_policy(policy)
     config = load_config(path)
     return replace(config, sidecar=replace(config.sidecar, excluded_label=label)) if label else config
