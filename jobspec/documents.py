@@ -1,7 +1,7 @@
 """YAML or JSON documents as plain values, within limits. For jobspecs, configuration and manifests."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -14,6 +14,8 @@ MAX_NESTING = 100
 MAX_VALUES = 1_000_000
 MAX_ALIASED = 100_000
 
+Warn = Callable[[str], object]
+
 if TYPE_CHECKING or not yaml.__with_libyaml__:
     from yaml import SafeLoader as _SafeLoader
 else:
@@ -25,9 +27,12 @@ def load_document(path: StrPath, *, limit: int = MAX_BYTES) -> Any:
     return parse_document(read_bytes(path, limit), source_name(path), limit=limit)
 
 
-def load_documents(path: StrPath, *, limit: int = MAX_BYTES) -> list[Any]:
-    """Every document in a file, leaving out empty ones."""
-    return parse_documents(read_bytes(path, limit), source_name(path), limit=limit)
+def load_documents(path: StrPath, *, limit: int = MAX_BYTES, warn: Warn | None = None) -> list[Any]:
+    """Every document in a file, leaving out empty ones.
+
+    A key that YAML repeats is refused. With `warn`, it is reported there, and the last wins, as in kubectl.
+    """
+    return parse_documents(read_bytes(path, limit), source_name(path), limit=limit, warn=warn)
 
 
 def parse_document(data: str | bytes, name: str, *, limit: int = MAX_BYTES) -> Any:
@@ -37,12 +42,14 @@ def parse_document(data: str | bytes, name: str, *, limit: int = MAX_BYTES) -> A
     return documents[0] if documents else None
 
 
-def parse_documents(data: str | bytes, name: str, *, limit: int = MAX_BYTES) -> list[Any]:
+def parse_documents(
+    data: str | bytes, name: str, *, limit: int = MAX_BYTES, warn: Warn | None = None
+) -> list[Any]:
     text = to_utf8(data, name, limit)
     try:
         documents = [msgspec.json.decode(text)]  # YAML 1.1 is not quite a superset: tabs, surrogate pairs
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        documents = _parse_yaml(text, name)
+        documents = _parse_yaml(text, name, warn)
     else:
         check_extent(documents[0], name)
     return [document for document in documents if document is not None]
@@ -65,6 +72,10 @@ def check_extent(document: object, name: str, max_values: int = MAX_VALUES) -> N
 class _Loader(_SafeLoader):
     """Keeps to JSON's data model: keys are unique strings, dates are text, and 1e3 is a number."""
 
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self.repeated: list[yaml.ScalarNode] = []
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         mapping = super().construct_mapping(node, deep)
         return {str(key): value for key, value in mapping.items()}
@@ -81,7 +92,7 @@ class _Loader(_SafeLoader):
             seen = set()
             for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
                 if key.value in seen and key.value != "<<":
-                    raise _refusal(f"the key {key.value!r} appears twice", key)
+                    self.repeated.append(key)
                 seen.add(key.value)
         super().flatten_mapping(node)
 
@@ -93,10 +104,18 @@ _Loader.add_implicit_resolver(
 )
 
 
-def _parse_yaml(text: bytes, name: str) -> list[Any]:
+def _parse_yaml(text: bytes, name: str, warn: Warn | None) -> list[Any]:
     try:
         _check_events(text)
-        return list(yaml.load_all(text, _Loader))
+        loader, documents = _Loader(text), []
+        while loader.check_data():  # type: ignore[no-untyped-call]
+            documents.append(loader.get_data())
+        for key in sorted(loader.repeated, key=lambda key: key.start_mark.index):
+            problem = f"the key {key.value!r} appears twice"
+            if warn is None:
+                raise _refusal(problem, key)
+            warn(f"{name}: line {key.start_mark.line + 1}: {problem}; the last one counts")
+        return documents
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from kubeflux.answers.versions import upgraded
 from kubeflux.shim.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.kinds import Json, Kind
@@ -94,7 +95,7 @@ def read_manifests(source: str, documents: list[Any], namespace: str, now: float
                 continue
             name = _name(item)
             try:
-                yield _read(source, item, name, namespace, now)
+                yield _read(source, upgraded(item), name, namespace, now)
             except ValueError as error:
                 what = f"{source}: {item['kind']} {name}" if name else f"{place}: {item['kind']}"
                 raise ValueError(f"{what}: {error}") from None
@@ -138,7 +139,7 @@ def _name(document: Json) -> str:
 def _read(source: str, document: Json, name: str, namespace: str, now: float) -> Manifest:
     kind = kinds.lookup(document["apiVersion"], document["kind"])
     if kind is None or kind.type is dict:
-        raise ValueError(f"we cannot tell which pods a {document['kind']} in {document['apiVersion']} makes")
+        raise ValueError(_why_unknown(document["apiVersion"], document["kind"]))
     obj, ephemeral = kind.from_dict(document), {}
     if not name:
         raise ValueError("metadata.name is missing")
@@ -162,6 +163,14 @@ def _read(source: str, document: Json, name: str, namespace: str, now: float) ->
     )
     meta = replace(meta, uid=f"{IMAGINED}{kind.kind}-{meta.key}")
     return Manifest(source, kind, replace(obj, metadata=meta), ephemeral)
+
+
+def _why_unknown(api_version: str, name: str) -> str:
+    group = api_version.rpartition("/")[0]
+    for kind in kinds.registered():
+        if (kind.group, kind.kind) == (group, name) and kind.type is not dict:
+            return f"apiVersion: we do not read {api_version}; write {kind.api_version}"
+    return f"we cannot tell which pods a {name} in {api_version} makes"
 
 
 def _ephemeral_claims(kind: Kind[Any], document: Json, path: str) -> dict[str, PersistentVolumeClaim]:

@@ -17,6 +17,7 @@ from kubeflux.cli.common import (
     Output,
     print_json,
     printable,
+    warn,
     working,
 )
 from kubeflux.cli.serve import Names
@@ -204,7 +205,7 @@ def whatif(
 
     if not (filename or drain or add_nodes):
         raise ValueError("whatif needs something to suppose: -f, --drain or --add-nodes")
-    manifests = [(source_name(path), load_documents(path)) for path in filename or ()]
+    manifests = [(source_name(path), load_documents(path, warn=warn)) for path in filename or ()]
     if empty := [name for name, documents in manifests if not documents]:
         raise ValueError(f"{empty[0]} holds no manifest")
     added = [_addition(text) for text in add_nodes or ()]

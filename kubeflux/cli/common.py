@@ -49,6 +49,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def warn(message: str) -> None:
+    print(f"kubeflux: warning: {printable(message)}", file=sys.stderr)
+
+
 @contextmanager
 def working(what: str) -> Iterator[None]:
     """On a terminal, work that outlasts a moment gets a bar. Print nothing meanwhile."""
