@@ -12,13 +12,14 @@ from jobspec.constraints import And, Constraint, Hostlist, Not, Or, Properties, 
 from jobspec.ranges import MAX_HOSTS, check_count, expand_hostlist, parse_count, parse_idset
 from jobspec.schemas import Schema, packaged_schema
 from jobspec.source import MIB, DocumentError, StrPath, read_bytes, source_name
-from jobspec.tree import Count, Request
+from jobspec.tree import SLOT, Count, Request
 
 MAX_BYTES = 4 * MIB
 MAX_VALUES = 50_000
 MAX_REQUESTS = 1024
 MAX_DEPTH = 32
 _MAX_REMEMBERED_BYTES = 8192
+_NEVER_ZERO = ("node", SLOT, "core")  # as in flux-core, any other type may have a count of 0
 
 
 class JobspecError(DocumentError):
@@ -99,6 +100,8 @@ class _Compiler:
         with self._field("attributes.system.duration"):
             duration = math.ceil(system.get("duration", 0))
         resources = self._resources(document["resources"], "resources", depth=1)
+        if not resources:
+            raise JobspecError(f"{self._name}: resources: every count is 0")
         if not system.get("constraints"):
             return Jobspec(resources, duration)
         return Jobspec(
@@ -112,16 +115,21 @@ class _Compiler:
                 raise ValueError(f"over the nesting limit of {MAX_DEPTH} levels of resources")
             if self._requests > MAX_REQUESTS:
                 raise ValueError(f"over the limit of {MAX_REQUESTS:,} resources in a jobspec")
-        return tuple(self._request(entry, f"{at}[{i}]", depth) for i, entry in enumerate(entries))
+        requests = (self._request(entry, f"{at}[{i}]", depth) for i, entry in enumerate(entries))
+        return tuple(request for request in requests if request.count.max != 0)
 
     def _request(self, entry: dict[str, Any], at: str, depth: int) -> Request:
         with self._field(f"{at}.count"):
             count = _count(entry["count"])
-            check_count(count)
+            if count != Count(0, 0) or entry["type"] in _NEVER_ZERO:
+                check_count(count)
+        children = self._resources(entry.get("with", []), f"{at}.with", depth + 1)
+        if entry["type"] == SLOT and not children:
+            raise JobspecError(f"{self._name}: {at}.with: every count is 0")
         return Request(
             type=entry["type"],
             count=count,
-            children=self._resources(entry.get("with", []), f"{at}.with", depth + 1),
+            children=children,
             exclusive=entry.get("exclusive"),
             label=str(entry["label"]) if "label" in entry else None,
             unit=entry.get("unit"),

@@ -73,6 +73,16 @@ def test_counts(count, expected):
     assert parse_jobspec(document(count=count)).resources[0].count == expected
 
 
+def slot(**counts):
+    children = [{"type": kind, "count": count} for kind, count in counts.items()]
+    return {"type": "slot", "count": 1, "label": "task", "with": children}
+
+
+@pytest.mark.parametrize("none", [{"gpu": 0}, {"gpu": "0"}, {"gpu": 0, "memory": 0}])
+def test_a_count_of_zero_asks_for_nothing(none):
+    assert parse_jobspec(document(slot(core=2, **none))) == parse_jobspec(document(slot(core=2)))
+
+
 def test_a_duration_is_rounded_up_and_may_be_left_out():
     assert [parse_jobspec(each).duration for each in (document(duration=0.2), document())] == [1, 0]
 
@@ -98,6 +108,11 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
+        (document(count=0), "resources[0].count: must be at least 1"),
+        (document(slot(core=0, gpu=1)), "resources[0].with[0].count: must be at least 1"),
+        (document(slot(core=1, gpu=-1)), "resources[0].with[1].count: must be at least"),
+        (document(slot(gpu=0)), "resources[0].with: every count is 0"),
+        (document({"type": "gpu", "count": 0}), "resources: every count is 0"),
         (document(count="4-2"), "resources[0].count: max 2 is less than min 4"),
         (document(count={"min": 1, "max": 2}), "resources[0].count.operator: is missing"),
         (document({"type": "node", "count": 1, "exclusiv": True}), "did you mean exclusive?"),
