@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from graphs.assemble import Assembly
+from graphs.assemble import Assembly, Report
 from graphs.model import MAX_SIZE, Graph, GraphError
 from graphs.records import CONTAINMENT, Edge, Metadata, Vertex
 
@@ -55,11 +55,14 @@ class GraphBuilder:
         return handle
 
     def build(self) -> Graph:
-        assembly = Assembly(len(self._vertices), _refuse)
+        return self.assemble(_refuse).graph()
+
+    def assemble(self, report: Report) -> Assembly:
+        assembly = Assembly(len(self._vertices), report)
         assembly.add_vertices(self._vertices)
         assembly.add_edges(self._edges)
         assembly.arrange()
-        return assembly.graph()
+        return assembly
 
 
 def _refuse(problem: str) -> None:

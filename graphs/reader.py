@@ -14,9 +14,10 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Raw
 
+from graphs import rlite
 from graphs.assemble import Assembly, Report
 from graphs.model import MAX_VERTICES, Graph, GraphError
-from graphs.records import CONTAINMENT, Body, Document, Edge, Metadata, Vertex
+from graphs.records import CONTAINMENT, Document, Edge, Metadata, Vertex
 from jobspec.schemas import Schema, field_path, packaged_schema
 from jobspec.source import MIB, DocumentError, StrPath, read_bytes, source_name, to_utf8
 
@@ -29,7 +30,7 @@ _UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def load_graph(path: StrPath) -> Graph:
-    """Read JGF, or an R document that holds it, plain or gzipped. "-" is standard input."""
+    """Read JGF, or an R document, plain or gzipped. "-" is standard input."""
     try:
         data = read_bytes(path, MAX_BYTES)
     except DocumentError as error:
@@ -97,45 +98,67 @@ def _text(source: Source, name: str) -> bytes:
 
 
 def _assemble(text: bytes, report: Report) -> Assembly | None:
-    if not (found := _body(text, report)):
+    if not (document := _document(text, report)):
         return None
-    body, at = found
+    body, at = document.graph, "graph"
+    if not body and document.scheduling:
+        body, at = document.scheduling.graph, "scheduling.graph"
+    if not body:
+        return _assemble_plain_r(document.execution, report)
     if len(body.nodes) > MAX_VERTICES:
         report(f"{at}.nodes: over the limit of {MAX_VERTICES:,} vertices")
         return None
     assembly = Assembly(len(body.nodes), report, at)
     assembly.add_vertices(_vertices(body.nodes, at, report))
     assembly.add_edges(_edges(body.edges, at, report))
-    del found, body  # let go of the undecoded records before the walk allocates
+    del document, body  # let go of the undecoded records before the walk allocates
     assembly.arrange()
     return assembly
 
 
-def _body(text: bytes, report: Report) -> tuple[Body, str] | None:
-    """The undecoded vertices and edges, and where in the document they are."""
+def _document(text: bytes, report: Report) -> Document | None:
     if len(text) > 2 * MAX_VALUES and text.count(b",") > MAX_VALUES:
         report(f"over the limit of {MAX_VALUES:,} values")
         return None
     try:
-        document = msgspec.json.decode(text, type=Document)
+        return msgspec.json.decode(text, type=Document)
     except _UNDECODABLE as error:
         report(_reword(error, text))
         return None
-    if document.graph:
-        return document.graph, "graph"
-    if document.scheduling and document.scheduling.graph:
-        return document.scheduling.graph, "scheduling.graph"
-    report("graph: is missing (an R document must hold it under `scheduling`)")
+
+
+def _assemble_plain_r(execution: Raw, report: Report) -> Assembly | None:
+    if not execution:
+        report("graph: is missing (an R document has `execution` instead)")
+        return None
+    try:
+        builder = rlite.build(msgspec.json.decode(execution, type=rlite.Execution))
+    except _UNDECODABLE as error:
+        problem = _reword(error, bytes(execution), "execution")
+    except ValueError as error:
+        problem = str(error)
+    else:
+        return builder.assemble(report)
+    report(problem)
     return None
 
 
-def _vertices(records: list[Raw], at: str, report: Report) -> Iterator[Vertex]:
+def _vertices(records: list[Raw] | dict[str, Raw], at: str, report: Report) -> Iterator[Vertex]:
     decode = msgspec.json.Decoder(Vertex).decode
-    for number, record in enumerate(records):
+    for number, record in enumerate(_listed(records) if isinstance(records, dict) else records):
         try:
             yield decode(record)
         except _UNDECODABLE as error:
             yield _stand_in(_explain(record, error, [at, "nodes", number], report), number)
+
+
+def _listed(records: dict[str, Raw]) -> Iterator[Raw]:
+    """JGF version 2 keeps vertices in a map, and a vertex's id is its key there."""
+    decode = msgspec.json.Decoder(dict[str, Raw]).decode
+    for key, record in records.items():
+        with suppress(*_UNDECODABLE):  # the caller says what is wrong with it
+            record = Raw(msgspec.json.encode(decode(record) | {"id": key}))
+        yield record
 
 
 def _edges(records: list[Raw], at: str, report: Report) -> Iterator[Edge | None]:

@@ -47,7 +47,7 @@ class Edge(Struct, gc=False, omit_defaults=True):
 class Body(Struct, gc=False):
     """Records stay undecoded here, to be decoded and dropped one at a time."""
 
-    nodes: list[Raw]
+    nodes: list[Raw] | dict[str, Raw]
     edges: list[Raw]
 
 
@@ -56,7 +56,8 @@ class Scheduling(Struct, gc=False):
 
 
 class Document(Struct, gc=False):
-    """JGF, or an R document (RFC 20) with JGF under `scheduling`."""
+    """JGF, or an R document (RFC 20). JGF under `scheduling` says more than `execution`, and so wins."""
 
     graph: Body | None = None
     scheduling: Scheduling | None = None
+    execution: Raw = Raw()

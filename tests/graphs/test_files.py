@@ -85,7 +85,13 @@ def r_document_with_children_first(nodes, edges):
     return {"version": 1, "execution": {}, "scheduling": {"graph": {"nodes": nodes[::-1], "edges": edges}}}
 
 
-@pytest.mark.parametrize("dialect", [old_fluxion, new_fluxion, fluence, r_document_with_children_first])
+def version_2(nodes, edges):
+    return {"graph": {"nodes": {node.pop("id"): node for node in nodes}, "edges": edges}}
+
+
+@pytest.mark.parametrize(
+    "dialect", [old_fluxion, new_fluxion, fluence, r_document_with_children_first, version_2]
+)
 def test_each_dialect_is_the_same_graph(dialect):
     document = dialect(**json.loads(TEXT)["graph"])
     assert find_problems(document) == []
@@ -119,7 +125,8 @@ def test_every_problem_is_listed_at_once():
         (gzip.compress(TEXT.encode())[:99], "damaged gzip data"),
         (gzip.compress(b" " * (33 * 2**20)), "over the gunzipped size limit of 250 times"),
         (b'{"x":' + b"[" * 100_000, "over the nesting limit"),
-        (b'{"version": 1, "execution": {}}', "graph: is missing"),
+        (b'{"version": 1}', "graph: is missing"),
+        (b'{"version": 1, "execution": {}}', "execution: Object missing required field `R_lite`"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -134,3 +141,50 @@ def test_depth_is_limited():
         parent = builder.add(parent, "box")
     with pytest.raises(ValueError, match="over the nesting limit of 64 levels"):
         builder.build()
+
+
+def test_a_fault_in_a_node_map_is_named():
+    document = version_2(**json.loads(TEXT)["graph"])
+    document["graph"]["nodes"]["3"]["metadata"]["size"] = -1
+    assert find_problems(document) == ["graph.nodes[3].metadata.size: must be at least 0, not -1"]
+
+
+def plain_r(*entries, **execution):
+    r_lite = [{"rank": rank, "children": children} for rank, children in entries]
+    return {"version": 1, "execution": {"R_lite": r_lite, **execution}}
+
+
+def test_a_plain_r_gives_its_hosts_to_its_ranks_in_rising_order():
+    entries = ("7", {"core": "2-3", "gpu": "0"}), ("1,4", {"core": "0"})
+    graph = parse_graph(plain_r(*entries, nodelist=["box[08-09]", "big"], properties={"fast": "4-7"}))
+    vertices = [each["metadata"] for each in json.loads(dump_graph(graph))["graph"]["nodes"]]
+    assert [(each["name"], each["id"], each["rank"], *each.get("properties", ())) for each in vertices] == [
+        ("cluster0", 0, -1),
+        *[("box08", 8, 1), ("core0", 0, 1)],
+        *[("box09", 9, 4, "fast"), ("core0", 0, 4)],
+        *[("big", -1, 7, "fast"), ("core2", 2, 7), ("core3", 3, 7), ("gpu0", 0, 7)],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("more", "names"), [({"nodelist": ["box,box"]}, ["box-rank0", "box-rank1"]), ({}, ["node0", "node1"])]
+)
+def test_ranks_without_a_host_of_their_own_are_named_by_rank(more, names):
+    assert list(parse_graph(plain_r(("0-1", {}), **more)).names) == ["cluster0", *names]
+
+
+@pytest.mark.parametrize(
+    ("document", "problem"),
+    [
+        (plain_r(("0-1", {}), nodelist=["box"]), "nodelist: names 1 hosts, but R_lite has 2 ranks"),
+        (plain_r(("0-1", {}), ("1", {})), "R_lite[1].rank: rank 1 is in an earlier entry too"),
+        (plain_r(("0", {"core": "7-0"})), "R_lite[0].children.core: '7-0' is not"),
+        (plain_r((0, {})), "R_lite[0].rank: Expected `str`"),
+        (plain_r(("0-9999", {"core": "0-9999"})), "R_lite[0].children.core: over the limit of 3,000,000"),
+        (plain_r(("0", {}), properties={"fast": "0-99999999999"}), "properties.fast: over the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_in_a_plain_r_is_named(document, problem):
+    (found,) = find_problems(document)
+    assert found.startswith(f"execution.{problem}")
