@@ -9,6 +9,7 @@ from msgspec import Struct
 from jobspec.tree import GANG, SLOT, Count, Request, Within
 from sidecar.facet import Context, Facet, hooked
 from sidecar.facets.levels import Levels
+from sidecar.min_resources import Padding, excess
 from sidecar.records import Recipe
 from sidecar.wire import Attempt, Member, Part, Shape
 
@@ -19,6 +20,12 @@ class Compiled(Struct):
     request: Request
     slots: list[tuple[Recipe, list[Member]]]
     """One for each slot of the request, depth first."""
+    gate: Request
+    """What must fit for the gang to start: the request, and what minResources asks for beyond it."""
+
+    @property
+    def padded(self) -> bool:
+        return self.gate is not self.request
 
 
 class Compiler:
@@ -26,6 +33,7 @@ class Compiler:
         self._context, self._facets, self._levels = context, facets, levels
         self._begin, self._prepare = hooked(facets, "begin"), hooked(facets, "prepare")
         self._concerns, self._vet = hooked(facets, "concerns"), hooked(facets, "vet")
+        self._padding = Padding(context.book)
         self._no_keys: tuple[Hashable, ...] = (None,) * len(facets)
         self._recipes: dict[tuple[bytes, tuple[Hashable, ...]], Recipe] = {}  # least lately used first
 
@@ -40,7 +48,8 @@ class Compiler:
         for vet in self._vet:
             for recipe, _ in slots:
                 vet(recipe)
-        return Compiled(request, slots)
+        beyond = excess(attempt)
+        return Compiled(request, slots, self._padding.pad(request, beyond) if beyond else request)
 
     def bare(self, shape: Shape) -> Recipe:
         """Its amounts alone, for a pod that must be counted though it can no longer be compiled."""

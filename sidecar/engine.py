@@ -13,7 +13,6 @@ from fluxion.pack.model import NEVER, UNKNOWN, Refusal, Terms
 from fluxion.store import Store
 from kuberuntime.cache import Cache
 from kuberuntime.objects.meta import format_time
-from kuberuntime.quantity import format_amount
 from sidecar import wire
 from sidecar.compiler import Compiled, Compiler
 from sidecar.facet import Context, Facet, Unmet, hooked
@@ -23,6 +22,7 @@ from sidecar.facets.neighbours import Neighbours
 from sidecar.facets.nodes import NodeFilters
 from sidecar.facets.numa.facet import Zones
 from sidecar.facets.volumes.facet import Volumes
+from sidecar.min_resources import word_shortage
 from sidecar.mirror import Mirror
 from sidecar.news import News
 from sidecar.phrases import listed
@@ -113,7 +113,9 @@ class Engine:
                 return wire.Preempted(lagging=True)
             with self._without(self._replaced(attempt)) as replaced:
                 terms = self.terms(attempt)
-                with self._preemption.choose(request, compiled.request, terms) as (plan, victims):
+                with self._preemption.choose(request, compiled.gate, terms) as (plan, victims):
+                    if plan and compiled.padded:
+                        plan = self._book.plan_floors(compiled.request, terms)
                     seats = (
                         self._commit(attempt, compiled, plan, terms, self._shim, replaced).seats
                         if plan
@@ -121,7 +123,7 @@ class Engine:
                     )
         except (Unmet, ValueError):
             return wire.Preempted()
-        if seats:
+        if seats and not compiled.padded:
             self.planner.drop(attempt.gang)
         return wire.Preempted(seats, victims)
 
@@ -164,9 +166,8 @@ class Engine:
         try:
             compiled = self.compiler.compile(attempt)
             with self._without(self._replaced(attempt)) as replaced:
-                self._check_spare(attempt)
                 terms = self.terms(attempt)
-                plan = self._book.plan(compiled.request, terms)
+                plan = self._plan(compiled, terms)
                 if isinstance(plan, Refusal):
                     return self._refuse(attempt, compiled, plan, terms, match)
                 return self._commit(attempt, compiled, plan, terms, owner, replaced)
@@ -183,13 +184,20 @@ class Engine:
             now, end, _ABOVE_ALL if attempt.urgent else attempt.priority, self.context.settings.search_budget
         )
 
-    def _check_spare(self, attempt: Attempt) -> None:
-        for name, wanted in attempt.spare.items():
-            if (free := self._book.total_free(name)) < wanted:
-                amounts = (
-                    f"{format_amount(name, wanted)} {name}, and the cluster has {format_amount(name, free)}"
-                )
-                raise Unmet("resources", f"minResources asks for {amounts} free", for_now=True)
+    def _plan(self, compiled: Compiled, terms: Terms) -> Plan | Refusal:
+        plan = self._book.plan(compiled.gate, terms)
+        if not compiled.padded:
+            return plan
+        if isinstance(plan, Plan):
+            return self._book.plan(compiled.request, terms)
+        # The pieces of a large excess are too many to search exhaustively, but a later time can still be planned.
+        return replace(plan, verdict=model.Verdict.NOT_NOW) if plan.verdict is model.Verdict.GAVE_UP else plan
+
+    def _word(self, attempt: Attempt, compiled: Compiled, refusal: Refusal, terms: Terms) -> tuple[str, str]:
+        own = self._book.plan(compiled.request, terms) if compiled.padded else refusal
+        if isinstance(own, Refusal):
+            return word_refusal(own, compiled, len(self.context.hosts))
+        return "resources", word_shortage(self._book, attempt.spare)
 
     def _replaced(self, attempt: Attempt) -> list[Tenant]:
         """The slots that these pods may use: their own, and those that were held for them."""
@@ -268,7 +276,7 @@ class Engine:
     ) -> Refused:
         if any(gave_up(recipe) for gave_up in self._gave_up for recipe, _ in compiled.slots):
             refusal = replace(refusal, verdict=model.Verdict.GAVE_UP)
-        cause, message = word_refusal(refusal, compiled, len(self.context.hosts))
+        cause, message = self._word(attempt, compiled, refusal, terms)
         refused = Refused(Verdict(refusal.verdict.value), cause, message, self.news.revision)
         refused.general = not any(key for recipe, _ in compiled.slots for key in recipe.keys)
         for recipe, _ in compiled.slots:
@@ -279,7 +287,7 @@ class Engine:
             return refused
         ahead = self.planner.in_the_way(terms.priority)
         if ahead and self._book.plan_floors(
-            compiled.request, Terms(terms.now, terms.end, _ABOVE_ALL, terms.budget)
+            compiled.gate, Terms(terms.now, terms.end, _ABOVE_ALL, terms.budget)
         ):
             start = min(planned.start for _, planned in ahead)
             when = f" from {format_time(start)}" if start < UNKNOWN else ""
@@ -287,9 +295,12 @@ class Engine:
             refused.cause = "reserved"
             refused.message = f"the free room is reserved{when} for {listed([gang for gang, _ in ahead])}"
             refused.message += f", and this gang {lasting}" if when else ""
-        if attempt.preempt and self._preemption.could_help(attempt.priority, compiled.request, terms):
-            refused.preemptible = True
-        elif match is not None and match.reservations and not attempt.optional:
+        refused.preemptible = attempt.preempt and self._preemption.could_help(
+            attempt.priority, compiled.gate, terms
+        )
+        # A preemptor's hold has only its pods, so it takes a reservation to keep the rest of its minResources.
+        keeps_excess = attempt.urgent and compiled.padded
+        if match and match.reservations and (keeps_excess or not (refused.preemptible or attempt.optional)):
             self.planner.plan(attempt, compiled, terms, match, refused)
         return refused
 

@@ -37,7 +37,7 @@ class Planner:
         may_bind = sum(planned.binding for planned in self.plans.values()) < match.reservations
         if not (may_bind or self._looks < match.estimates):
             return
-        plan = self._book.earliest(compiled.request, terms)
+        plan = self._book.earliest(compiled.gate, terms)
         refused.endless = plan is not None and plan.at == NEVER
         self._looks += not refused.endless  # or enough of those would hide the gangs that can be planned
         refused.behind = self._behind(plan)
@@ -52,7 +52,7 @@ class Planner:
         for recipe in recipes:
             recipe.pins += 1
         reservation = self._book.reserve(plan, end, attempt.priority, may_bind)
-        nodes = len({node for slot in plan.nodes for node in slot})
+        nodes = len({node for slot in plan.nodes[: len(recipes)] for node in slot})
         self.plans[attempt.gang] = Planned(
             reservation, may_bind, plan.at, end, attempt.priority, nodes, recipes
         )

@@ -1,9 +1,10 @@
 """Puts a refusal's evidence into words."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from fluxion.pack.model import RESERVED, Refusal, Shortfall, Verdict
+from jobspec.tree import Request
 from kuberuntime.quantity import format_amount
 from sidecar.compiler import Compiled
 from sidecar.phrases import counted, listed
@@ -16,21 +17,38 @@ def word_refusal(refusal: Refusal, compiled: Compiled, nodes: int) -> tuple[str,
     if not nodes:
         return "resources", "the cluster has no nodes"
     if refusal.topology is not None:
-        if refusal.best_domain is None:
-            return "topology", f"no node with room has the label {refusal.topology}"
-        domain, room = refusal.best_domain
-        return "topology", (
-            f"the pods must share one {refusal.topology}, and the roomiest ({domain}) has room for {room}"
-        )
+        return "topology", _word_topology(refusal.topology, refusal.best_domain, compiled.request)
     lacking = [each for each in refusal.shortfalls if each.room_for < each.wanted]
-    shown = (lacking or refusal.shortfalls)[:2]
     words: Counter[str] = Counter()
-    clauses = [_word_shortfall(each, compiled, nodes, words) for each in shown]
+    clauses = [_word_shortfall(each, compiled, nodes, words) for each in (lacking or refusal.shortfalls)[:2]]
     if refusal.verdict is Verdict.GAVE_UP:
         clauses.insert(0, "the search gave up, though a fit may exist")
     elif not lacking:
         clauses.insert(0, "the pods do not fit together")
     return max(words, key=words.__getitem__, default="resources"), "; ".join(clauses)
+
+
+def _word_topology(key: str, best: tuple[str, int] | None, request: Request) -> str:
+    if best is None:
+        return f"no node with room has the label {key}"
+    (domain, room), sizes = best, list(_group_sizes(request, key))
+    who = "the pods" if sizes[0] == _size(request) else f"a group of {counted(max(sizes), 'pod')}"
+    if room < max(sizes):
+        return f"{who} must share one {key}, and the roomiest ({domain}) has room for {room}"
+    if len(sizes) > 1:
+        return f"{len(sizes)} groups of pods must each share one {key}, and they do not all fit at once"
+    return f"{who} must share one {key}, and in none do they fit together"
+
+
+def _group_sizes(request: Request, key: str) -> Iterator[int]:
+    if request.within and request.within.required == key:
+        yield _size(request)
+    for child in request.children:
+        yield from _group_sizes(child, key)
+
+
+def _size(request: Request) -> int:
+    return sum(map(_size, request.children)) if request.children else request.count.max or 0
 
 
 def tally(
@@ -50,6 +68,8 @@ def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words:
         words[word] += count
     like = f" like {members[0].name}" if len(compiled.slots) > 1 else ""
     room = f"room for {shortfall.room_for} of {counted(shortfall.wanted, 'pod')}{like}"
+    if shortfall.room_for >= shortfall.wanted:
+        room = f"pods{like} would fit by themselves"
     clauses = [f"{n} {'has' if n == 1 else 'have'} {phrase}" for n, _, phrase in rejected[:_CAUSES_SHOWN]]
     reasons = ", ".join(clauses + [f"{n} would then have {phrase}" for n, _, phrase in exhausted[:2]])
     named = {

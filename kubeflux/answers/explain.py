@@ -13,6 +13,7 @@ from kuberuntime import kinds
 from kuberuntime.quantity import format_amount
 from sidecar.compiler import Compiled
 from sidecar.facet import Unmet
+from sidecar.min_resources import excess
 from sidecar.phrases import counted
 from sidecar.wire import Attempt, Part
 from sidecar.wording import tally
@@ -85,10 +86,10 @@ def _examine(rehearsal: Rehearsal, attempt: Attempt, found: Explanation) -> None
         compiled = engine.compiler.compile(attempt)
     except Unmet:
         return
-    refusal = engine.context.book.plan(compiled.request, engine.terms(attempt))
+    refusal = engine.context.book.plan(compiled.gate, engine.terms(attempt))
     if not isinstance(refusal, Refusal):
         return
-    for shortfall in refusal.shortfalls[:1]:
+    for shortfall in [each for each in refusal.shortfalls if each.slot < len(compiled.slots)][:1]:
         requests = compiled.slots[shortfall.slot][0].shape.requests
         found.removed = [Removal(*each) for each in tally(shortfall.rejected, requests, shortfall.most_free)]
         found.nearest_miss = _nearest_miss(rehearsal, compiled, shortfall)
@@ -108,6 +109,11 @@ def _needs(attempt: Attempt) -> list[str]:
         needs.append(f"{counted(pods, 'pod')} with {amounts or 'no requests'}")
     if attempt.tree.minimum < sum(len(leaf.members) for leaf in attempt.tree.leaves()):
         needs.append(f"at least {attempt.tree.minimum} of them at once")
+    if beyond := excess(attempt):
+        amounts = ", ".join(
+            f"{name} {format_amount(name, amount)}" for name, amount in sorted(beyond.items())
+        )
+        needs.append(f"{amounts} more free in the cluster, for minResources")
     return needs + list(dict.fromkeys(_topology(attempt.tree, "all")))
 
 

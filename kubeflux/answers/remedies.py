@@ -10,6 +10,7 @@ from kubeflux.answers.changes import Clones
 from kubeflux.answers.rehearsal import Rehearsal
 from kuberuntime.objects.core import Affinity, Toleration
 from sidecar.facet import Unmet
+from sidecar.min_resources import excess
 from sidecar.phrases import counted, listed
 from sidecar.records import Host
 from sidecar.wire import Attempt, Part, Shape
@@ -48,14 +49,14 @@ class Remedies:
 
     def _fits(self, attempt: Attempt) -> bool:
         try:
-            request = self._engine.compiler.compile(attempt).request
+            request = self._engine.compiler.compile(attempt).gate
         except Unmet:
             return False
         return self._book.plan_floors(request, self._engine.terms(attempt)) is not None
 
     def _endings(self) -> Iterator[str]:
         engine, attempt = self._engine, self._attempt
-        plan = self._book.earliest(engine.compiler.compile(attempt).request, engine.terms(attempt))
+        plan = self._book.earliest(engine.compiler.compile(attempt).gate, engine.terms(attempt))
         seats: dict[str, list[int]] = {}
         for tenant in engine.context.tenants.values() if plan else ():
             seats.setdefault(tenant.gang, []).append(tenant.seat)
@@ -105,7 +106,7 @@ class Remedies:
             yield f"fits with a minimum of {counted(most, 'pod')}"
 
     def _more_nodes(self, refusal: Refusal) -> Iterator[str]:
-        most = min(self._attempt.tree.minimum, _MOST_NEW_NODES)
+        most = min(self._attempt.tree.minimum + sum(excess(self._attempt).values()), _MOST_NEW_NODES)
         for host in self._templates(refusal):
             clones = Clones(self._rehearsal.cache, host.name)
 

@@ -1,0 +1,127 @@
+"""With exact run times, a gang that has room reserved starts when it was told."""
+
+import asyncio
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from kubeflux.lab import builders as b
+from kuberuntime import kinds
+from kuberuntime.objects.meta import OwnerReference
+from sidecar.annotations import read_placement
+from tests.support.sim.clock import now, simulate
+from tests.support.sim.jobs import JobController
+from tests.support.sim.world import World
+
+NODES, GPUS, GANGS = 3, 8, 10
+SLACK = 10.0  # an estimate is in whole seconds, and a Job makes its next pod a second late
+
+
+class Plain:
+    def __init__(self, server, rng):
+        self.server, self.rng = server, rng
+        server.create(b.nodes(NODES, gpus=GPUS))
+
+    def submit(self, name, size, gpus, asks):
+        self.server.create(b.gang(name, size, gpus=gpus, asks=asks))
+
+    def end(self, pod):
+        self.server.set_phase(pod.metadata.name, "Succeeded")
+
+
+class MinResources(Plain):
+    def submit(self, name, size, gpus, asks):
+        group, *pods = b.gang(name, size, gpus=gpus, asks=asks)
+        group["spec"]["minResources"] = {
+            b.GPU: min(size * gpus + self.rng.choice([0, 0, 3, 8]), NODES * GPUS)
+        }
+        self.server.create(group, pods)
+
+
+class Numa(Plain):
+    def __init__(self, server, rng):
+        super().__init__(server, rng)
+        server.create(b.nrt(f"n{i}", [{b.GPU: GPUS // 2}] * 2, policy="best-effort") for i in range(NODES))
+
+
+class Dra(Plain):
+    def __init__(self, server, rng):
+        self.server = server
+        server.create(
+            b.nodes(NODES), b.device_class(), [b.resource_slice(f"n{i}", GPUS) for i in range(NODES)]
+        )
+
+    def submit(self, name, size, gpus, asks):
+        self.server.create(b.pod_group(name, size, annotations=asks))
+        for member in (f"{name}-{rank}" for rank in range(size)):
+            self.server.create(
+                b.pod(member, group=name, resourceClaims=[{"name": "g", "resourceClaimName": member}])
+            )
+            claim = b.typed(b.resource_claim(member, b.device_request(count=gpus)))
+            owner = OwnerReference("v1", "Pod", member, self.server.pod(member).uid, True)
+            meta = replace(claim.metadata, owner_references=(owner,))
+            self.server.add(kinds.RESOURCE_CLAIM, replace(claim, metadata=meta))
+
+    def end(self, pod):
+        super().end(pod)
+        self.server.remove(kinds.RESOURCE_CLAIM, pod.metadata.key)
+
+
+class Waves(Plain):
+    def __init__(self, server, rng):
+        super().__init__(server, rng)
+        JobController(server)
+
+    def submit(self, name, size, gpus, asks):
+        self.server.create(b.job(name, size, size * self.rng.choice([1, 1, 4]), gpus=gpus, asks=asks))
+
+
+async def waits(workload, seed):
+    """For each gang that had room reserved: how long it was first told to wait, and how long it did."""
+    world, rng, loop = World(), random.Random(seed), asyncio.get_running_loop()
+    cluster, told, started = workload(world.server, rng), {}, {}
+
+    def on_change(kind, old, new):
+        if kind is not kinds.POD or not (old and new):
+            return
+        name = new.metadata.name
+        gang = name.partition("-")[0]
+        if new.spec.node_name and not old.spec.node_name:
+            started.setdefault(gang, now())
+            loop.call_later(read_placement(new.metadata.annotations).runtime, cluster.end, new)
+        elif gang not in started and (world.why(name) or "").endswith("room is reserved"):
+            told.setdefault(gang, (now(), world.estimate(name)))
+
+    world.server.controllers.append(on_change)
+    world.start()
+    for number in range(GANGS):
+        await world.settle(rng.uniform(2, 400))
+        asks = {b.EXPECTED_RUNTIME: f"{rng.randrange(100, 2000)}s"}
+        cluster.submit(f"g{number}", rng.randint(1, NODES), rng.choice([1, 2, 4, 8]), asks)
+    await world.settle(GANGS * 8000)
+    assert len(started) == GANGS
+    return {gang: (round(wait), round(started[gang] - when)) for gang, (when, wait) in told.items()}
+
+
+def open_fault(why):
+    return pytest.mark.xfail(reason=why, strict=True, raises=AssertionError)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        Plain,
+        MinResources,
+        Numa,
+        Dra,
+        pytest.param(Waves, marks=open_fault("a Job's later waves are not planned for")),
+    ],
+)
+def test_a_reserved_gang_starts_when_it_was_told(workload):
+    """A start that is shown is not rewritten for a move of under 5 %."""
+    found = [(seed, *each) for seed in range(12) for each in simulate(waits(workload, seed)).values()]
+    assert len(found) > 20
+    assert [
+        (seed, told, waited) for seed, told, waited in found if abs(waited - told) > SLACK + told / 20
+    ] == []
