@@ -77,7 +77,7 @@ class Disruptor:
         self._name = next(iter(recorders))[:63].rstrip("-.")  # as a label's value
         self._marked = cache.store(kinds.POD, labels=f"{DISRUPTED_BY}={self._name}")
         self._left_behind = asyncio.Event()
-        self._marked.subscribe(lambda _, pod: pod and self._is_left_behind(pod) and self._left_behind.set())
+        self._marked.subscribe(self._on_marked)
 
     async def delete_all(self, targets: Sequence[Target], cause: Cause) -> set[str]:
         """Delete none unless the API server would allow each. Returns the uids of those that it refuses."""
@@ -104,6 +104,10 @@ class Disruptor:
         while True:
             await self._left_behind.wait()
             await self.finish_left_behind()
+
+    def _on_marked(self, old: Pod | None, new: Pod | None) -> None:
+        if new and self._is_left_behind(new):
+            self._left_behind.set()
 
     def _is_left_behind(self, pod: Pod) -> bool:
         mark = read_mark(pod)
