@@ -133,6 +133,10 @@ NAMESPACE = register("v1", "Namespace", "namespaces", core.Namespace, namespaced
 PRIORITY_CLASS = register(
     "scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", core.PriorityClass, namespaced=False
 )
+LIMIT_RANGE = register("v1", "LimitRange", "limitranges", core.LimitRange)
+RUNTIME_CLASS = register(
+    "node.k8s.io/v1", "RuntimeClass", "runtimeclasses", core.RuntimeClass, namespaced=False
+)
 POD_DISRUPTION_BUDGET = register(
     "policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", core.PodDisruptionBudget
 )

@@ -135,7 +135,7 @@ def _renew_ephemeral_claims(cache: StaticCache, pod: Pod) -> None:
 
 
 class Clones:
-    """Empty copies of a node, with its devices and NUMA zones."""
+    """Empty copies of a node, with its devices, attach limits and NUMA zones."""
 
     def __init__(self, cache: StaticCache, like: str) -> None:
         node = cache.store(kinds.NODE).get(like)
@@ -146,6 +146,7 @@ class Clones:
             each for each in cache.store(kinds.RESOURCE_SLICE).values() if each.spec.node_name == like
         ]
         self._topology = cache.store(kinds.NODE_RESOURCE_TOPOLOGY).get(like)
+        self._csi_node = cache.store(kinds.CSI_NODE).get(like)
         self._made: list[list[tuple[Kind[Any], str]]] = []
 
     def resize(self, count: int) -> None:
@@ -171,6 +172,8 @@ class Clones:
                 each.spec, node_name=name, pool=replace(each.spec.pool, name=f"{each.spec.pool.name}-{name}")
             )
             yield kinds.RESOURCE_SLICE, replace(each, metadata=ObjectMeta(f"{name}-{number}"), spec=spec)
+        if self._csi_node is not None:
+            yield kinds.CSI_NODE, replace(self._csi_node, metadata=meta)
         if self._topology is not None:
             zones = tuple(
                 replace(

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubeflux.answers.claims import make_claim
 from kubeflux.answers.manifests import Manifest
-from kubeflux.shim.templates import imagine
+from kubeflux.shim.templates import Admission, job_labels
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
@@ -72,9 +72,9 @@ def _labels(obj: _Owner, index: int) -> dict[str, str]:
     meta = obj.metadata
     revision = xxhash.xxh32_hexdigest(meta.uid.encode())  # it only has to be unlike any other
     if isinstance(obj, Job):
-        own = {} if obj.spec.manual_selector else {"job-name": meta.name, "controller-uid": meta.uid}
+        own = {} if obj.spec.manual_selector else job_labels(meta.name, meta.uid)
         indexed = {_COMPLETION_INDEX: str(index)} if obj.spec.completion_mode == "Indexed" else {}
-        return own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()} | indexed
+        return own | indexed
     if isinstance(obj, StatefulSet):
         return {
             "statefulset.kubernetes.io/pod-name": f"{meta.name}-{index}",
@@ -93,7 +93,7 @@ def _pod(
             make_claim(cache, claim, name, meta.namespace)
             volumes.append(Volume(volume, ClaimVolumeSource(name)))
         template = replace(template, spec=replace(template.spec, volumes=tuple(volumes)))
-    return imagine(template, meta, cache.store(kinds.PRIORITY_CLASS).values(), labels)
+    return Admission(cache).admit(template, meta, labels)
 
 
 def _claims(manifest: Manifest, pod: str) -> _Claims:

@@ -6,6 +6,7 @@ from kubeflux.framework import Node, Pod
 from kubeflux.shim.assessment import Candidate, Need
 from kubeflux.shim.draft import Draft
 from kubeflux.shim.host import Profile
+from kubeflux.shim.templates import spread_of
 from sidecar.wire import Attempt, Member, Part, Shape
 
 
@@ -58,7 +59,12 @@ class _Shapes:
         cycle, meta, spec = self._cycle, pod.metadata, pod.spec
         ask = (
             *(spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network),
-            *(spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
+            *(
+                spec.node_selector,
+                spec.affinity,
+                spec.tolerations,
+                spec.topology_spread_constraints and spread_of(pod),
+            ),
         )
         number = self._asks.index(ask) if ask in self._asks else len(self._asks)
         if new := number == len(self._asks):

@@ -5,8 +5,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from kuberuntime import kinds
+from kuberuntime.cache import Cache
 from kuberuntime.objects.core import (
     Container,
+    LimitRange,
     Pod,
     PodAffinity,
     PodAffinityTerm,
@@ -14,10 +17,11 @@ from kuberuntime.objects.core import (
     PodTemplate,
     PriorityClass,
     ResourceRequirements,
+    RuntimeClass,
     Toleration,
     TopologySpreadConstraint,
 )
-from kuberuntime.objects.meta import LabelSelector, ObjectMeta, Requirement
+from kuberuntime.objects.meta import LabelSelector, ObjectMeta, Requirement, ResourceList
 
 IMAGINED = "imagined-"
 _DEFAULT_TOLERATIONS = tuple(
@@ -25,6 +29,31 @@ _DEFAULT_TOLERATIONS = tuple(
     for key in ("not-ready", "unreachable")
 )
 _Term = TypeVar("_Term", PodAffinityTerm, TopologySpreadConstraint)
+
+
+class Admission:
+    """What the API server's own admission plugins add to a new pod."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._priorities = cache.store(kinds.PRIORITY_CLASS)
+        self._runtimes = cache.store(kinds.RUNTIME_CLASS)
+        self._ranges = cache.store(kinds.LIMIT_RANGE)
+        self._ranges.index("namespace", lambda each: (each.metadata.namespace,))
+
+    def admit(self, template: PodTemplate, meta: ObjectMeta, labels: Mapping[str, str] = {}) -> Pod:
+        pod = imagine(template, meta, self._priorities.values(), labels)
+        spec = pod.spec
+        for each in sorted(self._ranges.lookup("namespace", meta.namespace), key=lambda r: r.metadata.name):
+            spec = _with_defaults(spec, each)
+        if runtime := self._runtimes.get(spec.runtime_class_name):
+            spec = _with_runtime(spec, runtime)
+        return Pod(pod.metadata, spec)
+
+
+def job_labels(name: str, uid: str) -> dict[str, str]:
+    """Those that the API server adds to a Job's template."""
+    own = {"job-name": name, "controller-uid": uid}
+    return own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()}
 
 
 def imagine(
@@ -68,6 +97,36 @@ def _admitted(spec: PodSpec, classes: Collection[PriorityClass]) -> PodSpec:
     )
 
 
+def _with_defaults(spec: PodSpec, limit_range: LimitRange) -> PodSpec:
+    """A container's own limit has become its request by now, so a default request does not replace that."""
+    limits: ResourceList = {}
+    requests: ResourceList = {}
+    for item in limit_range.spec.limits:
+        if item.type == "Container":
+            limits |= item.max | item.default
+            requests |= item.min | item.max | item.default | item.default_request
+
+    def filled(container: Container) -> Container:
+        own = container.resources
+        resources = replace(own, limits=limits | own.limits, requests=requests | own.requests)
+        return replace(container, resources=resources)
+
+    return replace(
+        spec,
+        containers=tuple(map(filled, spec.containers)),
+        init_containers=tuple(map(filled, spec.init_containers)),
+    )
+
+
+def _with_runtime(spec: PodSpec, runtime: RuntimeClass) -> PodSpec:
+    return replace(
+        spec,
+        overhead=spec.overhead or runtime.overhead.pod_fixed,
+        node_selector=spec.node_selector | runtime.scheduling.node_selector,
+        tolerations=(*spec.tolerations, *runtime.scheduling.tolerations),
+    )
+
+
 def _with_label_keys(spec: PodSpec, labels: Mapping[str, str]) -> PodSpec:
     """The API server writes matchLabelKeys and mismatchLabelKeys into the selectors, with the pod's values."""
 
@@ -86,8 +145,12 @@ def _with_label_keys(spec: PodSpec, labels: Mapping[str, str]) -> PodSpec:
             pod_affinity=of_pods(affinity.pod_affinity),
             pod_anti_affinity=of_pods(affinity.pod_anti_affinity),
         )
-    spread = tuple(_narrowed(each, labels) for each in spec.topology_spread_constraints)
-    return replace(spec, affinity=affinity, topology_spread_constraints=spread)
+    return replace(spec, affinity=affinity)
+
+
+def spread_of(pod: Pod) -> list[TopologySpreadConstraint]:
+    """With matchLabelKeys in the selectors. Before Kubernetes 1.34 the API server left that to the scheduler."""
+    return [_narrowed(each, pod.metadata.labels) for each in pod.spec.topology_spread_constraints]
 
 
 def _narrowed(term: _Term, labels: Mapping[str, str]) -> _Term:
@@ -108,7 +171,7 @@ def _with_own_values(
         for key in keys
         if key in labels
     ]
-    return replace(selector, match_expressions=(*selector.match_expressions, *more))
+    return replace(selector, match_expressions=tuple(dict.fromkeys((*selector.match_expressions, *more))))
 
 
 def _with_requests(container: Container) -> Container:

@@ -125,17 +125,31 @@ class Present(Model, frozen=True):
     """A part that matters only by being there."""
 
 
+class InTreeSource(Model, frozen=True):
+    """Each in-tree plugin names its disk in one of these fields."""
+
+    volume_id: str = field(default="", name="volumeID")
+    disk_uri: str = field(default="", name="diskURI")
+    pd_name: str = ""
+    share_name: str = ""
+    volume_path: str = ""
+
+
 class Volume(Model, frozen=True):
     name: str = ""
     persistent_volume_claim: ClaimVolumeSource | None = None
     ephemeral: Present | None = None
     csi: CSIVolumeSource | None = None
     # In-tree disks, which restrict where a pod may go.
-    aws_elastic_block_store: Present | None = None
-    azure_disk: Present | None = None
-    gce_persistent_disk: Present | None = None
+    aws_elastic_block_store: InTreeSource | None = None
+    azure_disk: InTreeSource | None = None
+    gce_persistent_disk: InTreeSource | None = None
     iscsi: Present | None = None
     rbd: Present | None = None
+    azure_file: InTreeSource | None = None
+    cinder: InTreeSource | None = None
+    portworx_volume: InTreeSource | None = None
+    vsphere_volume: InTreeSource | None = None
 
 
 class SchedulingGate(Model, frozen=True):
@@ -188,6 +202,7 @@ class PodSpec(Model, frozen=True):
     restart_policy: str = "Always"
     workload_ref: WorkloadReference | None = None
     scheduling_group: SchedulingGroup | None = None
+    runtime_class_name: str = ""
 
 
 class ContainerStatus(Model, frozen=True):
@@ -248,6 +263,36 @@ class PriorityClass(Object, frozen=True):
     value: int = 0
     global_default: bool = False
     preemption_policy: str = "PreemptLowerPriority"
+
+
+class LimitRangeItem(Model, frozen=True):
+    type: str = ""
+    min: ResourceList = {}
+    max: ResourceList = {}
+    default: ResourceList = {}
+    default_request: ResourceList = {}
+
+
+class LimitRangeSpec(Model, frozen=True):
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class Overhead(Model, frozen=True):
+    pod_fixed: ResourceList = {}
+
+
+class RuntimeScheduling(Model, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Object, frozen=True):
+    overhead: Overhead = Overhead()
+    scheduling: RuntimeScheduling = RuntimeScheduling()
 
 
 class PodDisruptionBudgetSpec(Model, frozen=True):

@@ -1,6 +1,6 @@
 """Volumes, their claims, and what CSI drivers publish."""
 
-from kuberuntime.objects.core import CSIVolumeSource, NodeSelector, ResourceRequirements
+from kuberuntime.objects.core import CSIVolumeSource, InTreeSource, NodeSelector, ResourceRequirements
 from kuberuntime.objects.meta import LabelSelector, Model, Object, Quantity, ResourceList
 
 DEFAULT_CLASS_KEYS = (
@@ -47,6 +47,13 @@ class PersistentVolumeSpec(Model, frozen=True):
     volume_attributes_class_name: str | None = None
     node_affinity: VolumeNodeAffinity | None = None
     csi: CSIVolumeSource | None = None
+    aws_elastic_block_store: InTreeSource | None = None
+    azure_disk: InTreeSource | None = None
+    azure_file: InTreeSource | None = None
+    cinder: InTreeSource | None = None
+    gce_persistent_disk: InTreeSource | None = None
+    portworx_volume: InTreeSource | None = None
+    vsphere_volume: InTreeSource | None = None
 
 
 class PersistentVolume(Object, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from kubeflux.framework import Gang, Pod, Status
 from kubeflux.shim.draft import Draft
+from kubeflux.shim.templates import spread_of
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.objects.core import Container, PodSpec
@@ -52,7 +53,7 @@ class PodRules:
 
     def pre_filter(self, cycle: Draft, pod: Pod) -> None:
         cycle.shape.ports = host_ports(pod.spec)
-        cycle.shape.spread = list(pod.spec.topology_spread_constraints)
+        cycle.shape.spread = spread_of(pod)
 
 
 class DefaultBinder:

@@ -26,7 +26,8 @@ from kuberuntime.requests import volume_claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.facet import Context, Facet, Unmet, blame
 from sidecar.facets.sieves import Sieves
-from sidecar.facets.volumes.offers import Offers, reach_of, zones_of
+from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_disk
+from sidecar.facets.volumes.offers import Offers, is_promised, reach_of, zones_of
 from sidecar.records import Host, Recipe, Tenant
 from sidecar.wire import Attempt, Member, Seat, Shape
 
@@ -51,6 +52,13 @@ class _Ask(Struct, frozen=True, gc=False):
     sole: int = 0
 
 
+class _Mounted(Struct, frozen=True, gc=False):
+    """What is kept of a bound pod's volumes."""
+
+    claims: tuple[str, ...]
+    inline: tuple[Disk, ...]
+
+
 class Volumes(Facet):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -63,6 +71,7 @@ class Volumes(Facet):
         self._grants: dict[str, int] = {}
         self._demands: dict[Recipe, int] = {}
         self._users: dict[str, set[str]] = {}  # the uids of the pods and slots of each claim
+        self._inline_users: set[str] = set()  # the uids of the pods that name an in-tree disk directly
         self._attachments: dict[str, int] = {}
         self._in_attempt: Counter[str] = Counter()
         self._stale: set[str] = set()  # tenants whose mounts must be booked again
@@ -113,7 +122,7 @@ class Volumes(Facet):
             raise Unmet("volume", f"PersistentVolumeClaim {key} is not bound yet, and {missing}")
         if claim.spec.volume_name or storage is None or storage.volume_binding_mode != "WaitForFirstConsumer":
             raise Unmet("volume", f"PersistentVolumeClaim {key} is not bound yet")
-        if self._offers.volumes.lookup("claim", key):
+        if any(is_promised(volume, claim) for volume in self._offers.volumes.lookup("claim", key)):
             raise Unmet("volume", f"PersistentVolumeClaim {key} is being bound")
         self._offers.settle()
         where = _Where(node=claim.metadata.annotations.get(SELECTED_NODE, ""))
@@ -188,11 +197,18 @@ class Volumes(Facet):
             self._limits.drop(ticket)
 
     def digest(self, pod: Pod) -> Hashable:
-        return tuple(volume_claim_names(pod)) or None if pod.spec.volumes else None
+        if not pod.spec.volumes:
+            return None
+        claims = tuple(volume_claim_names(pod))
+        inline = tuple(filter(None, map(migrated_disk, pod.spec.volumes)))
+        return _Mounted(claims, inline) if claims or inline else None
 
     def seated(self, tenant: Tenant) -> None:
         for key in self._claims_of(tenant):
             self._users.setdefault(key, set()).add(tenant.uid)
+            self._stale.add(tenant.uid)
+        if self._inline_disks_of(tenant):
+            self._inline_users.add(tenant.uid)
             self._stale.add(tenant.uid)
 
     def bound(self, tenant: Tenant) -> None:
@@ -201,41 +217,46 @@ class Volumes(Facet):
         self.seated(tenant)
 
     def leaving(self, tenant: Tenant) -> None:
-        if claims := self._claims_of(tenant):
+        if (claims := self._claims_of(tenant)) or tenant.uid in self._inline_users:
             self._forget(tenant.uid, claims)
 
     def _forget(self, uid: str, claims: Sequence[str]) -> None:
         self._stale.discard(uid)
+        self._inline_users.discard(uid)
         for key in claims:
             self._users.get(key, set()).discard(uid)
             if not self._users.get(key):
                 self._users.pop(key, None)
 
     def _claims_of(self, tenant: Tenant) -> list[str]:
-        names = tenant.pod.extras[self.index] if tenant.pod else tenant.member and tenant.member.volumes
+        mounted = self._mounted_by(tenant)
+        names = (mounted and mounted.claims) if tenant.pod else tenant.member and tenant.member.volumes
         return [f"{tenant.namespace}/{name}" for name in names] if names else []
+
+    def _inline_disks_of(self, tenant: Tenant) -> tuple[Disk, ...]:
+        return mounted.inline if (mounted := self._mounted_by(tenant)) else ()
+
+    def _mounted_by(self, tenant: Tenant) -> _Mounted | None:
+        return tenant.pod.extras[self.index] if tenant.pod else None
 
     def _mount(self, claim: PersistentVolumeClaim) -> tuple[int, int] | None:
         """The driver and the volume, if that driver has limits."""
         if volume := self._offers.volumes.get(claim.spec.volume_name):
-            return self._mount_of(volume)
+            return self._mount_of(disk_of(volume.spec))
         storage = self._classes.get(claim.spec.storage_class_name or "")
-        driver = self._drivers.get(storage.provisioner) if storage else None
-        return None if driver is None else (driver, _hash(claim.uid))
+        return self._mount_of(Disk(driver_of(storage), claim.uid)) if storage else None
 
-    def _mount_of(self, volume: PersistentVolume) -> tuple[int, int] | None:
-        csi = volume.spec.csi
-        return (
-            (self._drivers[csi.driver], _hash(csi.volume_handle))
-            if csi and csi.driver in self._drivers
-            else None
-        )
+    def _mount_of(self, disk: Disk | None) -> tuple[int, int] | None:
+        if disk is None or disk.driver not in self._drivers:
+            return None
+        return self._drivers[disk.driver], _hash(disk.handle)
 
     def _settle(self) -> None:
         while self._stale:
             tenant = self.context.tenants[self._stale.pop()]
             claims = [claim for key in self._claims_of(tenant) if (claim := self._claims.get(key))]
-            self._remount(tenant, self._limits, [mount for claim in claims if (mount := self._mount(claim))])
+            mounts = (*map(self._mount, claims), *map(self._mount_of, self._inline_disks_of(tenant)))
+            self._remount(tenant, self._limits, [mount for mount in mounts if mount])
             sole = [claim.metadata.key for claim in claims if "ReadWriteOncePod" in claim.spec.access_modes]
             self._remount(tenant, self._sole, [(0, _hash(key)) for key in sole])
             if sole:
@@ -266,7 +287,7 @@ class Volumes(Facet):
         mounts = [
             mount
             for name in names
-            if (volume := self._offers.volumes.get(name)) and (mount := self._mount_of(volume))
+            if (volume := self._offers.volumes.get(name)) and (mount := self._mount_of(disk_of(volume.spec)))
         ]
         self._attachments[host.name] = self._limits.mount(host.vertex, mounts)
         self._book.touch(host.vertex)
@@ -290,7 +311,7 @@ class Volumes(Facet):
         for each in new.spec.drivers if new else ():
             if each.allocatable and each.allocatable.count is not None and each.name not in self._drivers:
                 self._drivers[each.name] = self._limits.add_driver()
-                self._stale.update(uid for uids in self._users.values() for uid in uids)
+                self._stale.update(self._inline_users, *self._users.values())
         self._outdate((new or old or CSINode()).metadata.name)
 
     def _on_attachment(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
