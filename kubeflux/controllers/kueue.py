@@ -1,19 +1,20 @@
 """The AdmissionCheck `kubeflux.io/fit`: Ready only while room is held for all of a Workload's pod sets."""
 
-import copy
-from collections.abc import Iterator
+import math
+from dataclasses import dataclass
 from typing import Any
 
-import msgspec
-
+from kubeflux.controllers.workload import awaits_topology, has_quota, is_true, pod_sets, true_since
 from kubeflux.shim.gangs.readers import HOLD
-from kubeflux.shim.holds import HoldController, Holds, PodSet
+from kubeflux.shim.holds import HoldController, Holds
 from kubeflux.shim.parts import Parts
+from kubeflux.shim.roster import Record
 from kuberuntime.controller import Controller
 from kuberuntime.kinds import Json, Kind, metadata_of, register
-from kuberuntime.objects.core import PodTemplate
+from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time, parse_time
 from sidecar.annotations import parse_duration
+from sidecar.phrases import counted
 from sidecar.wire import Placed, Refused
 
 CONTROLLER = "kubeflux.io/fit"
@@ -26,37 +27,52 @@ _MANAGER = "kubeflux-fit"
 _REQUEUE_SECONDS = 60
 
 
+@dataclass(slots=True)
+class _Promise:
+    """What we know of a Workload that was told Ready."""
+
+    uid: str
+    inherited: bool = False
+    """It was admitted before we started, so it may have run already, and be between pods."""
+    started: bool = False
+    """We have seen a pod of it bound."""
+    lost: str = ""
+    """Why the hold could not be taken again in a new session."""
+
+
 class KueueFit:
     def __init__(self, parts: Parts, holds: Holds) -> None:
         self._parts, self._holds, self._api = parts, holds, parts.api
         self._duration = parse_duration(parts.config.kueue.hold)
         self._workloads, self._checks = parts.cache.store(WORKLOAD), parts.cache.store(ADMISSION_CHECK)
         self._flavors = parts.cache.store(RESOURCE_FLAVOR)
-        self._held: dict[str, str] = {}  # each Workload's uid, by key
-        self._used: set[str] = set()
-        self._lost: dict[str, str] = {}  # why a promised hold could not be taken again
+        self._promises: dict[str, _Promise] = {}  # by the Workload's key
         self.workloads = HoldController("Workload", parts, self._restore, self._reconcile)
         self.checks = Controller("AdmissionCheck", self._activate)
+        self._workloads.index("uid", lambda workload: (workload["metadata"]["uid"],))
         self._workloads.subscribe(self._on_workload)
         self._checks.subscribe(self._on_check)
+        parts.roster.subscribe(self._on_pod)
 
     async def _restore(self) -> set[str]:
-        for key, workload in list(self._workloads.items()):
-            entry, meta = self._entry(workload), metadata_of(workload)
-            if (
-                entry
-                and entry["state"] == "Ready"
-                and not self._is_used(key, workload)
-                and not self._lapsed(entry)
-            ):
+        for workload in list(self._workloads.values()):
+            if not self._is_ready(workload):
+                continue
+            promise = self._promise(workload)
+            if not self._has_started(workload) and self._time_left(workload) > 0:
                 try:
                     outcome = await self._take(workload)
-                    self._held[key] = meta.uid
-                    if isinstance(outcome, Refused):
-                        self._lost[key] = outcome.message
+                    promise.lost = outcome.message if isinstance(outcome, Refused) else ""
                 except ValueError as error:
-                    self._lost[key] = str(error)
-        return {*self._workloads.keys(), *self._held}
+                    promise.lost = str(error)
+        return {*self._workloads.keys(), *self._promises}
+
+    def _on_pod(self, _: Record, old: Pod | None, new: Pod | None) -> None:
+        """A pod may be bound, end and be deleted between two looks at its Workload."""
+        if new and HOLD in new.metadata.labels and new.spec.node_name and not (old and old.spec.node_name):
+            for workload in self._workloads.lookup("uid", new.metadata.labels[HOLD]):
+                if promise := self._promises.get(metadata_of(workload).key):
+                    promise.started = True
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
         self.workloads.enqueue(metadata_of(new or old).key)
@@ -69,7 +85,7 @@ class KueueFit:
 
     async def _activate(self, name: str) -> None:
         check = self._checks.get(name)
-        if check and not _is(check, "Active"):
+        if check and not is_true(check, "Active"):
             active = {
                 "type": "Active",
                 "status": "True",
@@ -81,159 +97,116 @@ class KueueFit:
             await self._api.apply(ADMISSION_CHECK, body, manager=_MANAGER, force=True, subresource="status")
 
     async def _reconcile(self, key: str) -> float | None:
-        workload = self._workloads.get(key)
-        entry = self._entry(workload) if workload else None
+        workload, promise = self._workloads.get(key), self._promises.get(key)
         self.workloads.waiting.pop(key, None)
-        if workload is None or entry is None or self._held.get(key) not in (None, metadata_of(workload).uid):
+        if promise and not (
+            workload and self._entries(workload) and promise.uid == metadata_of(workload).uid
+        ):
             self._release(key)
-        if workload is None or entry is None:
+        if workload is None or not self._entries(workload):
             return None
-        if entry["state"] == "Ready":
-            return await self._watch_over(key, workload, entry)
-        return await self._decide(key, workload, entry)
+        if self._is_ready(workload) and (
+            is_true(workload, "Admitted") or self._has_started(workload) or self._time_left(workload) <= 0
+        ):
+            return await self._watch_over(workload)
+        return await self._decide(key, workload)
 
-    async def _decide(self, key: str, workload: Json, entry: Json) -> float | None:
-        self._used.discard(key)
+    async def _decide(self, key: str, workload: Json) -> float | None:
+        """Until admission no pod can use the hold, so it is renewed, and follows what other checks add."""
         self.workloads.waiting[key] = None
         try:
             outcome = await self._take(workload)
         except ValueError as error:
-            await self._write(workload, entry, "Rejected", f"kubeflux can never place it: {error}")
+            await self._write(workload, "Rejected", f"kubeflux can never place it: {error}")
             return None
-        uid = metadata_of(workload).uid
+        left = self._time_left(workload)
         if isinstance(outcome, Placed):
-            self._held[key] = uid
+            promise = self._promises[key] = _Promise(metadata_of(workload).uid)
             self.workloads.waiting.pop(key, None)
-            updates = [{"name": each["name"], "labels": {HOLD: uid}} for each in workload["spec"]["podSets"]]
-            await self._write(
-                workload, entry, "Ready", f"room is held for {len(outcome.seats)} pods", podSetUpdates=updates
-            )
-        elif self._lapsed(entry):
-            await self._write(workload, entry, "Retry", outcome.message, requeueAfterSeconds=_REQUEUE_SECONDS)
+            label = {HOLD: promise.uid}
+            updates = [{"name": each["name"], "labels": label} for each in workload["spec"]["podSets"]]
+            message = f"room is held for {counted(len(outcome.seats), 'pod')}"
+            await self._write(workload, "Ready", message, podSetUpdates=updates)
+        elif left <= 0:
+            await self._write(workload, "Retry", outcome.message, requeueAfterSeconds=_REQUEUE_SECONDS)
         else:
-            await self._write(workload, entry, "Pending", outcome.message)
-            return self._time_left(entry)
-        return None
+            await self._write(workload, "Pending", outcome.message)
+        return min(left, self._duration / 2) if left > 0 else None
 
-    async def _watch_over(self, key: str, workload: Json, entry: Json) -> float | None:
-        if self._is_used(key, workload):
-            return None
-        if key not in self._lost and not self._lapsed(entry):
-            return min(self._time_left(entry), 5)
-        why = self._lost.get(key, "no pod was bound in time")
-        await self._write(workload, entry, "Retry", f"the hold was lost: {why}", requeueAfterSeconds=1)
-        return None
+    async def _watch_over(self, workload: Json) -> float | None:
+        promise, left = self._promise(workload), self._time_left(workload)
+        never_ran = not (self._has_started(workload) or promise.inherited)
+        if never_ran and (promise.lost or left <= 0):
+            why = promise.lost or "no pod was bound in time"
+            await self._write(workload, "Retry", f"the hold was lost: {why}", requeueAfterSeconds=1)
+        elif left <= 0:  # what its pods have left of the hold
+            self._holds.release(metadata_of(workload).namespace, promise.uid)
+        return min(left, self._duration) if left > 0 else None
 
-    def _entry(self, workload: Json) -> Json | None:
-        """Ours, if the Workload has quota and the entry is Pending or Ready."""
-        over = (
-            _is(workload, "Evicted")
-            or _is(workload, "Finished")
-            or workload["metadata"].get("deletionTimestamp")
-        )
-        if over or not _is(workload, "QuotaReserved") or workload["spec"].get("active") is False:
-            return None
-        for entry in workload["status"].get("admissionChecks", ()):
-            check = self._checks.get(entry["name"])
-            if (
-                check
-                and check["spec"].get("controllerName") == CONTROLLER
-                and entry["state"] in ("Pending", "Ready")
-            ):
-                return dict(entry)
-        return None
-
-    def _is_used(self, key: str, workload: Json) -> bool:
+    def _promise(self, workload: Json) -> _Promise:
         meta = metadata_of(workload)
-        if self._holds.is_used(meta.namespace, meta.uid):
-            self._used.add(key)
-        return key in self._used
+        return self._promises.setdefault(meta.key, _Promise(meta.uid, is_true(workload, "Admitted")))
 
-    def _time_left(self, entry: Json) -> float:
-        return parse_time(entry["lastTransitionTime"]) + self._duration - self._parts.clock()
+    def _entries(self, workload: Json) -> list[Json]:
+        """Ours, while the Workload has quota and we have not given it up."""
+        entries = workload["status"].get("admissionChecks", ()) if has_quota(workload) else ()
+        ours = [each for each in entries if self._is_ours(each)]
+        return ours if all(each["state"] in ("Pending", "Ready") for each in ours) else []
 
-    def _lapsed(self, entry: Json) -> bool:
-        return self._time_left(entry) <= 0
+    def _is_ours(self, entry: Json) -> bool:
+        check = self._checks.get(entry["name"])
+        return check is not None and check["spec"].get("controllerName") == CONTROLLER
+
+    def _is_ready(self, workload: Json) -> bool:
+        return {each["state"] for each in self._entries(workload)} == {"Ready"}
+
+    def _has_started(self, workload: Json) -> bool:
+        promise = self._promise(workload)
+        promise.started |= self._holds.is_used(metadata_of(workload).namespace, promise.uid)
+        return promise.started
+
+    def _time_left(self, workload: Json) -> float:
+        """Time runs from the last step towards admission, and only while we or the pods are all that is missing.
+
+        A Retry would reset the other checks, and one of those may be bringing the very nodes that we lack.
+        """
+        entries = workload["status"]["admissionChecks"]
+        if not is_true(workload, "Admitted") and (
+            any(each["state"] != "Ready" and not self._is_ours(each) for each in entries)
+            or (self._is_ready(workload) and awaits_topology(workload))
+        ):
+            return math.inf
+        steps = [parse_time(each["lastTransitionTime"]) for each in entries]
+        steps += [true_since(workload, condition) or 0 for condition in ("QuotaReserved", "Admitted")]
+        return max(steps) + self._duration - self._parts.clock()
 
     def _release(self, key: str) -> None:
-        self._used.discard(key)
-        self._lost.pop(key, None)
-        if uid := self._held.pop(key, None):
-            self._holds.release(key.partition("/")[0], uid)
+        self._holds.release(key.partition("/")[0], self._promises.pop(key).uid)
 
     async def _take(self, workload: Json) -> Placed | Refused:
         meta = metadata_of(workload)
         flavors = {name: flavor.get("spec", {}) for name, flavor in self._flavors.items()}
-        sets = list(pod_sets(workload, flavors))
-        return await self._holds.take(
-            meta.namespace, meta.uid, f"Workload {meta.key}", sets, meta.annotations, self._duration + 1
-        )
+        owner = self._parts.roster.readers.owners.of(Pod(meta))  # its pods will have the same
+        sets = list(pod_sets(workload, flavors, owner))
+        # The last renewal comes before admission, and the hold must last for the whole duration after that.
+        ttl = 2 * self._duration + 1
+        return await self._holds.take(meta.namespace, meta.uid, f"Workload {meta.key}", sets, ttl)
 
-    async def _write(self, workload: Json, old: Json, state: str, message: str, **more: Any) -> None:
-        """Only our entry, and only if the Workload is as we saw it, so that a stale Ready cannot follow a reset."""
-        if (old["state"], old.get("message")) == (state, message):
+    async def _write(self, workload: Json, state: str, message: str, **more: Any) -> None:
+        """Only our entries, and only if the Workload is as we saw it, so that a stale Ready cannot follow a reset."""
+        ours, now = self._entries(workload), format_time(self._parts.clock())
+        if all((old["state"], old.get("message")) == (state, message) for old in ours):
             return
-        since = old["lastTransitionTime"] if state == old["state"] else format_time(self._parts.clock())
-        entry = {"name": old["name"], "state": state, "message": message, "lastTransitionTime": since, **more}
-        meta = {field: workload["metadata"][field] for field in ("name", "namespace", "resourceVersion")}
-        body = {"metadata": meta, "status": {"admissionChecks": [entry]}}
-        await self._api.apply(WORKLOAD, body, manager=_MANAGER, force=True, subresource="status")
-
-
-def pod_sets(workload: Json, flavors: dict[str, Json]) -> Iterator[PodSet]:
-    """The pods as they will be once Kueue has added what it assigned."""
-    status = workload["status"]
-    assignments = {each["name"]: each for each in status.get("admission", {}).get("podSetAssignments", ())}
-    updates = [
-        update for check in status.get("admissionChecks", ()) for update in check.get("podSetUpdates", ())
-    ]
-    for pod_set in workload["spec"]["podSets"]:
-        name, template = pod_set["name"], copy.deepcopy(pod_set["template"])
-        assigned, spec, meta = (
-            assignments.get(name, {}),
-            template.setdefault("spec", {}),
-            template.setdefault("metadata", {}),
-        )
-        extras = [flavors.get(each, {}) for each in set(assigned.get("flavors", {}).values())]
-        for extra in (*extras, *(update for update in updates if update["name"] == name)):
-            spec["nodeSelector"] = (
-                spec.get("nodeSelector", {}) | extra.get("nodeLabels", {}) | extra.get("nodeSelector", {})
-            )
-            spec["tolerations"] = [*spec.get("tolerations", ()), *extra.get("tolerations", ())]
-            meta["labels"] = meta.get("labels", {}) | extra.get("labels", {})
-        meta["labels"] = meta.get("labels", {}) | {"kueue.x-k8s.io/podset": name}
-        count = assigned.get("count", pod_set.get("count", 1))
-        for domain, pods in _domains(assigned.get("topologyAssignment")) or [({}, count)]:
-            placed = template | {"spec": spec | {"nodeSelector": spec.get("nodeSelector", {}) | domain}}
-            yield PodSet(msgspec.convert(placed, PodTemplate), pods)
-
-
-def _domains(assignment: Json | None) -> list[tuple[dict[str, str], int]]:
-    """The node labels of each domain that Kueue chose, and how many pods go there."""
-    domains = []
-    for piece in assignment["slices"] if assignment else ():
-        assert assignment is not None
-        counts = piece["podCounts"]
-        for index in range(piece["domainCount"]):
-            labels = {
-                key: _value(each, index)
-                for key, each in zip(assignment["levels"], piece["valuesPerLevel"], strict=True)
+        entries = [
+            {
+                "name": old["name"],
+                "state": state,
+                "message": message,
+                "lastTransitionTime": old["lastTransitionTime"] if state == old["state"] else now,
+                **more,
             }
-            domains.append(
-                (labels, counts["universal"] if "universal" in counts else counts["individual"][index])
-            )
-    return domains
-
-
-def _value(level: Json, index: int) -> str:
-    if "universal" in level:
-        return str(level["universal"])
-    each = level["individual"]
-    return f"{each.get('prefix', '')}{each['roots'][index]}{each.get('suffix', '')}"
-
-
-def _is(obj: Json, condition: str) -> bool:
-    return any(
-        each["type"] == condition and each["status"] == "True"
-        for each in obj.get("status", {}).get("conditions", ())
-    )
+            for old in ours
+        ]
+        meta = {field: workload["metadata"][field] for field in ("name", "namespace", "resourceVersion")}
+        body = {"metadata": meta, "status": {"admissionChecks": entries}}
+        await self._api.apply(WORKLOAD, body, manager=_MANAGER, force=True, subresource="status")

@@ -1,78 +1,67 @@
 """Room for a gang whose pods do not exist yet. Pods that carry the hold's label use it up."""
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from kubeflux.shim.assessment import candidate_of, live_pods
 from kubeflux.shim.draft import Rejected
 from kubeflux.shim.drafting import draft
-from kubeflux.shim.gangs.model import Declaration, Role
+from kubeflux.shim.foresight import PodSet, foresee
 from kubeflux.shim.gangs.readers import HOLD, LonePod, hold_key
-from kubeflux.shim.gangs.topology import constrain
 from kubeflux.shim.parts import Parts
 from kubeflux.shim.roster import Record
-from kubeflux.shim.templates import imagine
-from kuberuntime import kinds
+from kubeflux.shim.templates import Admission
 from kuberuntime.controller import Controller
 from kuberuntime.errors import Conflict, NotFound
-from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import ObjectMeta
-from sidecar.wire import MAX_IMAGINED, Changes, Placed, Refused, SessionLost, Verdict
+from sidecar.wire import Changes, Placed, Refused, SessionLost, Verdict
 
 K = TypeVar("K", bound=Hashable)
 _SETTLING = 0.1
 
 
-@dataclass(frozen=True, slots=True)
-class PodSet:
-    template: PodTemplate
-    count: int
-
-
 class Holds:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._classes = parts.cache.store(kinds.PRIORITY_CLASS)
+        self._admission = Admission(parts.cache)
+        self._taken: dict[str, Sequence[PodSet]] = {}  # what each hold was taken for, by key
         for store in parts.roster.stores:
             store.index(HOLD, lambda pod: _held_as(pod.metadata))
 
     async def take(
-        self,
-        namespace: str,
-        label: str,
-        shown_as: str,
-        pod_sets: Sequence[PodSet],
-        asks: Mapping[str, str],
-        ttl: float,
+        self, namespace: str, label: str, shown_as: str, pod_sets: Sequence[PodSet], ttl: float
     ) -> Placed | Refused:
-        """Taking it again renews it. ValueError means that we could never place these pods. May raise SessionLost."""
+        """Taking it again renews it, or moves it if it no longer suits the pods.
+
+        ValueError means that we could never place these pods. May raise SessionLost.
+        """
         parts, key = self._parts, hold_key(namespace, label)
         names = {each.template.spec.scheduler_name for each in pod_sets}
         if foreign := sorted(names - parts.recorders.keys()):
             raise ValueError(
                 f"its pods are for the scheduler {foreign[0]}, and ours is {', '.join(parts.recorders)}"
             )
-        if not 0 < sum(each.count for each in pod_sets) <= MAX_IMAGINED:
-            raise ValueError(f"a gang has from 1 to {MAX_IMAGINED} pods")
-        roles = []
-        for number, each in enumerate(pod_sets):
-            metas = (ObjectMeta(f"{label}-{number}-{index}", namespace) for index in range(each.count))
-            roles.append(
-                Role(each.count, [imagine(each.template, meta, self._classes.values()) for meta in metas])
-            )
-        declared = Declaration(Role(0, roles=roles), {**pod_sets[-1].template.metadata.annotations, **asks})
-        constrain(declared.root, declared.annotations)
+        declared = foresee(pod_sets, namespace, label, self._admission, parts.roster.readers)
         candidate = candidate_of(parts.roster, Record(LonePod(), namespace, label, shown_as), declared)
+        if self._taken.get(key, pod_sets) != pod_sets:
+            self.release(namespace, label)
         try:
             attempt = (await draft(candidate, parts.profiles[min(names)], parts.nodes, key)).attempt
         except Rejected as error:
+            self.release(namespace, label)
             return Refused(Verdict.NOT_NOW, error.cause, str(error), 0)
         attempt.ttl = ttl
-        return (await parts.link.match([attempt]))[0]
+        (outcome,) = await parts.link.match([attempt])
+        if isinstance(outcome, Placed) and len(outcome.seats) < declared.root.floor:  # it has lost a node
+            self.release(namespace, label)
+            (outcome,) = await parts.link.match([attempt])
+        if isinstance(outcome, Placed):
+            self._taken[key] = pod_sets
+        return outcome
 
     def release(self, namespace: str, label: str) -> None:
-        self._parts.link.release_hold(hold_key(namespace, label))
+        if self._taken.pop(key := hold_key(namespace, label), None):
+            self._parts.link.release_hold(key)
 
     def is_used(self, namespace: str, label: str) -> bool:
         """Whether a pod of it runs."""

@@ -22,6 +22,9 @@ class Adapter(Hashable, Protocol):
     def pod_sets(self, job: Json) -> list[tuple[Json, int]]:
         """Each pod template, not copied, and how many of its pods start together."""
 
+    def jobs(self, job: Json) -> list[tuple[Json, int]]:
+        """Each batch Job that makes pods, or its template, and how many such Jobs there will be."""
+
     def clean(self, spec: Json) -> None:
         """Remove what the API server generated, and would refuse in a copy."""
 
@@ -38,6 +41,9 @@ class JobAdapter:
         spec = job["spec"]
         parallelism = spec.get("parallelism", 1)
         return [(spec["template"], min(parallelism, spec.get("completions", parallelism)))]
+
+    def jobs(self, job: Json) -> list[tuple[Json, int]]:
+        return [(job, 1)]
 
     def clean(self, spec: Json) -> None:
         if not spec.get("manualSelector"):
@@ -70,10 +76,13 @@ class JobSetAdapter:
 
     def pod_sets(self, job: Json) -> list[tuple[Json, int]]:
         return [
-            (template, count * each.get("replicas", 1))
-            for each in job["spec"].get("replicatedJobs", ())
-            for template, count in JobAdapter().pod_sets(each["template"])
+            (template, count * replicas)
+            for each, replicas in self.jobs(job)
+            for template, count in JobAdapter().pod_sets(each)
         ]
+
+    def jobs(self, job: Json) -> list[tuple[Json, int]]:
+        return [(each["template"], each.get("replicas", 1)) for each in job["spec"].get("replicatedJobs", ())]
 
     def clean(self, spec: Json) -> None:
         pass

@@ -1,14 +1,16 @@
 """A worker's side of dispatch: its scheduler answers each suspended copy with a hold, or with why it has no room."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
 
 from kubeflux.controllers.dispatch import marks
-from kubeflux.controllers.dispatch.adapters import ADAPTERS, Adapter
+from kubeflux.controllers.dispatch.adapters import ADAPTERS, Adapter, JobAdapter
 from kubeflux.controllers.dispatch.marks import ANSWER, COPY_OF, HELD, ORIGIN, CopyOf
 from kubeflux.controllers.dispatch.worker import Key
-from kubeflux.shim.holds import HoldController, Holds, PodSet
+from kubeflux.shim.foresight import PodSet, inherited
+from kubeflux.shim.holds import HoldController, Holds
 from kubeflux.shim.parts import Parts
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
@@ -65,18 +67,24 @@ class Offers:
     async def _take(self, key: Key, copy: Json) -> str:
         adapter, meta, label = key[0], metadata_of(copy), _label(copy)
         try:
-            sets = [
-                PodSet(msgspec.convert(template, PodTemplate), count)
-                for template, count in adapter.pod_sets(copy)
-            ]
+            sets = list(_pod_sets(adapter, copy))
             shown_as = f"{adapter.kind.kind} {meta.key}"
-            outcome = await self._holds.take(meta.namespace, label, shown_as, sets, meta.annotations, _TTL)
+            outcome = await self._holds.take(meta.namespace, label, shown_as, sets, _TTL)
         except ValueError as error:
             return str(error)
         if not isinstance(outcome, Placed):
             return outcome.message
         self._held[key] = label
         return HELD
+
+
+def _pod_sets(adapter: Adapter, copy: Json) -> Iterator[PodSet]:
+    for number, (job, replicas) in enumerate(adapter.jobs(copy)):
+        meta, deadline = metadata_of(job), job["spec"].get("activeDeadlineSeconds")
+        asks = {key: value for key, value in meta.annotations.items() if key != ANSWER}
+        for template, count in JobAdapter().pod_sets(job):
+            typed = inherited(msgspec.convert(template, PodTemplate), meta.labels, asks, deadline)
+            yield PodSet(typed, count * replicas, str(number), replicas)
 
 
 def _label(copy: Json) -> str:

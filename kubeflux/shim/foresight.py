@@ -1,0 +1,97 @@
+"""The gangs that a workload's pods will form, before any of those pods exists."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, positive
+from kubeflux.shim.gangs.owners import GROUP_SIZE, OPT_OUT
+from kubeflux.shim.gangs.readers import LonePod, Readers
+from kubeflux.shim.gangs.topology import constrain
+from kubeflux.shim.templates import Admission
+from kuberuntime.objects.core import Pod, PodTemplate
+from kuberuntime.objects.meta import ObjectMeta
+from sidecar.annotations import POD_GROUP
+from sidecar.wire import MAX_IMAGINED
+
+
+@dataclass(frozen=True, slots=True)
+class PodSet:
+    template: PodTemplate
+    count: int
+    job: str = ""
+    """Pod sets with the same value here are parts of one job."""
+    replicas: int = 1
+    """So many alike jobs share the count, as in a JobSet."""
+
+
+def inherited(
+    template: PodTemplate, labels: Mapping[str, str], annotations: Mapping[str, str], deadline: int | None
+) -> PodTemplate:
+    """The template, with what its pods' gang will take from their owner."""
+    meta, spec = template.metadata, template.spec
+    group = {POD_GROUP: labels[POD_GROUP]} if POD_GROUP in labels else {}
+    size = {GROUP_SIZE: labels[GROUP_SIZE]} if GROUP_SIZE in labels else {}
+    earliest = min(filter(None, (deadline, spec.active_deadline_seconds)), default=None)
+    return PodTemplate(
+        replace(meta, labels=group | meta.labels | size, annotations={**meta.annotations, **annotations}),
+        replace(spec, active_deadline_seconds=earliest),
+    )
+
+
+def foresee(
+    pod_sets: Sequence[PodSet], namespace: str, prefix: str, admission: Admission, readers: Readers
+) -> Declaration:
+    """One role for each gang. A ValueError says why these pods could never be placed."""
+    if not 0 < sum(each.count for each in pod_sets) <= MAX_IMAGINED:
+        raise ValueError(f"a gang has from 1 to {MAX_IMAGINED} pods")
+    gangs: dict[tuple[object, ...], list[Pod]] = {}
+    for job, pod in _pods(pod_sets, namespace, prefix, admission):
+        reader, name = readers.gang_of(pod)
+        gangs.setdefault(job if isinstance(reader, LonePod) else (reader, name), []).append(pod)
+    declared = [_declaration(pods, readers) for pods in gangs.values()]
+    return Declaration(
+        Role(0, roles=[each.root for each in declared]),
+        {key: value for each in declared for key, value in each.annotations.items()},
+        priority=min((each.priority for each in declared if each.priority is not None), default=None),
+    )
+
+
+def _pods(
+    pod_sets: Sequence[PodSet], namespace: str, prefix: str, admission: Admission
+) -> Iterator[tuple[tuple[str, int], Pod]]:
+    """Each with the job that will make it."""
+    for number, each in enumerate(pod_sets):
+        for index in range(each.count):
+            pod = admission.admit(each.template, ObjectMeta(f"{prefix}-{number}-{index}", namespace))
+            yield (each.job, index * each.replicas // each.count), pod
+
+
+def _declaration(pods: Sequence[Pod], readers: Readers) -> Declaration:
+    """A group that does not exist yet, or that has other members too, is taken to need all these pods."""
+    meta = pods[-1].metadata
+    reader, name = readers.gang_of(pods[-1])
+    if isinstance(reader, LonePod):
+        minimum = _minimum_of_job(meta, len(pods))
+    else:
+        declared = readers.read(reader, f"{meta.namespace}/{name}", pods)
+        if not isinstance(declared, Incomplete) and _is_met_by(declared.root, pods):
+            return declared
+        minimum = len(pods)
+    root = Role(minimum, pods)
+    constrain(root, meta.annotations)
+    return Declaration(root, meta.annotations)
+
+
+def _minimum_of_job(meta: ObjectMeta, count: int) -> int:
+    if meta.annotations.get(OPT_OUT) == "false":
+        return 1
+    return min(positive(meta.labels[GROUP_SIZE], GROUP_SIZE), count) if GROUP_SIZE in meta.labels else count
+
+
+def _is_met_by(root: Role, pods: Sequence[Pod]) -> bool:
+    def has_its_floor(role: Role) -> bool:
+        return sum(1 for _ in role.all_pods()) >= role.floor and all(map(has_its_floor, role.roles))
+
+    return has_its_floor(root) and sum(1 for _ in root.all_pods()) == len(pods)
