@@ -40,7 +40,10 @@ _PODLESS_KINDS = {
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
 _TEMPLATED = (kinds.JOB, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
 _COUNTS = ("parallelism", "completions", "replicas", "start", "minMember", "activeDeadlineSeconds")
-_RESOURCE_LISTS = ("requests", "limits", "overhead", "minResources", "allocatable", "capacity")
+_RESOURCE_LISTS = (
+    *("requests", "limits", "overhead", "minResources", "allocatable", "capacity"),
+    *("min", "max", "default", "defaultRequest", "podFixed"),
+)
 _USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "attributes", "opaque")
 
 

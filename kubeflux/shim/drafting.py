@@ -59,12 +59,8 @@ class _Shapes:
         cycle, meta, spec = self._cycle, pod.metadata, pod.spec
         ask = (
             *(spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network),
-            *(
-                spec.node_selector,
-                spec.affinity,
-                spec.tolerations,
-                spec.topology_spread_constraints and spread_of(pod),
-            ),
+            *(spec.node_selector, spec.affinity, spec.tolerations),
+            spec.topology_spread_constraints and spread_of(pod),
         )
         number = self._asks.index(ask) if ask in self._asks else len(self._asks)
         if new := number == len(self._asks):

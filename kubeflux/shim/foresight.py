@@ -75,7 +75,9 @@ def _declaration(pods: Sequence[Pod], readers: Readers) -> Declaration:
     if isinstance(reader, LonePod):
         minimum = _minimum_of_job(meta, len(pods))
     else:
-        declared = readers.read(reader, f"{meta.namespace}/{name}", pods)
+        declared = readers.read(
+            reader, f"{meta.namespace}/{name}", pods, collected={}, now=0
+        )  # none is late yet
         if not isinstance(declared, Incomplete) and _is_met_by(declared.root, pods):
             return declared
         minimum = len(pods)

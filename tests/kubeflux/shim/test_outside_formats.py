@@ -121,3 +121,9 @@ def test_a_supposed_node_has_the_attach_limit_of_its_model():
     cache = StaticCache(attaching(2, "disk.example.com"))
     Clones(cache, "n0").resize(1)
     assert cache.store(kinds.CSI_NODE).get("n0-new1").spec.drivers[0].allocatable.count == 2
+
+
+def test_a_bad_default_is_named():
+    document = b.manifest("v1", "LimitRange", "l", spec={"limits": [{"default": {"cpu": "lots"}}]})
+    with pytest.raises(ValueError, match=r"file: LimitRange l: spec\.limits\[0\]\.default\.cpu"):
+        list(read_manifests("file", [document], "default", 0))
