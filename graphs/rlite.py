@@ -64,7 +64,7 @@ def _contents(entries: list[_Ranks]) -> dict[int, dict[str, list[int]]]:
                 raise ValueError(f"rank {min(twice)} is in an earlier entry too")
         room -= len(ranks)
         children = {}
-        for kind, idset in entry.children.items():
+        for kind, idset in sorted(entry.children.items()):
             with _field(f"R_lite[{number}].children.{kind}"):
                 children[kind] = _ids(idset, room // len(ranks))
             room -= len(ranks) * len(children[kind])

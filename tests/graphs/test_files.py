@@ -155,7 +155,7 @@ def plain_r(*entries, **execution):
 
 
 def test_a_plain_r_gives_its_hosts_to_its_ranks_in_rising_order():
-    entries = ("7", {"core": "2-3", "gpu": "0"}), ("1,4", {"core": "0"})
+    entries = ("7", {"gpu": "0", "core": "2-3"}), ("1,4", {"core": "0"})
     graph = parse_graph(plain_r(*entries, nodelist=["box[08-09]", "big"], properties={"fast": "4-7"}))
     vertices = [each["metadata"] for each in json.loads(dump_graph(graph))["graph"]["nodes"]]
     assert [(each["name"], each["id"], each["rank"], *each.get("properties", ())) for each in vertices] == [
