@@ -27,7 +27,8 @@ class ScriptedServer:
 
     async def handle(self, request):
         self.requests.append(request)
-        return (self._replies and self._replies.popleft()) or await asyncio.Future()
+        reply = self._replies.popleft() if self._replies else None
+        return await asyncio.Future() if reply is None else reply
 
 
 @pytest.fixture
