@@ -105,7 +105,9 @@ def _candidate(
 ) -> Candidate:
     since = parse_time(min(pod.metadata.creation_timestamp or "1970-01-01T00:00:00Z" for pod in pods))
     priority = min(pod.spec.priority for pod in pods) if declared.priority is None else declared.priority
-    created = parse_time(declared.created) if declared.created else since
+    # A later wave is as old as its pods. At its Job's age it would take the room that is reserved for others.
+    later_wave = declared.collected or need.counted > len(need.beside)
+    created = parse_time(declared.created) if declared.created and not later_wave else since
     gang = Gang(
         record.reader.kind,
         record.namespace,

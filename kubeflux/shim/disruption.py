@@ -26,8 +26,9 @@ from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from kuberuntime.errors import NotFound
 from kuberuntime.events import EventRecorder
+from kuberuntime.objects.apps import Job
 from kuberuntime.objects.core import Pod
-from kuberuntime.objects.meta import Model, Object, find_condition, format_time
+from kuberuntime.objects.meta import Condition, find_condition, format_time
 from sidecar.groups import declared_gang
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
@@ -228,39 +229,20 @@ class Disruptor:
         """A Job whose failure policy says what a disruption is to mean has the last word."""
         keys = list({_job_of(pod) for pod in pods if _TRACKING in pod.metadata.finalizers} - {""})
         jobs = await asyncio.gather(
-            *(persist(f"read Job {key}", partial(self._api.get, _JOB, key), for_ever=False) for key in keys)
+            *(
+                persist(f"read Job {key}", partial(self._api.get, kinds.JOB, key), for_ever=False)
+                for key in keys
+            )
         )
-        return {job.metadata.key for job in jobs if job and job.spec.pod_failure_policy.counts_disruptions}
+        return {job.metadata.key for job in jobs if job and _counts_disruptions(job)}
 
 
-class _Pattern(Model, frozen=True):
-    type: str = ""
-    status: str = "True"
-
-
-class _Rule(Model, frozen=True):
-    action: str = ""
-    on_pod_conditions: tuple[_Pattern, ...] = ()
-
-
-class _FailurePolicy(Model, frozen=True):
-    rules: tuple[_Rule, ...] = ()
-
-    @property
-    def counts_disruptions(self) -> bool:
-        actions = (rule.action for rule in self.rules if _Pattern(_CONDITION) in rule.on_pod_conditions)
-        return next(actions, "Ignore") != "Ignore"
-
-
-class _JobSpec(Model, frozen=True):
-    pod_failure_policy: _FailurePolicy = _FailurePolicy()
-
-
-class _Job(Object, frozen=True):
-    spec: _JobSpec = _JobSpec()
-
-
-_JOB: kinds.Kind[_Job] = kinds.JOB.decoded_as(_Job)
+def _counts_disruptions(job: Job) -> bool:
+    on_disruption = Condition(_CONDITION, "True")
+    actions = (
+        rule.action for rule in job.spec.pod_failure_policy.rules if on_disruption in rule.on_pod_conditions
+    )
+    return next(actions, "Ignore") != "Ignore"
 
 
 def _message(cause: Cause, pod: Pod) -> str:

@@ -55,7 +55,7 @@ class Parts:
         self.backlog = Backlog(concurrency=min(config.client.concurrency, 16), trickle=2)
         names = [profile.scheduler_name for profile in config.profiles]
         self.recorders = {name: EventRecorder(api, self.backlog, name) for name in names}
-        self.roster = Roster(cache, [*names, *guests])
+        self.roster = Roster(cache, [*names, *guests], clock)
         backfill = config.backfill
         self.queue = GangQueue(max(backfill.depth, backfill.estimates) if backfill.enabled else 0)
         self.link = Link(books, self.wake.set)

@@ -5,11 +5,21 @@ from kuberuntime.objects.meta import Condition, LabelSelector, Model, Object
 from kuberuntime.objects.storage import PersistentVolumeClaim
 
 
+class PodFailureRule(Model, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[Condition, ...] = ()
+
+
+class PodFailurePolicy(Model, frozen=True):
+    rules: tuple[PodFailureRule, ...] = ()
+
+
 class JobSpec(Model, frozen=True):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = "NonIndexed"
     active_deadline_seconds: int | None = None
+    pod_failure_policy: PodFailurePolicy = PodFailurePolicy()
     suspend: bool = False
     managed_by: str = ""
     manual_selector: bool = False

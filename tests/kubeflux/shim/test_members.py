@@ -9,7 +9,6 @@ from kubeflux.lab import builders as b
 from kubeflux.shim.gangs.late import PATIENCE
 from kubeflux.shim.gangs.podgroup import spare
 from kuberuntime import kinds
-from tests.support.sim.clock import now
 from tests.support.sim.stories import story
 
 KUEUE, LWS = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/"
@@ -44,7 +43,7 @@ class Gang:
 
     def __init__(self, world, way):
         objects, self._labels, self._notes = WAYS[way]
-        self._server, world.parts.roster.clock = world.server, now
+        self._server = world.server
         world.server.create(b.nodes(3, gpus=8), objects)
 
     def owner(self, manifest):

@@ -4,6 +4,7 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
+from tests.support.sim.jobs import JobController
 from tests.support.sim.stories import story
 
 
@@ -205,3 +206,16 @@ async def test_gangs_behind_services_hold_up_no_drain(world):
     world.server.create(b.pod("late", gpus=1))
     await world.settle()
     assert "reserved for PodGroup default/big" in world.why("late")
+
+
+@story()
+async def test_a_later_wave_does_not_take_reserved_room_by_its_jobs_age(world):
+    JobController(world.server)
+    world.server.create(b.nodes(2, gpus=8), b.job("sweep", 2, 40, gpus=8, asks=lasting("10m")))
+    await world.settle(5)
+    world.server.create(b.gang("big", 2, gpus=8))
+    for name in world.placed():
+        await world.settle(5)
+        world.server.set_phase(name, "Succeeded")
+    await world.settle(5)
+    assert sorted(world.placed()) == ["big-0", "big-1", "sweep-0", "sweep-1"]

@@ -104,19 +104,15 @@ async def waits(workload, seed):
     return {gang: (round(wait), round(started[gang] - when)) for gang, (when, wait) in told.items()}
 
 
-def open_fault(why):
-    return pytest.mark.xfail(reason=why, strict=True, raises=AssertionError)
+REST_OF_A_WAVE = pytest.mark.xfail(
+    reason="while a part of a wave is being bound, its rest is out of the queue, and then takes the reservation",
+    strict=True,
+    raises=AssertionError,
+)
 
 
 @pytest.mark.parametrize(
-    "workload",
-    [
-        Plain,
-        MinResources,
-        Numa,
-        Dra,
-        pytest.param(Waves, marks=open_fault("a Job's later waves are not planned for")),
-    ],
+    "workload", [Plain, MinResources, Numa, Dra, pytest.param(Waves, marks=REST_OF_A_WAVE)]
 )
 def test_a_reserved_gang_starts_when_it_was_told(workload):
     """A start that is shown is not rewritten for a move of under 5 %."""
