@@ -20,6 +20,7 @@ from sidecar.facets.devices.facet import Devices
 from sidecar.facets.levels import Levels
 from sidecar.facets.neighbours import Neighbours
 from sidecar.facets.nodes import NodeFilters
+from sidecar.facets.nominees import Nominees
 from sidecar.facets.numa.facet import Zones
 from sidecar.facets.volumes.facet import Volumes
 from sidecar.min_resources import word_shortage
@@ -52,6 +53,7 @@ class Engine:
             Zones(context),
             Devices(context),
             Volumes(context),
+            Nominees(context),
         ]
         for index, facet in enumerate(self.facets):
             facet.index = index
@@ -60,7 +62,7 @@ class Engine:
         self.planner = Planner(context, self.tenancy)
         self.mirror = Mirror(context, self.tenancy, self.facets)
         self.session = ""
-        self._preemption = Preemption(context, self.tenancy)
+        self._preemption = Preemption(context, self.tenancy, self.mirror.ends)
         self._book, self._clock = context.book, clock
         self._fill, self._refused = hooked(self.facets, "fill"), hooked(self.facets, "refused")
         self._gave_up = hooked(self.facets, "gave_up")
@@ -113,7 +115,7 @@ class Engine:
                 return wire.Preempted(lagging=True)
             with self._without(self._replaced(attempt)) as replaced:
                 terms = self.terms(attempt)
-                with self._preemption.choose(request, compiled.gate, terms) as (plan, victims):
+                with self._preemption.choose(request, compiled, terms) as (plan, victims):
                     if plan and compiled.padded:
                         plan = self._book.plan_floors(compiled.request, terms)
                     seats = (
@@ -295,9 +297,9 @@ class Engine:
             refused.cause = "reserved"
             refused.message = f"the free room is reserved{when} for {listed([gang for gang, _ in ahead])}"
             refused.message += f", and this gang {lasting}" if when else ""
-        refused.preemptible = attempt.preempt and self._preemption.could_help(
-            attempt.priority, compiled.gate, terms
-        )
+        refused.preemptible = attempt.preempt and self._preemption.could_help(attempt, compiled, terms)
+        if refused.preemptible:
+            refused.start = self._preemption.start(compiled, terms)
         # A preemptor's hold has only its pods, so it takes a reservation to keep the rest of its minResources.
         keeps_excess = attempt.urgent and compiled.padded
         if match and match.reservations and (keeps_excess or not (refused.preemptible or attempt.optional)):

@@ -43,7 +43,7 @@ class Unmet(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """All that a facet may touch. It only reads the three dictionaries."""
+    """All that a facet may touch. It only reads the dictionaries, but for entering seats of its own."""
 
     cache: Cache
     book: PoolBook
@@ -56,6 +56,8 @@ class Context:
     vertices: dict[int, Host] = field(default_factory=dict)
     tenants: dict[str, Tenant] = field(default_factory=dict)
     """By uid."""
+    by_seat: dict[int, Tenant] = field(default_factory=dict)
+    """The tenants, and other schedulers' nominees."""
 
 
 class Facet:

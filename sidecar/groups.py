@@ -1,12 +1,14 @@
 """Which group a pod says that it belongs to. The shim reads it of our pods, and the sidecar of everyone's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from kuberuntime.objects.core import Pod
+from kuberuntime.objects.gangs import VolcanoPodGroupSpec
 from sidecar.annotations import POD_GROUP
 
 _GROVE = "grove.io/podgang"
 _KUEUE = "kueue.x-k8s.io/pod-group-name"
+_VOLCANO_TASK = "volcano.sh/task-spec"
 GROUP_LABELS = (POD_GROUP, _GROVE, _KUEUE)
 
 
@@ -26,6 +28,15 @@ def workload_group(pod: Pod) -> str | None:
 def volcano_group(pod: Pod) -> str | None:
     notes = pod.metadata.annotations
     return notes.get("scheduling.k8s.io/group-name") or notes.get("scheduling.volcano.sh/group-name")
+
+
+def volcano_task(pod: Pod) -> str:
+    return pod.metadata.annotations.get(_VOLCANO_TASK) or pod.metadata.labels.get(_VOLCANO_TASK, "")
+
+
+def volcano_task_minimums(spec: VolcanoPodGroupSpec) -> Mapping[str, int]:
+    """Volcano ignores them all when `minMember` is below their sum."""
+    return spec.min_task_member if spec.min_member >= sum(spec.min_task_member.values()) else {}
 
 
 def kueue_group(pod: Pod) -> str | None:

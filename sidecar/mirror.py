@@ -14,13 +14,13 @@ from kuberuntime.requests import pod_requests
 from sidecar.annotations import POD_GROUP, expected_runtime, read_placement
 from sidecar.ends import Ends
 from sidecar.facet import Context, Facet, hooked
-from sidecar.groups import declared_gang
+from sidecar.groups import declared_gang, volcano_task
 from sidecar.records import BoundPod, Host
 from sidecar.tenancy import Tenancy
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 _BOUND_AND_UNFINISHED = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
-_JOB = ("batch/v1", "Job")
+_OWNERS = {("batch/v1", "Job"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet")}
 _KEPT_MAPPINGS = 8192
 
 
@@ -66,6 +66,7 @@ class Mirror:
             meta.controller,
             meta.labels.get(POD_GROUP),
         )
+        kind = owner.kind if owner and (owner.api_version, owner.kind) in _OWNERS else ""
         extras: tuple[Any, ...] = self._no_extras
         for digest in self._digests:
             if (extra := digest(pod)) is not None:
@@ -86,9 +87,10 @@ class Mirror:
             declared=intern(declared_gang(pod)),
             ours=placement is not None,
             zones=(placement.zones or None) if placement else None,
-            job=intern(f"{meta.namespace}/{owner.name}")
-            if owner and (owner.api_version, owner.kind) == _JOB
-            else "",
+            owner=intern(f"{kind} {meta.namespace}/{owner.name}") if owner and kind else "",
+            ganged=kind == "Job" or bool(kind and placement and placement.peers),
+            owning_pod=_owning_pod(pod),
+            task=intern(volcano_task(pod)),
             started=placement.at if placement else _bound_at(pod),
             runtime=expected_runtime(meta.annotations) or (placement.runtime if placement else None),
             deadline=spec.active_deadline_seconds,
@@ -188,6 +190,13 @@ class Mirror:
             self.homeless.remove(pod.uid)
             if not waiting:
                 del self._homeless[pod.node]
+
+
+def _owning_pod(pod: Pod) -> str:
+    for owner in pod.metadata.owner_references:
+        if (owner.api_version, owner.kind) == ("v1", "Pod"):
+            return intern(owner.uid)
+    return ""
 
 
 def _bound_at(pod: Pod) -> float:

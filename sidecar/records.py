@@ -34,15 +34,21 @@ class BoundPod(Struct, frozen=True, gc=False):
     declared: str
     """The group of any kind that it names, as messages do, or ""."""
     ours: bool
-    """It carries a placement of ours."""
+    """It carries a placement, from this kubeflux or another."""
     zones: dict[str, dict[str, int]] | None
     """What that placement predicted."""
-    job: str
-    """The key of its Job, or ""."""
+    owner: str
+    """Its Job, ReplicaSet or StatefulSet, as messages name it, or ""."""
+    ganged: bool
+    """Its owner's pods are one job: the owner is a Job, or a kubeflux bound this pod as one of several."""
+    owning_pod: str
+    """The uid of the pod that owns it, or ""."""
+    task: str
+    """Its role in a Volcano group, or ""."""
     started: float
     """When it was bound."""
     runtime: float | None
-    """As the pod's own annotations have it."""
+    """As its own annotation has it, else its placement."""
     deadline: float | None
     """Its own activeDeadlineSeconds."""
     extras: tuple[Any, ...]
@@ -55,7 +61,7 @@ class BoundPod(Struct, frozen=True, gc=False):
     @property
     def gang(self) -> str:
         """Its job, as messages name it."""
-        return self.declared or (f"Job {self.job}" if self.job else f"Pod {self.key}")
+        return self.declared or (self.owner if self.ganged else f"Pod {self.key}")
 
     @property
     def terminating(self) -> bool:

@@ -1,4 +1,4 @@
-"""Who has a seat on which node. Nothing else seats or frees a pod.
+"""Who has a seat on which node. Nothing else seats or frees a pod, but for other schedulers' nominees.
 
 A slot is room held for a pod. A bound pod is a fact, and is seated whether or not it fits. When the pod of a
 slot is seen bound, the slot becomes that fact in place, so nothing counts twice or is free in between.
@@ -18,7 +18,7 @@ _KEPT_SIZES = 4096
 class Tenancy:
     def __init__(self, context: Context, ledger: Ledger, facets: Sequence[Facet]) -> None:
         self.ledger = ledger
-        self.by_seat: dict[int, Tenant] = {}
+        self.by_seat = context.by_seat
         self.priorities: Counter[int] = Counter()
         """Of the bound pods."""
         self._book, self._news, self._tenants = context.book, context.news, context.tenants

@@ -1,16 +1,20 @@
 """What preemption may take, in units, and what each would cost.
 
-A unit is pods that are going anyway, one extra of an elastic gang, or a whole job. A gang can spare only so many
-members, and a PodDisruptionBudget allows only so many disruptions, but which pods should use those up depends on
-where the preemptor can go. So every pod starts as if it were the only one taken, and `ration` corrects that.
+A unit is pods that are going anyway, one extra of an elastic gang, or a whole job. A unit with a driver has the
+driver's dependants too. A gang can spare only so many members, and a PodDisruptionBudget allows only so many
+disruptions, but which pods should use those up depends on where the preemptor can go. So every unit starts as if
+it were the only one taken, and `ration` corrects that.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import TypeVar
 
 from sidecar.records import Tenant
+
+T = TypeVar("T")
 
 
 class Loss(IntEnum):
@@ -38,6 +42,8 @@ class Unit:
     floors: Sequence[Allowance] = ()
     """Those that an extra counts in."""
     budgets: list[Allowance] = field(default_factory=list)
+    gangs: Sequence["Unit"] = ()
+    """Where a driver takes other gangs with it: each of them, and its own."""
     protected: bool = False
     """Taking it would break a budget."""
     withdrawn: bool = False
@@ -57,12 +63,52 @@ def whole(gang: str, pods: list[Tenant], priority: int, now: float) -> Unit:
     return Unit(Loss.WHOLE, gang, pods, priority, work)
 
 
-def extras(gang: str, pods: list[Tenant], priority: int, floors: Sequence[Allowance]) -> Iterator[Unit]:
-    """Any member can be an extra. The highest ranks come first."""
-    for pod in reversed(pods):
-        within = [floor for floor in floors if pod.uid in floor.uids]
-        if all(floor.size > 0 for floor in within):
-            yield Unit(Loss.EXTRA, gang, [pod], priority, floors=within)
+def extras(
+    gang: str,
+    pods: list[Tenant],
+    priority: int,
+    floors: Sequence[Allowance],
+    dependants: Mapping[str, list[str]],
+) -> Iterator[Unit]:
+    """Any member can be an extra, if its dependants can too. The highest ranks come first, and drivers last."""
+    members = {pod.uid: pod for pod in pods}
+    drivers_first = sorted(pods, key=lambda pod: pod.uid not in dependants)
+    for pod in reversed(drivers_first):
+        uids = _reached(pod.uid, dependants)
+        within = [floor for floor in floors if not floor.uids.isdisjoint(uids)]
+        if uids.keys() <= members.keys() and all(
+            len(uids.keys() & each.uids) <= each.size for each in within
+        ):
+            yield Unit(Loss.EXTRA, gang, [members[uid] for uid in uids], priority, floors=within)
+
+
+def with_dependants(wholes: list[Unit], dependants: Mapping[str, list[str]]) -> Iterator[Unit]:
+    """Each gang, joined by those that depend on it. A gang stays if one of its dependants must."""
+    unit_of = {pod.uid: unit for unit in wholes for pod in unit.pods}
+    takes: dict[Unit | None, list[Unit | None]] = {}
+    for driver in dependants.keys() & unit_of.keys():
+        takes.setdefault(unit_of[driver], []).extend(map(unit_of.get, dependants[driver]))
+    for unit in wholes:
+        reached = _reached(unit, takes)
+        if len(reached) == 1:
+            yield unit
+        elif None not in reached:
+            gangs = [each for each in reached if each]
+            pods = [pod for each in gangs for pod in each.pods]
+            priority, work = max(each.priority for each in gangs), sum(each.work for each in gangs)
+            yield Unit(Loss.WHOLE, unit.gang, pods, priority, work, gangs=gangs)
+
+
+def _reached(start: T, edges: Mapping[T, list[T]]) -> dict[T, None]:
+    """All that the edges lead to, as an ordered set."""
+    reached: dict[T, None] = {start: None}
+    frontier = [start]
+    while frontier:
+        for each in edges.get(frontier.pop(), ()):
+            if each not in reached:
+                reached[each] = None
+                frontier.append(each)
+    return reached
 
 
 def ration(units: Iterable[Unit]) -> bool:
@@ -71,13 +117,17 @@ def ration(units: Iterable[Unit]) -> bool:
     True if any was.
     """
     spent: Counter[Allowance] = Counter()
-    charged: set[str] = set()
+    taken: set[str] = set()  # as extras
+    charged: set[str] = set()  # to budgets
     short = False
     for unit in units:
-        if any(spent[floor] >= floor.size for floor in unit.floors):
+        extra = {pod.uid for pod in unit.pods} - taken if unit.floors else set()
+        asked = {floor: len(extra & floor.uids) for floor in unit.floors}
+        if any(spent[floor] + count > floor.size for floor, count in asked.items()):
             unit.withdrawn = short = True
             continue
-        spent.update(unit.floors)
+        spent.update(asked)
+        taken |= extra
         if unit.budgets and not unit.protected:
             uids = {pod.uid for pod in unit.pods} - charged
             asked = {budget: len(uids & budget.uids) for budget in unit.budgets}

@@ -257,7 +257,7 @@ class Preempt(Message):
     session: str
     attempt: Attempt
     running: list[Running] = []
-    """Our gangs that have pods of lower priority, but for those that are no more than one pod."""
+    """Our gangs that have pods of lower priority, but for single pods that the sidecar takes for such too."""
     undeletable: list[str] = []
     """Uids of pods that the API server has lately refused to delete."""
 
@@ -270,7 +270,7 @@ class Victim(Message):
     gang: str
     terminating: bool = False
     whole: bool = False
-    """Its whole gang goes. Otherwise it is an extra, or was going anyway."""
+    """Its whole gang goes. Otherwise it is an extra, or was going before any preemptor named it."""
 
 
 class Preempted(Message):

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from kubeflux.shim.assessment import live_pods
 from kubeflux.shim.gangs.model import Declaration, Incomplete, Role
-from kubeflux.shim.gangs.readers import WITH_PRIORITY
+from kubeflux.shim.gangs.readers import WITH_PRIORITY, LonePod
 from kubeflux.shim.gangs.succeeded import has_succeeded
 from kubeflux.shim.roster import Roster
+from kuberuntime.objects.core import Pod
 from sidecar.wire import Floor, Running
 
 
@@ -15,8 +16,11 @@ def running_below(roster: Roster, priority: int) -> list[Running]:
     running = []
     for record in roster.gangs.values():
         pods = record.pods.values()
-        plain = len(pods) < 2 and not isinstance(record.reader, WITH_PRIORITY)
-        if plain or all(pod.spec.priority >= priority for pod in pods):
+        if all(pod.spec.priority >= priority for pod in pods):
+            continue
+        if len(pods) < 2 and not isinstance(record.reader, WITH_PRIORITY):
+            if isinstance(record.reader, LonePod) and any(map(_has_job, pods)):
+                running.append(Running(record.key, [Floor(1, list(record.pods))]))
             continue
         declared = roster.read(record)
         if isinstance(declared, Incomplete):
@@ -30,6 +34,11 @@ def running_below(roster: Roster, priority: int) -> list[Running]:
                 Running(record.key, list(_floors(roster, declared.root)), priority=declared.priority)
             )
     return running
+
+
+def _has_job(pod: Pod) -> bool:
+    """The sidecar takes a Job for one gang, unless it is told that the Job's pods stand alone."""
+    return pod.metadata.controller is not None and pod.metadata.controller.kind == "Job"
 
 
 def _floors(roster: Roster, role: Role) -> Iterator[Floor]:

@@ -1,0 +1,122 @@
+"""Keeps the room that another scheduler has freed for a pod, and named in the pod's `nominatedNodeName`.
+
+As in kube-scheduler, the room is closed to all but pods of a higher priority. A nominee has a seat for its plain
+amounts, on top of its victims', which is suspended for each attempt that may ignore it. A pod that has a slot is
+ours, and the slot keeps its room.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from fluxion.pack.model import UNKNOWN
+from kuberuntime import kinds
+from kuberuntime.objects.core import Pod
+from kuberuntime.requests import pod_requests
+from sidecar.facet import Context, Facet
+from sidecar.groups import declared_gang
+from sidecar.records import Host, Tenant
+from sidecar.wire import Attempt
+
+_NOMINATED = "spec.nodeName=,status.nominatedNodeName!="
+_WATCH_LAG = 1.0
+"""A bind ends a nomination too, and the watch of bound pods may show that later."""
+
+
+class _Nominee(Struct, frozen=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    gang: str
+    node: str
+    priority: int
+    requests: Mapping[str, int]
+
+
+class Nominees(Facet):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._seated: dict[str, Tenant] = {}  # by uid
+        self._ignored: set[int] = set()  # the seats that are suspended
+        self._lapses: dict[str, float] = {}  # by uid, the soonest first
+        self._nominees = context.cache.digest(kinds.POD, _digest, _NOMINATED)
+        self._nominees.index("node", lambda nominee: (nominee.node,))
+        self._nominees.subscribe(self._on_nominee)
+
+    def begin(self, attempt: Attempt) -> None:
+        if not self._seated:
+            return
+        members = {member.uid for leaf in attempt.tree.leaves() for member in leaf.members}
+        ignored = {
+            each.seat
+            for each in self._seated.values()
+            if each.priority < attempt.priority or each.uid in members
+        }
+        if ignored != self._ignored:
+            self.context.book.resume(self._ignored - ignored)
+            self.context.book.suspend(ignored - self._ignored)
+            self._ignored = ignored
+
+    def node_added(self, host: Host) -> None:
+        for nominee in self._nominees.lookup("node", host.name):
+            self._seat(nominee)
+
+    def node_removed(self, host: Host) -> None:
+        for uid in [uid for uid, each in self._seated.items() if each.host is host]:
+            self._free(uid)
+
+    def seated(self, tenant: Tenant) -> None:
+        self._free(tenant.uid)
+
+    def bound(self, tenant: Tenant) -> None:
+        self._free(tenant.uid)
+
+    def tick(self, now: float) -> float | None:
+        for uid in [uid for uid, due in self._lapses.items() if due <= now]:
+            self._free(uid)
+        return next(iter(self._lapses.values()), None)
+
+    def _on_nominee(self, old: _Nominee | None, new: _Nominee | None) -> None:
+        if new is not None:
+            self._free(new.uid)
+            self._seat(new)
+        elif old is not None and old.uid in self._seated:
+            self._lapses[old.uid] = self.context.clock() + _WATCH_LAG
+            self.context.news.alarm()
+
+    def _seat(self, nominee: _Nominee) -> None:
+        context, host = self.context, self.context.hosts.get(nominee.node)
+        if host is None or nominee.uid in context.tenants:
+            return
+        shape = context.book.add_shape({**nominee.requests, "pods": 1})
+        seat = context.book.seat(host.vertex, shape, UNKNOWN, nominee.priority)
+        context.book.drop_shape(shape)  # the seat keeps what it needs
+        self._seated[nominee.uid] = context.by_seat[seat] = Tenant(
+            nominee.uid,
+            nominee.namespace,
+            nominee.name,
+            {},
+            host,
+            seat,
+            nominee.priority,
+            UNKNOWN,
+            nominee.gang,
+        )
+        context.news.moved()
+
+    def _free(self, uid: str) -> None:
+        if (tenant := self._seated.pop(uid, None)) is None:
+            return
+        self._lapses.pop(uid, None)
+        self._ignored.discard(tenant.seat)
+        del self.context.by_seat[tenant.seat]
+        self.context.book.free(tenant.seat)
+        self.context.news.freed()
+
+
+def _digest(pod: Pod) -> _Nominee | None:
+    meta, node = pod.metadata, pod.status.nominated_node_name
+    if meta.deletion_timestamp or pod.finished:
+        return None
+    gang = declared_gang(pod) or f"Pod {meta.key}"
+    return _Nominee(meta.uid, meta.namespace, meta.name, gang, node, pod.spec.priority, pod_requests(pod))
