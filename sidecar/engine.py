@@ -89,7 +89,8 @@ class Engine:
                 if slot.uid in restated or (hold.owner == self._shim) or slot.uid in fenced:
                     self.tenancy.evict(slot)
                 else:
-                    orphans.append(wire.Orphan(slot.uid, slot.namespace, slot.name))
+                    volumes = slot.member.volumes if slot.member else []
+                    orphans.append(wire.Orphan(slot.uid, slot.namespace, slot.name, slot.host.name, volumes))
         for each in request.restated:
             self._restate(each)
         return wire.Opened(self.session, orphans)

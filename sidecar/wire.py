@@ -206,6 +206,9 @@ class Orphan(Message):
     uid: str
     namespace: str
     name: str
+    node: str
+    volumes: list[str] = []
+    """Its PersistentVolumeClaims, which that shim may be binding too."""
 
 
 class Opened(Message):

@@ -73,8 +73,8 @@ class Parts:
         self.on_changes: list[Callable[[Changes], object]] = []
         self.on_session: list[Callable[[], Awaitable[object]]] = []
         """Each runs when a session has opened, before any gang is placed in it."""
-        self.sweeps: list[Callable[[], Awaitable[object]]] = []
-        """Each clears, at the start, what an earlier shim left on objects other than pods."""
+        self.sweeps: list[Callable[[], Awaitable[bool]]] = []
+        """Each clears, at the start, what an earlier shim left on objects other than pods. True if it found any."""
         self.profiles = self._profiles(guests)
         self.nodes: Collection[Node] = ()
         if any(profile.judges_nodes for profile in self.profiles.values()):

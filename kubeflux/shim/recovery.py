@@ -9,6 +9,7 @@ import structlog
 from kubeflux.shim import forming
 from kubeflux.shim.assessment import live_pods, waiting_pods
 from kubeflux.shim.parts import Parts
+from kubeflux.shim.plugins.volumes import fence_volumes
 from kubeflux.shim.roster import Record
 from kubeflux.shim.writes import fence
 from sidecar.wire import Orphan
@@ -35,7 +36,7 @@ async def open_first_session(parts: Parts) -> None:
 
 
 async def take_over(parts: Parts) -> bool:
-    """True if binds may have landed while it ran."""
+    """True if binds or allocations may have landed while it ran."""
     roster, half_bound = parts.roster, []
     for record in list(roster.gangs.values()):
         record.forming = forming.recover(roster, record, parts.airfield.timeout, parts.clock())
@@ -53,9 +54,8 @@ async def take_over(parts: Parts) -> bool:
     )
     if half_bound:
         await _fence_members(parts, half_bound)
-    for sweep in parts.sweeps:
-        await sweep()
-    return bool(half_bound)
+    swept = [await sweep() for sweep in parts.sweeps]
+    return bool(half_bound) or any(swept)
 
 
 async def _fence_members(parts: Parts, half_bound: Sequence[Record]) -> None:
@@ -76,4 +76,5 @@ async def _fence_members(parts: Parts, half_bound: Sequence[Record]) -> None:
 
 async def _fence_orphans(parts: Parts, orphans: Sequence[Orphan]) -> None:
     await asyncio.gather(*(fence(parts.api, f"{each.namespace}/{each.name}", each.uid) for each in orphans))
+    await fence_volumes(parts.api, orphans)
     await parts.cache.catch_up()

@@ -117,3 +117,40 @@ async def test_a_nodes_history_is_bounded_while_its_report_stays_the_same(world)
         await world.settle(1)
     (zones,) = (each for each in world.books.engine.facets if isinstance(each, Zones))
     assert 256 <= len(zones._accounts["n0"].history) <= 512
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    "stale",
+    [b.nrt("n0", [{b.GPU: 4}] * 2), report([4, 4], "ended"), report([3, 4], "ended")],
+    ids=["no-fingerprint", "unknown-pod", "unknown-pod-with-a-gpu"],
+)
+@story()
+async def test_zones_are_remembered_while_the_exporter_is_silent(world, stale, restarts):
+    world.server.create(b.node("n0", gpus=8), report([4, 4]))
+    await world.settle()
+    world.server.create(stale)
+    await world.settle(10)
+    world.server.create(pod("a", 3), pod("b", 3))
+    await world.settle(1000)
+    if restarts:
+        world.kill("sidecar")
+        world.start_sidecar()
+    world.server.create(pod("c", 2))
+    await world.settle(1000)
+    assert sorted(world.placed()) == ["a", "b"]
+
+
+@story()
+async def test_a_restart_counts_once_what_a_report_without_a_fingerprint_shows(world):
+    world.server.create(b.node("n0", gpus=8), b.nrt("n0", [{b.GPU: 4}] * 2), pod("a", 3))
+    await world.settle(10)
+    world.server.create(b.nrt("n0", [{b.GPU: (1, 4)}, {b.GPU: 4}]))
+    await world.settle(10)
+    world.server.create(pod("b", 2))
+    await world.settle(1000)
+    world.kill("sidecar")
+    world.start_sidecar()
+    world.server.create(pod("c", 3), pod("d", 2), pod("e", 1))
+    await world.settle()
+    assert sorted(world.placed()) == ["a", "b", "d", "e"]

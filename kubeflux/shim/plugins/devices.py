@@ -11,15 +11,16 @@ from kubeflux.framework import Pod, Status
 from kubeflux.shim.draft import Draft, Rejected
 from kubeflux.shim.roster import Roster
 from kubeflux.shim.templates import IMAGINED
-from kubeflux.shim.writes import fence, persist
+from kubeflux.shim.writes import RoomWrites, fence, fence_version, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, Conflict
 from kuberuntime.objects.dra import ClaimConsumer, ResourceClaim
 from kuberuntime.requests import claim_names
+from kuberuntime.selectors import matches_node
 
 _FINALIZER = "resource.kubernetes.io/delete-protection"
-_WRITTEN = "kubeflux.io/claims"
+_WRITES = "kubeflux.io/claims"
 _TRIES = 5
 _CLAIM = kinds.RESOURCE_CLAIM
 
@@ -42,13 +43,14 @@ class DynamicResources:
 
     async def pre_bind(self, cycle: Draft) -> None:
         if claims := list(_claims_of(cycle)):
-            cycle.state[_WRITTEN] = True
-            outcomes = await asyncio.gather(*(self._reserve(*each) for each in claims))
+            cycle.state[_WRITES] = RoomWrites(self._api)
+            outcomes = await asyncio.gather(*(self._reserve(cycle, *each) for each in claims))
             if failure := next(filter(None, outcomes), None):
                 raise Rejected(failure, cause="devices")
 
     async def unreserve(self, cycle: Draft) -> None:
-        if _WRITTEN in cycle.state:
+        if writes := cycle.state.get(_WRITES):
+            await writes.fence()
             await asyncio.gather(
                 *(
                     self._take_back(key, {pod.uid for pod in pods}, bool(ours))
@@ -56,20 +58,40 @@ class DynamicResources:
                 )
             )
 
-    async def sweep(self) -> None:
-        """Claims that an earlier shim wrote for pods that it never bound."""
-        if not any(pod.spec.resource_claims for store in self._roster.stores for pod in store.values()):
-            return
-        for claim in await persist("list ResourceClaims", partial(self._api.list, _CLAIM)) or ():
-            pods = [pod for each in claim.status.reserved_for if (pod := self._roster.pod(each.uid))]
-            fenced = [
-                await fence(self._api, pod.metadata.key, pod.uid) for pod in pods if not pod.spec.node_name
-            ]
-            if uids := {pod.uid for pod in fenced if pod and not pod.spec.node_name}:
-                await self._take_back(claim.metadata.key, uids, clear=True)
+    async def sweep(self) -> bool:
+        """Void what an earlier shim was writing, and take back what it wrote for pods that it never bound.
 
-    async def _reserve(self, key: str, pods: list[Pod], allocation: dict[str, Any] | None) -> str | None:
+        True if there was any such claim. The finalizer is written first, so it marks every claim whose allocation
+        may be in flight, even where the pod has gone and no sidecar remembers it.
+        """
+        claims = await persist("list ResourceClaims", partial(self._api.list, _CLAIM), for_ever=False)
+        waiting: dict[str, list[Pod]] = {}
+        for pod in (pod for store in self._roster.stores for pod in store.values()):
+            for name in claim_names(pod) if pod.spec.resource_claims and not pod.spec.node_name else ():
+                waiting.setdefault(f"{pod.metadata.namespace}/{name}", []).append(pod)
+        unfinished = [
+            claim
+            for claim in claims or ()
+            if (claim.metadata.key in waiting if claim.status.allocation else _is_protected(claim))
+        ]
+        await asyncio.gather(*(self._undo(each, waiting.get(each.metadata.key, [])) for each in unfinished))
+        return bool(unfinished)
+
+    async def _undo(self, listed: ResourceClaim, waiting: list[Pod]) -> None:
+        claim = await fence_version(self._api, _CLAIM, listed.metadata)
+        if claim is None:
+            return
+        reserved = {each.uid for each in claim.status.reserved_for}
+        pods = [pod for pod in waiting if pod.uid in reserved]
+        fenced = await asyncio.gather(*(fence(self._api, pod.metadata.key, pod.uid) for pod in pods))
+        unbound = {pod.uid for pod in fenced if pod and not pod.spec.node_name}
+        await self._take_back(claim.metadata.key, unbound, allocated_by_us=bool(unbound))
+
+    async def _reserve(
+        self, cycle: Draft, key: str, pods: list[Pod], allocation: dict[str, Any] | None
+    ) -> str | None:
         """Why it could not be done."""
+        writes: RoomWrites = cycle.state[_WRITES]
         for _ in range(_TRIES):
             try:
                 if allocation is None:
@@ -79,13 +101,15 @@ class DynamicResources:
                     claim = await self._api.patch(_CLAIM, key, finalizer, strategy="strategic")
                 if problem := _problem(claim, allocation):
                     return f"ResourceClaim {key} {problem}"
+                if allocation is None and (node := await self._out_of_reach(claim, cycle, pods)):
+                    return f"ResourceClaim {key} now has devices that {node} cannot reach"
                 ours = (ClaimConsumer("", "pods", pod.metadata.name, pod.uid) for pod in pods)
                 status: dict[str, Any] = {
                     "reservedFor": list(dict.fromkeys((*claim.status.reserved_for, *ours)))
                 }
-                await self._set_status(
-                    claim, status if claim.status.allocation else status | {"allocation": allocation}
-                )
+                if claim.status.allocation is None:
+                    status["allocation"] = allocation
+                await writes.patch(_CLAIM, claim.metadata, {"status": msgspec.to_builtins(status)}, "status")
                 return None
             except Conflict:
                 continue
@@ -93,20 +117,30 @@ class DynamicResources:
                 return f"cannot write ResourceClaim {key}: {str(error) or 'the API server did not answer in time'}"
         return f"ResourceClaim {key} keeps changing"
 
-    async def _take_back(self, key: str, uids: Collection[str], clear: bool) -> None:
+    async def _out_of_reach(self, claim: ResourceClaim, cycle: Draft, pods: list[Pod]) -> str | None:
+        """One of the pods' nodes, if the sidecar chose it by an allocation that the claim no longer has."""
+        selector = claim.status.allocation.node_selector if claim.status.allocation else None
+        for name in dict.fromkeys(cycle.seats[pod.uid].node for pod in pods) if selector else ():
+            if not matches_node(selector, name, (await self._api.get(kinds.NODE, name)).metadata.labels):
+                return name
+        return None
+
+    async def _take_back(self, key: str, uids: Collection[str], allocated_by_us: bool) -> None:
+        """Whoever removes a protected claim's last reservation frees its devices, for the controller will not."""
+
         async def once() -> None:
             claim = await self._api.get(_CLAIM, key)
             others = [each for each in claim.status.reserved_for if each.uid not in uids]
+            reserved = len(others) < len(claim.status.reserved_for)
+            clear = allocated_by_us or (reserved and _is_protected(claim))
             if claim.status.allocation and clear and not others:
                 claim = await self._set_status(
                     claim, {"allocation": None, "reservedFor": None, "devices": None}
                 )
-            elif len(others) < len(claim.status.reserved_for):
+            elif reserved:
                 claim = await self._set_status(claim, {"reservedFor": others or None})
             meta = claim.metadata
-            if (
-                claim.status.allocation is None and _FINALIZER in meta.finalizers
-            ):  # this voids a write in doubt, too
+            if claim.status.allocation is None and _is_protected(claim):
                 rest = [each for each in meta.finalizers if each != _FINALIZER]
                 await self._api.patch(
                     _CLAIM, key, {"metadata": {"resourceVersion": meta.resource_version, "finalizers": rest}}
@@ -130,6 +164,10 @@ def _claims_of(cycle: Draft) -> Iterator[tuple[str, list[Pod], dict[str, Any] | 
             users.setdefault(name or "", []).append(pod)
     for name, pods in users.items():
         yield f"{pods[0].metadata.namespace}/{name}", pods, cycle.seats[pods[0].uid].claims.get(name)
+
+
+def _is_protected(claim: ResourceClaim) -> bool:
+    return _FINALIZER in claim.metadata.finalizers
 
 
 def _problem(claim: ResourceClaim, allocation: dict[str, Any] | None) -> str | None:

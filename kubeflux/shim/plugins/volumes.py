@@ -1,19 +1,24 @@
 """Binds the volumes that wait for their first consumer, or has them made, before any pod is bound."""
 
 import asyncio
+from collections.abc import Sequence
+from functools import partial
 
-from kubeflux.framework import Pod
+from kubeflux.framework import Node, Pod
 from kubeflux.shim.draft import Draft, Rejected
+from kubeflux.shim.writes import RoomWrites, fence_version, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError
 from kuberuntime.keys import SELECTED_NODE
-from kuberuntime.objects.storage import PersistentVolumeClaim
+from kuberuntime.objects.storage import PersistentVolume, PersistentVolumeClaim
 from kuberuntime.requests import volume_claim_names
 from kuberuntime.selectors import matches_node
+from sidecar.wire import Orphan
 
 _IN_TREE = ("aws_elastic_block_store", "azure_disk", "gce_persistent_disk", "iscsi", "rbd")
 _PATIENCE = 600.0
+_WRITES = "kubeflux.io/volumes"
 _CLAIM, _VOLUME = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
 
 
@@ -35,44 +40,48 @@ class VolumeBinding:
             for name, volume in seat.volumes.items():
                 claims.setdefault(f"{cycle.gang.namespace}/{name}", (volume, []))[1].append(seat.node)
         if claims:
-            outcomes = await asyncio.gather(*(self._attempt(key, *each) for key, each in claims.items()))
+            writes = cycle.state[_WRITES] = RoomWrites(self._api)
+            outcomes = await asyncio.gather(
+                *(self._attempt(writes, key, *each) for key, each in claims.items())
+            )
             if failure := next(filter(None, outcomes), None):
                 raise Rejected(failure, cause="volume")
 
-    async def _attempt(self, key: str, volume: str, nodes: list[str]) -> str | None:
+    async def unreserve(self, cycle: Draft) -> None:
+        """A write that has landed stays, since a volume that was bound or made cannot be taken back."""
+        if writes := cycle.state.get(_WRITES):
+            await writes.fence()
+
+    async def _attempt(self, writes: RoomWrites, key: str, volume: str, nodes: list[str]) -> str | None:
         """Why it could not be done."""
         try:
             async with asyncio.timeout(_PATIENCE):
-                problem = await self._bind(key, volume, nodes)
+                problem = await self._bind(writes, key, volume, nodes)
         except (ApiError, OSError) as error:
             problem = f"was not bound: {str(error) or 'time ran out'}"
         return problem and f"PersistentVolumeClaim {key} {problem}"
 
-    async def _bind(self, key: str, volume: str, nodes: list[str]) -> str | None:
+    async def _bind(self, writes: RoomWrites, key: str, volume: str, nodes: list[str]) -> str | None:
         claim = await self._api.get(_CLAIM, key)
         if not claim.spec.volume_name and volume:
-            if not await self._offer(volume, claim):
+            if not await self._offer(writes, volume, claim):
                 return f"lost its volume {volume} to another claim"
         elif not claim.spec.volume_name and SELECTED_NODE not in claim.metadata.annotations:
-            change = {
-                "resourceVersion": claim.metadata.resource_version,
-                "annotations": {SELECTED_NODE: nodes[0]},
-            }
-            claim = await self._api.patch(_CLAIM, key, {"metadata": change})
+            change = {"annotations": {SELECTED_NODE: nodes[0]}}
+            claim = await writes.patch(_CLAIM, claim.metadata, {"metadata": change})
         delay = 0.05
         while "pv.kubernetes.io/bind-completed" not in claim.metadata.annotations:
             if not (volume or claim.spec.volume_name or SELECTED_NODE in claim.metadata.annotations):
                 return f"could not be provisioned on {nodes[0]}"
             await asyncio.sleep(delay := min(delay * 1.5, 2))
             claim = await self._api.get(_CLAIM, key)
-        affinity = (await self._api.get(_VOLUME, claim.spec.volume_name)).spec.node_affinity
-        for name in set(nodes) if affinity else ():
-            labels = (await self._api.get(kinds.NODE, name)).metadata.labels
-            if not matches_node(affinity.required if affinity else None, name, labels):
+        bound = await self._api.get(_VOLUME, claim.spec.volume_name)
+        for name in dict.fromkeys(nodes) if bound.spec.node_affinity else ():
+            if not _reaches(await self._api.get(kinds.NODE, name), bound):
                 return f"got a volume that {name} cannot reach"
         return None
 
-    async def _offer(self, name: str, claim: PersistentVolumeClaim) -> bool:
+    async def _offer(self, writes: RoomWrites, name: str, claim: PersistentVolumeClaim) -> bool:
         volume, meta = await self._api.get(_VOLUME, name), claim.metadata
         if volume.spec.claim_ref is not None:
             return volume.spec.claim_ref.uid == meta.uid
@@ -83,9 +92,35 @@ class VolumeBinding:
             "name": meta.name,
             "uid": meta.uid,
         }
-        change = {
-            "resourceVersion": volume.metadata.resource_version,
-            "annotations": {"pv.kubernetes.io/bound-by-controller": "yes"},
-        }
-        await self._api.patch(_VOLUME, name, {"metadata": change, "spec": {"claimRef": reference}})
+        change = {"annotations": {"pv.kubernetes.io/bound-by-controller": "yes"}}
+        await writes.patch(_VOLUME, volume.metadata, {"metadata": change, "spec": {"claimRef": reference}})
         return True
+
+
+async def fence_volumes(api: Api, orphans: Sequence[Orphan]) -> None:
+    """Void what an earlier shim may be writing for these pods: to an unbound claim, or a free volume of its node."""
+    nodes: set[str] = set()
+
+    async def fence_claim(key: str, node: str) -> None:
+        claim = await persist(f"read PersistentVolumeClaim {key}", partial(api.get, _CLAIM, key))
+        if claim is None or not claim.spec.volume_name:
+            nodes.add(node)
+            if claim is not None:
+                await fence_version(api, _CLAIM, claim.metadata)
+
+    claims = {f"{each.namespace}/{name}": each.node for each in orphans for name in each.volumes}
+    await asyncio.gather(*(fence_claim(*each) for each in claims.items()))
+    if not nodes:
+        return
+    volumes = await persist("list PersistentVolumes", partial(api.list, _VOLUME)) or ()
+    free = [each for each in volumes if each.spec.claim_ref is None]
+    offered: dict[str, PersistentVolume] = {}
+    for name in sorted(nodes):
+        node = await persist(f"read node {name}", partial(api.get, kinds.NODE, name))
+        offered |= {each.uid: each for each in free if node is None or _reaches(node, each)}
+    await asyncio.gather(*(fence_version(api, _VOLUME, each.metadata) for each in offered.values()))
+
+
+def _reaches(node: Node, volume: PersistentVolume) -> bool:
+    affinity = volume.spec.node_affinity
+    return matches_node(affinity.required if affinity else None, node.metadata.name, node.metadata.labels)

@@ -17,6 +17,7 @@ from kuberuntime.selectors import matches_node
 from sidecar.facet import Context, Facet, Unmet, blame
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.inventory import DeviceName, Inventory
+from sidecar.facets.devices.promises import Promises
 from sidecar.facets.sieves import Sieves
 from sidecar.records import Host, Recipe, Tenant
 from sidecar.wire import Attempt, Member, Seat, Shape
@@ -60,6 +61,7 @@ class Devices(Facet):
         )
         self._inventory, self._sieves = Inventory(context, self._layer.stock), Sieves(context)
         self._grants: dict[str, _Grant] = {}
+        self._promises = Promises()
         self._users: dict[str, set[str]] = {}  # the uids of the bound pods of each claim
         self._compiled: dict[Recipe, tuple[int, list[CompiledClaim]]] = {}
         self._templates = context.cache.digest(
@@ -97,6 +99,8 @@ class Devices(Facet):
                 "devices", f"ResourceClaim {key} has {_MAX_CONSUMERS} pods, which is the limit", for_now=True
             )
         if claim.devices is not None:
+            if rival := self._promises.rival_of(key, claim.devices):
+                raise Unmet("devices", f"ResourceClaim {key} names a device that {rival} has", for_now=True)
             return _Ask(None, self._grants[key], claim.nodes)
         return _Ask(claim.spec, None if claim.owner == member.uid else self._grant(key))
 
@@ -144,12 +148,12 @@ class Devices(Facet):
             ]
             for name, claim, picks in zip(names, claims, self._layer.picks(ticket, number), strict=False):
                 seat.claims[name] = claim.allocation(picks, seat.node)
+            self._promises.make(slot, seat)
 
     def restore(self, slot: Tenant, seat: Seat) -> None:
         grants = []
-        for allocation in seat.claims.values():
-            results = (each for each in allocation["devices"]["results"] if not each.get("adminAccess"))
-            names = (DeviceName(each["driver"], each["pool"], each["device"]) for each in results)
+        self._promises.make(slot, seat)
+        for names in self._promises.made_to(slot).values():
             grants.append(self._layer.add_grant())
             self._layer.set_grant(grants[-1], map(self._inventory.number, names))
         if grants:
@@ -185,6 +189,7 @@ class Devices(Facet):
         self.seated(tenant)
 
     def leaving(self, tenant: Tenant) -> None:
+        self._promises.end(tenant)
         for key in self._claims_of(tenant):
             self._users.get(key, set()).discard(tenant.uid)
             if not self._users.get(key):
@@ -194,9 +199,13 @@ class Devices(Facet):
         return (tenant.pod and tenant.pod.extras[self.index]) or ()
 
     def _rejoin(self, tenant: Tenant) -> None:
-        """A pod keeps the ticket from the search until the watch has shown all its claims allocated."""
+        """A pod keeps the ticket from the search until the watch has shown all its claims allocated as promised."""
         claims = [self._claims.get(key) for key in self._claims_of(tenant)]
-        if all(claim and claim.devices is not None for claim in claims):
+        promised = self._promises.made_to(tenant)
+        if all(
+            claim and claim.devices is not None and claim.devices == promised.get(claim.key, claim.devices)
+            for claim in claims
+        ):
             ticket = self._layer.join([self._grants[key].id for key in self._claims_of(tenant)])
             if (old := self._book.detach(tenant.seat, self._layer)) is not None:
                 self._layer.leave(old)
@@ -212,6 +221,8 @@ class Devices(Facet):
         assert claim is not None
         if new is not None and new.devices is not None:
             if old is None or old.devices != new.devices:
+                if new.key in self._grants:  # its tickets keep their devices, which may be the newer ones
+                    self._layer.drop_grant(self._grants.pop(new.key).id)
                 self._layer.set_grant(self._grant(new.key).id, map(self._inventory.number, new.devices))
                 for uid in self._users.get(new.key, ()):
                     self._rejoin(self.context.tenants[uid])

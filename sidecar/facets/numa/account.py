@@ -9,6 +9,7 @@ may have freed the pod's zones before it admitted one that was bound a moment ea
 outcome is a possible world, and a new pod must fit in all of them.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -86,9 +87,30 @@ class Account:
                 return True
         return False
 
+    def begin(self, before: float) -> None:
+        """Adopt a report of unknown age. It includes the pods bound before this time that its figures bear out."""
+        layout = self.report.layout
+        used = layout.amounts(minus(layout.allocatable, self.report.available))
+        in_use = {name for amounts in used.values() for name in amounts}
+        left = _tally(used)
+        shown, unshown = [], []
+        for event in self.history:
+            signs = _signs(event.pod, layout, in_use)
+            if event.when < before and signs <= left:
+                left -= signs
+                shown.append(event)
+            else:
+                unshown.append(event)
+        self.history = shown + unshown
+        self._adopt(len(shown))
+
     def shorten(self) -> None:
         if len(self.history) > _LONGEST_HISTORY:
-            self.trust(self.history[-_LONGEST_HISTORY // 2].when)
+            self.give_in(self.history[-_LONGEST_HISTORY // 2].when)
+
+    def give_in(self, before: float) -> None:
+        """Stop waiting for a report that matches. The one that we have cannot include what came after it."""
+        self.trust(before if self.report is self.trusted else min(before, self.heard))
 
     def trust(self, before: float) -> None:
         """Take the report to include all that happened before this time."""
@@ -214,6 +236,24 @@ class Account:
         for pod in self.seen:  # memory groups are in no report
             groups = (0,) * layout.cells + self.share(pod)[layout.cells :]
             self.baseline = minus(self.baseline, groups)
+
+
+def _tally(zones: dict[str, dict[str, int]]) -> Counter[tuple[str, str]]:
+    """By zone and resource. The zone "" stands for the whole node."""
+    tally: Counter[tuple[str, str]] = Counter()
+    for zone, amounts in zones.items():
+        for name, amount in amounts.items():
+            tally.update({(zone, name): amount, ("", name): amount})
+    return tally
+
+
+def _signs(pod: Occupant, layout: Layout, in_use: set[str]) -> Counter[tuple[str, str]]:
+    """What a report that includes the pod shows as used. CPUs and memory that nobody uses may not be pinned."""
+    asked = pod.demand.peak() if pod.demand else {}
+    held = _tally(pod.zones) if pod.zones else {("", name): amount for name, amount in asked.items()}
+    listed = {name for _, name in held if name in layout.resources}
+    telling = {name for name in listed if "/" in name or name in in_use} or (listed if pod.zones else set())
+    return Counter({(zone, name): amount for (zone, name), amount in held.items() if name in telling})
 
 
 def _without(layout: Layout, resources: frozenset[str]) -> Layout:

@@ -145,7 +145,7 @@ class Zones(Facet):
                 return since + self._patience
             del self._doubted[name]
             log.warning("a NodeResourceTopology never showed the node's pods; taking it as it is", node=name)
-            self._accounts[name].trust(now - self._patience / 2)
+            self._accounts[name].give_in(now - self._patience / 2)
             self._rebuild(self.context.hosts[name], self._accounts[name], resync=False)
             self.context.news.freed()
         return now + self._patience if self._doubted else None
@@ -211,7 +211,7 @@ class Zones(Facet):
                 for each in account.history
                 if not each.pod.foreign and each.when > now - self._patience
             )
-            account.trust(min(ours, default=now + 1))  # nothing says how old the report is
+            account.begin(min(ours, default=now + 1))
         return account
 
     def _close(self, host: Host) -> None:

@@ -1,0 +1,40 @@
+"""The allocations that the shim was told to write. The watch of claims may show them late, or older ones first."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sidecar.facets.devices.inventory import DeviceName
+from sidecar.records import Tenant
+from sidecar.wire import Seat
+
+
+class Promises:
+    def __init__(self) -> None:
+        self._made: dict[Tenant, dict[str, tuple[DeviceName, ...]]] = {}  # then by the claim's key
+        self._claims: dict[DeviceName, list[str]] = {}  # a key for each tenant that was promised the device
+
+    def make(self, slot: Tenant, seat: Seat) -> None:
+        for name, allocation in seat.claims.items():
+            key = f"{slot.namespace}/{name}"
+            devices = self._made.setdefault(slot, {})[key] = _occupied(allocation)
+            for device in devices:
+                self._claims.setdefault(device, []).append(key)
+
+    def end(self, tenant: Tenant) -> None:
+        for key, devices in self._made.pop(tenant, {}).items():
+            for device in devices:
+                self._claims[device].remove(key)
+                if not self._claims[device]:
+                    del self._claims[device]
+
+    def made_to(self, tenant: Tenant) -> Mapping[str, tuple[DeviceName, ...]]:
+        return self._made.get(tenant, {})
+
+    def rival_of(self, key: str, devices: Iterable[DeviceName]) -> str | None:
+        """Another claim that was promised one of these devices, when the watch did not yet show them taken."""
+        return next((each for name in devices for each in self._claims.get(name, ()) if each != key), None)
+
+
+def _occupied(allocation: dict[str, Any]) -> tuple[DeviceName, ...]:
+    results = (each for each in allocation["devices"]["results"] if not each.get("adminAccess"))
+    return tuple(DeviceName(each["driver"], each["pool"], each["device"]) for each in results)
