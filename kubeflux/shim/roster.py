@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from kubeflux.shim.gangs import succeeded
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Reader, Sources, task_of
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Reader, Sources
 from kubeflux.shim.gangs.readers import Readers
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod, PodSpec, PodStatus
+from sidecar.groups import volcano_task
 
 ESTIMATED_START = "kubeflux.io/estimated-start"
 PREEMPTED = "PreemptionByScheduler"
@@ -218,7 +219,7 @@ def _keep_collected(record: Record, old: Pod | None, new: Pod | None) -> None:
             succeeded.remember(record.collected, succeeded.noted_on(new) if succeeded.carries_on(new) else {})
             record.collected.pop(new.metadata.name, None)
     elif old and succeeded.has_succeeded(old) and not succeeded.counted_by_owner(old):
-        succeeded.remember(record.collected, {old.metadata.name: task_of(old.metadata)})
+        succeeded.remember(record.collected, {old.metadata.name: volcano_task(old)})
     if record.collected and not any(map(succeeded.carries_on, record.pods.values())):
         record.collected.clear()
 

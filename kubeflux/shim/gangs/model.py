@@ -10,11 +10,9 @@ from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.kinds import Kind, metadata_of
 from kuberuntime.objects.core import Pod
-from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.store import Store
 
 T = TypeVar("T")
-_TASK = "volcano.sh/task-spec"
 
 
 @dataclass(slots=True)
@@ -98,11 +96,6 @@ class Sources:
     def may_preempt(self, name: str) -> bool:
         found = self.cache.store(kinds.PRIORITY_CLASS).get(name)
         return found is None or found.preemption_policy != "Never"
-
-
-def task_of(meta: ObjectMeta) -> str:
-    """The name of the role that a pod, or a template, says it has. Only Volcano's do."""
-    return meta.annotations.get(_TASK) or meta.labels.get(_TASK, "")
 
 
 def missing(store: Store[Any], kind: str, key: str) -> Incomplete:

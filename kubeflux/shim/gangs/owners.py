@@ -7,14 +7,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, positive, task_of
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, positive
 from kuberuntime import kinds
 from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.store import Store
 from sidecar.annotations import POD_GROUP
-from sidecar.groups import declared_gang
+from sidecar.groups import declared_gang, volcano_task
 
 GROUP_SIZE = "fluence.group-size"
 OPT_OUT = "kubeflux.io/gang"
@@ -188,7 +188,7 @@ def _of_job(job: Job) -> Owner:
         deadline=spec.active_deadline_seconds,
         parent=_parent(meta, jobset),
         group=declared_gang(Pod(named, spec.template.spec)),
-        task=task_of(template),
+        task=volcano_task(Pod(template)),
     )
 
 

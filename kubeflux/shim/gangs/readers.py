@@ -1,5 +1,6 @@
 """The readers in order of precedence, and what applies to a gang however it was declared."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from kubeflux.shim.gangs.grove import GroveReader
@@ -16,7 +17,7 @@ from kubeflux.shim.gangs.volcano import VolcanoReader
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
-from sidecar.annotations import read_placement
+from sidecar.annotations import EXPECTED_RUNTIME, expected_runtime, read_placement
 
 HOLD = "kubeflux.io/hold"
 WITH_PRIORITY = (GroveReader, NativePodGroupReader, VolcanoReader)
@@ -70,6 +71,7 @@ class Readers:
         owner = self.owners.of(pod)
         declared.annotations = {
             **pod.metadata.annotations,
+            **_longest_run_time(pods),
             **(owner.annotations if owner else {}),
             **declared.annotations,
         }
@@ -99,6 +101,13 @@ class Readers:
             return _bound_at(pod) < (group_created or "")
 
         return {pod.uid for pod in succeeded if present and is_earlier(pod)}
+
+
+def _longest_run_time(pods: Sequence[Pod]) -> dict[str, str]:
+    """Each pod is booked for the time that it states, so the gang may borrow room only for the longest."""
+    texts = {pod.metadata.annotations.get(EXPECTED_RUNTIME) for pod in pods if not pod.spec.node_name}
+    stated = [{EXPECTED_RUNTIME: text} for text in texts if text is not None]
+    return max(stated, key=lambda each: expected_runtime(each) or math.inf, default={})
 
 
 def _owner_uid(pod: Pod) -> str:

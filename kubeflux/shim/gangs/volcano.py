@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, missing, task_of
+from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, Sources, missing
 from kubeflux.shim.gangs.podgroup import spare
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
-from sidecar.groups import volcano_group
+from sidecar.groups import volcano_group, volcano_task, volcano_task_minimums
 
 
 class VolcanoReader:
@@ -29,11 +29,9 @@ class VolcanoReader:
             raise ValueError("subGroupPolicy is not supported; use kubeflux.io/slice-topology")
         tasks: dict[str, list[Pod]] = {name: [] for name in spec.min_task_member}
         for pod in pods:
-            task = task_of(pod.metadata)
+            task = volcano_task(pod)
             tasks.setdefault(task if task in tasks else "", []).append(pod)
-        floors = {name: max(count, 0) for name, count in spec.min_task_member.items()}
-        if spec.min_member < sum(floors.values()):  # Volcano then goes by minMember alone
-            floors = {}
+        floors = {name: max(count, 0) for name, count in volcano_task_minimums(spec).items()}
         roles = [Role(floors.get(name, 0), members, name=name) for name, members in tasks.items()]
         return Declaration(
             Role(max(spec.min_member, 1), roles=roles),

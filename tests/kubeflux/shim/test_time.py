@@ -219,3 +219,15 @@ async def test_a_later_wave_does_not_take_reserved_room_by_its_jobs_age(world):
         world.server.set_phase(name, "Succeeded")
     await world.settle(5)
     assert sorted(world.placed()) == ["big-0", "big-1", "sweep-0", "sweep-1"]
+
+
+@story()
+async def test_a_gang_borrows_for_the_longest_time_that_one_of_its_pods_states(world):
+    world.server.create(b.nodes(2, gpus=8), running("old", "n0", "1h"), b.gang("big", 2, gpus=8))
+    await world.settle()
+    members = (
+        b.pod(f"a-{i}", group="a", gpus=1, annotations=lasting(text)) for i, text in enumerate(["10h", "10m"])
+    )
+    world.server.create(b.pod_group("a", 2), members)
+    await world.settle()
+    assert list(world.placed()) == ["old"]
