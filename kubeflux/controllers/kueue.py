@@ -78,7 +78,7 @@ class KueueFit:
         self.workloads.enqueue(metadata_of(new or old).key)
 
     def _on_check(self, old: Json | None, new: Json | None) -> None:
-        if new and new["spec"].get("controllerName") == CONTROLLER:
+        if new and _names_us(new):
             self.checks.enqueue(new["metadata"]["name"])
             for key in self._workloads.keys() if old is None else ():
                 self.workloads.enqueue(key)
@@ -154,8 +154,7 @@ class KueueFit:
         return ours if all(each["state"] in ("Pending", "Ready") for each in ours) else []
 
     def _is_ours(self, entry: Json) -> bool:
-        check = self._checks.get(entry["name"])
-        return check is not None and check["spec"].get("controllerName") == CONTROLLER
+        return _names_us(self._checks.get(entry["name"]) or {})
 
     def _is_ready(self, workload: Json) -> bool:
         return {each["state"] for each in self._entries(workload)} == {"Ready"}
@@ -210,3 +209,7 @@ class KueueFit:
         meta = {field: workload["metadata"][field] for field in ("name", "namespace", "resourceVersion")}
         body = {"metadata": meta, "status": {"admissionChecks": entries}}
         await self._api.apply(WORKLOAD, body, manager=_MANAGER, force=True, subresource="status")
+
+
+def _names_us(check: Json) -> bool:
+    return bool(check.get("spec", {}).get("controllerName") == CONTROLLER)

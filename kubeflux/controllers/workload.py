@@ -33,7 +33,7 @@ def has_quota(workload: Json) -> bool:
         is_true(workload, "Evicted")
         or is_true(workload, "Finished")
         or workload["metadata"].get("deletionTimestamp")
-        or workload["spec"].get("active") is False
+        or workload.get("spec", {}).get("active") is False
     )
     return is_true(workload, "QuotaReserved") and not over
 

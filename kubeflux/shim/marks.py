@@ -27,7 +27,7 @@ def read_mark(pod: Pod) -> Mark | None:
     text = pod.metadata.annotations.get(DISRUPTION)
     try:
         return None if text is None else msgspec.json.decode(text, type=Mark)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return None
 
 

@@ -45,7 +45,7 @@ class CopyOf(msgspec.Struct, frozen=True):
 def read_mark(obj: Json, annotation: str, type: type[T]) -> T | None:
     try:
         return msgspec.json.decode(obj["metadata"].get("annotations", {}).get(annotation, ""), type=type)
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return None
 
 

@@ -37,7 +37,7 @@ class Offers:
 
     async def _restore(self) -> set[Key]:
         for key, copy in self._all_copies().items():
-            unstarted = copy["spec"].get("suspend") or not copy.get("status", {}).get("startTime")
+            unstarted = _is_suspended(copy) or not copy.get("status", {}).get("startTime")
             if unstarted and marks.answer_of(copy) == HELD:
                 await self._take(key, copy)
         return {*self._held, *self._all_copies()}
@@ -52,7 +52,7 @@ class Offers:
             copy is None or self._held[key] != _label(copy) or adapter.is_finished(copy)
         ):
             self._holds.release(name.partition("/")[0], self._held.pop(key))
-        if copy is None or not copy["spec"].get("suspend") or copy["metadata"].get("deletionTimestamp"):
+        if copy is None or not _is_suspended(copy) or copy["metadata"].get("deletionTimestamp"):
             waiting.pop(key, None)
             return None
         waiting[key] = None
@@ -85,6 +85,10 @@ def _pod_sets(adapter: Adapter, copy: Json) -> Iterator[PodSet]:
         for template, count in JobAdapter().pod_sets(job):
             typed = inherited(msgspec.convert(template, PodTemplate), meta.labels, asks, deadline)
             yield PodSet(typed, count * replicas, str(number), replicas)
+
+
+def _is_suspended(copy: Json) -> bool:
+    return bool(copy.get("spec", {}).get("suspend"))
 
 
 def _label(copy: Json) -> str:

@@ -46,7 +46,7 @@ def noted_on(pod: Pod) -> dict[str, str]:
     text = pod.metadata.annotations.get(COLLECTED)
     try:
         return msgspec.json.decode(text, type=_Collected).members if text else {}
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return {}
 
 

@@ -95,7 +95,7 @@ def _kueue_slices(notes: Mapping[str, str]) -> list[_Slicing]:
     if many in notes:
         try:
             return _checked(msgspec.json.decode(notes[many], type=list[_Slicing]), many)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"{many}: {error}") from None
     return [_Slicing(notes[one], positive(notes.get(size, ""), size))] if one in notes else []
 
