@@ -153,7 +153,7 @@ class Roster:
                 record = self._leave(old)
             if new:
                 record = self._join(new)
-            _keep_collected(record, old, new)
+            self._keep_collected(record, old, new)
         if new and new.spec.node_name:
             record.note_bound(new.metadata.uid)
         if old and (new is None or new.spec.node_name):
@@ -212,16 +212,18 @@ class Roster:
             self._leave(pod)
             self._join(pod)
 
-
-def _keep_collected(record: Record, old: Pod | None, new: Pod | None) -> None:
-    if new and not new.metadata.deletion_timestamp:
-        if old is None:
-            succeeded.remember(record.collected, succeeded.noted_on(new) if succeeded.carries_on(new) else {})
-            record.collected.pop(new.metadata.name, None)
-    elif old and succeeded.has_succeeded(old) and not succeeded.counted_by_owner(old):
-        succeeded.remember(record.collected, {old.metadata.name: volcano_task(old)})
-    if record.collected and not any(map(succeeded.carries_on, record.pods.values())):
-        record.collected.clear()
+    def _keep_collected(self, record: Record, old: Pod | None, new: Pod | None) -> None:
+        collected, pods = record.collected, record.pods.values()
+        if new and not new.metadata.deletion_timestamp:
+            if old is None:
+                succeeded.remember(collected, succeeded.noted_on(new) if succeeded.carries_on(new) else {})
+                collected.pop(new.metadata.name, None)
+        elif old and succeeded.has_succeeded(old) and not succeeded.counted_by_owner(old):
+            key = f"{record.namespace}/{record.name}"
+            if not self.readers.is_of_earlier_run(record.reader, key, old, pods):
+                succeeded.remember(collected, {old.metadata.name: volcano_task(old)})
+        if collected and not any(map(succeeded.carries_on, pods)):
+            collected.clear()
 
 
 def _slim(pod: Pod) -> Pod:

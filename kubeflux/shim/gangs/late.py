@@ -4,7 +4,7 @@ Some operators say so on their pods. The rest say so only on objects that we do 
 an operator that is still at work: their members count as late once no new pod has come for `PATIENCE`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from kubeflux.shim.gangs.model import Declaration, Role
@@ -29,6 +29,11 @@ class _Late:
     like: Pod | None = None
     """A member of their role. None if they may have any role."""
     certain: bool = True
+    role: Role | None = None
+    """Their role, if it has no member to be like."""
+
+    def may_be_of(self, role: Role, members: Collection[str]) -> bool:
+        return role is self.role if self.role else self.like is None or self.like.uid in members
 
 
 def excuse_late(declared: Declaration, pods: Sequence[Pod], owners: Owners, now: float) -> None:
@@ -44,7 +49,7 @@ def excuse_late(declared: Declaration, pods: Sequence[Pod], owners: Owners, now:
             declared.changes_at, late = due, [each for each in late if each.certain]
     for role in root.roles:
         uids = {pod.uid for pod in role.all_pods() if _is_member(pod)}
-        _lower(role, sum(each.count for each in late if each.like is None or each.like.uid in uids))
+        _lower(role, sum(each.count for each in late if each.may_be_of(role, uids)))
     _lower(root, sum(each.count for each in late))
 
 
@@ -125,4 +130,4 @@ def _dependent_jobs(root: Role, members: Sequence[Pod], owners: Owners) -> Itera
 def _dependent_tasks(root: Role, members: Sequence[Pod]) -> Iterator[_Late]:
     """A Volcano Job's tasks that have no pod at all: `dependsOn`."""
     if "volcano.sh/job-name" in members[0].metadata.labels:
-        yield _Late(sum(task.minimum for task in root.roles if not task.pods), certain=False)
+        yield from (_Late(task.minimum, certain=False, role=task) for task in root.roles if not task.pods)

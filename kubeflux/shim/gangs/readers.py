@@ -1,7 +1,7 @@
 """The readers in order of precedence, and what applies to a gang however it was declared."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from kubeflux.shim.gangs.grove import GroveReader
 from kubeflux.shim.gangs.kueue import KueueReader
@@ -83,6 +83,16 @@ class Readers:
             excuse_collected(declared, members, self.owners, collected)
         constrain(declared.root, declared.annotations, self.owners.first_ordinal)
         return declared
+
+    def is_of_earlier_run(self, reader: Reader, key: str, gone: Pod, others: Iterable[Pod]) -> bool:
+        """Whether a pod that succeeded, and is now being collected, was no member of the others' run."""
+        pods = [gone, *(pod for pod in others if not pod.finished)]
+        try:
+            declared = reader.read(key, pods)
+        except ValueError:  # reported when the gang is read
+            declared = None
+        created = declared.created if isinstance(declared, Declaration) else None
+        return gone.uid in self._of_earlier_runs(pods, created)
 
     def _of_earlier_runs(self, pods: Sequence[Pod], group_created: str | None) -> set[str]:
         """Pods that succeeded under the same group name before this run began. They are not its members.

@@ -126,6 +126,25 @@ async def test_a_new_run_owes_nothing_to_the_last_ones_collected_members(world, 
 
 
 @every_way
+@pytest.mark.parametrize("finalizer", [False, True])
+@story()
+async def test_the_last_runs_members_do_not_count_when_they_are_collected_late(world, way, finalizer):
+    gang = Gang(world, way)
+    gang.add("a-0", "a-1", "a-2", owner=gang.owner(b.manifest("v1", "Pod", "first", "default")))
+    await world.settle()
+    for name in world.placed():
+        world.server.set_phase(name, "Succeeded")
+    await world.settle()
+    gang.add("again", owner=gang.owner(b.manifest("v1", "Pod", "second", "default")))
+    await world.settle()
+    for name in world.placed("a-"):
+        world.server.delete(kinds.POD, f"default/{name}") if finalizer else world.remove(name)
+    await world.settle()
+    assert not world.placed("again")
+    assert "needs 3 pods, and has 1 ready" in world.why("again")
+
+
+@every_way
 @story()
 async def test_a_job_counts_its_collected_members_in_any_group(world, way):
     gang = Gang(world, way)
@@ -318,3 +337,14 @@ async def test_slices_that_kueue_has_assigned_are_not_cut_again(world):
     world.server.create(b.pod(name, nodeSelector={b.HOST: host}, **marks) for name, host in hosts.items())
     await world.settle()
     assert world.placed() == hosts
+
+
+@story()
+async def test_a_late_task_excuses_no_member_of_another_task(world):
+    world.server.create(b.nodes(4, gpus=8), volcano(minMember=5, minTaskMember={"ps": 2, "w": 2, "late": 1}))
+    for name in ("ps-0", "ps-1", "ps-2", "w-0"):
+        labels = {"volcano.sh/job-name": "a", "volcano.sh/task-spec": name.partition("-")[0]}
+        world.server.create(b.pod(name, gpus=8, labels=labels, annotations=IN_VOLCANO))
+    await world.settle(PATIENCE + 2)
+    assert not world.placed()
+    assert "w of VolcanoPodGroup default/a needs 2 pods, and has 1 ready" in world.why("w-0")
