@@ -4,14 +4,14 @@ import argparse
 import gc
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
 from rich.progress import track
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
+from tests.support.sim.ordeal import broken_promises, first_catch
+from tests.support.sim.safeguards import SAFEGUARDS
 
 
 def main() -> int:
@@ -30,10 +30,10 @@ def main() -> int:
                 print(f"seed {seed}: {broken[0][:300]}", flush=True)
     print(f"{failures} of {len(seeds)} runs broke a promise")
     for safeguard in SAFEGUARDS if options.patience else ():
-        runs = enumerate(map(partial(broken_promises, without=safeguard), range(options.patience)))
-        caught = next((f"seed {seed}, {broken[0][:60]}" for seed, broken in runs if broken), None)
-        failures += caught is None
-        print(f"without '{safeguard}': {caught or 'NOT CAUGHT'}", flush=True)
+        seed = first_catch(safeguard, options.patience)
+        failures += seed is None
+        caught = "NOT CAUGHT" if seed is None else f"seed {seed}, {broken_promises(seed, safeguard)[0][:60]}"
+        print(f"without '{safeguard}': {caught}", flush=True)
     return 1 if failures else 0
 
 

@@ -9,7 +9,8 @@ from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.errors import ApiError, Conflict
 from sidecar.engine import Engine
-from tests.support.sim.ordeal import SAFEGUARDS, broken_promises
+from tests.support.sim.ordeal import broken_promises, first_catch
+from tests.support.sim.safeguards import SAFEGUARDS
 from tests.support.sim.stories import story
 
 SHORT_DEADLINE = {"gangs": {"timeout": "30s"}}
@@ -22,8 +23,7 @@ def test_the_promises_hold_under_faults(first):
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS)
 def test_the_simulation_notices_a_missing_safeguard(safeguard):
-    seeds = (SAFEGUARDS[safeguard].seed, *range(1000))
-    caught = next((seed for seed in seeds if broken_promises(seed, without=safeguard)), None)
+    caught = first_catch(safeguard, patience=1000)
     assert caught is not None
     assert not broken_promises(caught, without=safeguard)[0].startswith("crashed")
     assert broken_promises(caught) == []

@@ -59,7 +59,6 @@ class Counted:
     """GPUs as a plain amount. The server itself notices when a node is overbooked."""
 
     gpus = 4
-    share_of_jobs = 0.4
 
     def __init__(self, world):
         self.world, self.server, self.random = world, world.server, world.random
@@ -240,8 +239,6 @@ class Zones(Counted):
 
 class Volumes(Counted):
     """Each pod has a volume, found or made. No write may take one for a pod whose room was released."""
-
-    share_of_jobs = 0
 
     def install(self, names):
         super().install(names)

@@ -1,72 +1,36 @@
-"""One seeded run under faults, judged by the three promises; and each safeguard, with a way to take it out."""
+"""One seeded run under faults, judged by the promises."""
 
 import asyncio
 from contextlib import nullcontext
-from typing import NamedTuple
 from unittest.mock import patch
 
 from kubeflux.lab import builders as b
-from kubeflux.shim.assessment import live_pods
 from kubeflux.shim.marks import is_preempted
-from kubeflux.shim.writes import persist
 from kuberuntime import kinds
-from sidecar.annotations import read_placement
+from kuberuntime.keys import SELECTED_NODE
 from tests.support.sim.clock import simulate
+from tests.support.sim.hardware import Claims, Counted, Volumes, Zones
+from tests.support.sim.jobs import TRACKING, JobController
+from tests.support.sim.safeguards import SAFEGUARDS
 from tests.support.sim.world import REQUEST_DEADLINE, World
 
+CLUSTERS = ((Counted, 0), (Claims, 0.4), (Counted, 0.4), (Zones, 0.4), (Claims, 0.4), (Volumes, 0))
+"""The hardware, and the share of gangs that are Jobs. The seeds take these in turn."""
 _STORM, _CALM = 40, 90
-_CONFIG = {"gangs": {"timeout": "20s"}}
-
-
-async def _nothing(*_):
-    return True
-
-
-async def _read_only(api, key, uid, version=None, bound=False):
-    """A fence that looks at the pod and does not change it."""
-    return await persist("read", lambda: api.get(kinds.POD, key))
-
-
-def _any_live_member(roster, record):
-    """Witnesses that do not ask whether the gang once had its minimum."""
-    pods = live_pods(roster, record.pods.values())
-    return {pod.uid: placement for pod in pods if (placement := read_placement(pod.metadata.annotations))}
-
-
-class Safeguard(NamedTuple):
-    target: str
-    stand_in: object
-    seed: int
-    """Tried first, to save time. It drifts with the shim's timing; hack/simulate.py prints a fresh one."""
-
-
-SAFEGUARDS = {
-    "a new session restates the binds in doubt": Safeguard(
-        "kubeflux.shim.link.Link._restated", lambda _: [], 19
-    ),
-    "a bind in doubt is fenced before its room is released": Safeguard(
-        "kubeflux.shim.flight.fence", _read_only, 84
-    ),
-    "a dead shim's binds are fenced": Safeguard("kubeflux.shim.recovery.fence", _read_only, 39),
-    "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 6),
-    "a consistent read comes first": Safeguard("tests.support.sim.server.Watches.catch_up", _nothing, 126),
-    "a slot outlives its node": Safeguard("sidecar.tenancy.Tenancy.may_be_bound", lambda *_: False, 156),
-    "a half-bound gang is found after a restart": Safeguard(
-        "kubeflux.shim.forming.recover", lambda *_: None, 1
-    ),
-    "a half-bound gang is released at its deadline": Safeguard("kubeflux.shim.forming.disband", _nothing, 1),
-    "a gang that ran is told from a half-bound one": Safeguard(
-        "kubeflux.shim.forming._witnesses", _any_live_member, 274
-    ),
-    "the slot of a pod that has gone is released": Safeguard(
-        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 27
-    ),
-}
+_CONFIG = {"gangs": {"timeout": "20s"}, "sidecar": {"numa": {"staleAfter": "12s"}}}
+_NODES = ("n0", "n1", "n2")
 
 
 def broken_promises(seed, without=None):
     with patch(*SAFEGUARDS[without][:2]) if without else nullcontext():
         return simulate(_run(seed))
+
+
+def first_catch(safeguard, patience):
+    """A seed that breaks a promise without the safeguard: its own, or another for the same cluster."""
+    hint, step = SAFEGUARDS[safeguard].seed, len(CLUSTERS)
+    seeds = (hint, *range(hint % step, patience * step, step))
+    return next((seed for seed in seeds if broken_promises(seed, without=safeguard)), None)
 
 
 async def _run(seed):
@@ -75,20 +39,25 @@ async def _run(seed):
 
 class _Ordeal:
     def __init__(self, seed):
+        hardware, self.share_of_jobs = CLUSTERS[seed % len(CLUSTERS)]
         self.world = world = World(_CONFIG, seed)
         self.server, self.random = world.server, world.random
+        self.hardware = hardware(world)
+        JobController(self.server)
+        self.gpus, self.jobs = {}, set()
         self.manifests, self.sizes, self.reached = {}, {}, set()
         self.storm, self.shim_deaths, self.replaced = True, [-1e9], []
         self.lost_while_bound, self.whole_in_turn = {}, set()
         self.ran_with = {}
         """For each pod that ran in a whole gang, the uids of that gang."""
-        self.released_though_whole = []
+        self.released_though_whole, self.counted_as_failed, self.preempted = [], [], set()
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
         world.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
+        world.on_patch = self._strike_at_a_delicate_write
 
     async def run(self):
         world, rng = self.world, self.random
-        self.server.create(b.nodes(3, gpus=4))
+        self.hardware.install(_NODES)
         world.trouble = rng.choice([0.02, 0.1, 0.3])
         world.start()
         for number in range(7):
@@ -101,16 +70,19 @@ class _Ordeal:
         self.storm, world.trouble = False, 0
         await asyncio.sleep(REQUEST_DEADLINE * 2)
         # A gang that can never be completed binds, is released and tries again, so look for one that stays half bound.
-        stranded = self._half_bound()
+        stranded, maimed = self._half_bound(), self._half_preempted()
         for _ in range(_CALM // 5):
-            await asyncio.sleep(5 if stranded else 0)
+            await asyncio.sleep(5 if stranded or maimed else 0)
             stranded &= self._half_bound()
+            maimed &= self._half_preempted()
         self.server.refuses.clear()
         await asyncio.sleep(_CALM)
         broken = [f"overbooked: {each}" for each in self.server.overbooked] + [
             f"stranded: {each}" for each in stranded
         ]
         broken += [f"released after it ran: {uid}" for uid in self.released_though_whole]
+        broken += [f"half preempted: {uid}" for uid in maimed]
+        broken += [f"its Job counts our deletion as a failure: {uid}" for uid in self.counted_as_failed]
         return broken + self._leaks() + [f"crashed: {error!r}" for error in world.crashes]
 
     def _later(self, delay, act, *arguments):
@@ -121,23 +93,31 @@ class _Ordeal:
     def _submit(self, name):
         rng = self.random
         self.sizes[name] = size = rng.randint(1, 4)
-        group, *pods = b.gang(name, size, gpus=rng.choice([1, 2, 2, 3]), priority=rng.choice([0, 0, 0, 5]))
-        self.manifests |= {pod["metadata"]["name"]: pod for pod in pods}
+        self.gpus[name], priority = rng.choice([1, 2, 2, 3]), rng.choice([0, 0, 0, 5])
         if size > 1 and rng.random() < 0.2:
             self.server.refuses.add(f"{name}-0")
-        self.server.create(group, pods)
+        if rng.random() < self.share_of_jobs:
+            self.jobs.add(name)
+            (shape,) = self.hardware.shapes([name], self.gpus[name])
+            self.server.create(b.job(name, size, priority=priority, **shape))
+        else:
+            names = [f"{name}-{rank}" for rank in range(size)]
+            for each, shape in zip(names, self.hardware.shapes(names, self.gpus[name]), strict=True):
+                self.manifests[each] = b.pod(each, group=name, priority=priority, **shape)
+            self.server.create(b.pod_group(name, size), map(self.manifests.get, names))
         if rng.random() < 0.15:  # trouble just as it is being bound, and a rival for its room
             self._later(rng.uniform(0.005, 0.025), rng.choice([self._crash, self._replace_a_node]))
-            self._later(
-                0.05, self.server.create, b.pod(f"rival{name}", gpus=3, priority=5, preemptionPolicy="Never")
-            )
+            (shape,) = self.hardware.shapes([rival := f"rival{name}"], 3)
+            self._later(0.05, self.server.create, b.pod(rival, priority=5, preemptionPolicy="Never", **shape))
 
     def _members(self, name):
-        return [pod for index in range(self.sizes[name]) if (pod := self.server.pod(f"{name}-{index}"))]
+        """A Job replaces a pod, under a new name, as soon as that is terminating."""
+        pods = (pod for pod in self.server.pods() if _gang_of(pod) == name)
+        return [pod for pod in pods if not (name in self.jobs and pod.metadata.deletion_timestamp)]
 
     def _started(self, pod):
-        name = pod.metadata.name.partition("-")[0]
-        if name in self.sizes and all(map(self._is_or_was_just_bound, self._members(name))):
+        name = _gang_of(pod)
+        if name in self.sizes and self._bound_or_just_lost(name) >= self.sizes[name]:
             self.whole_in_turn.add(name)
         if name not in self.sizes:
             self._later(10, self._if_still, pod, lambda pod: self.server.remove(kinds.POD, pod.metadata.key))
@@ -155,11 +135,17 @@ class _Ordeal:
                     lambda pod: self.server.set_phase(pod.metadata.name, "Succeeded"),
                 )
 
-    def _is_or_was_just_bound(self, pod):
-        since = asyncio.get_running_loop().time() - self.lost_while_bound.get(pod.metadata.name, -1e9)
-        return pod.spec.node_name or since < 2 * REQUEST_DEADLINE
+    def _bound_or_just_lost(self, name):
+        lately = asyncio.get_running_loop().time() - 2 * REQUEST_DEADLINE
+        lost = {each for each, when in self.lost_while_bound.items() if when > lately}
+        bound = {pod.metadata.name for pod in self._members(name) if pod.spec.node_name}
+        return len(bound | {each for each in lost if each.startswith(f"{name}-")})
 
     def _stopping(self, pod):
+        if TRACKING in pod.metadata.finalizers:
+            self.counted_as_failed.append(pod.uid)
+        if is_preempted(pod):
+            self.preempted.add(pod.uid)
         if pod.uid in self.ran_with and not is_preempted(pod) and not self._lost_one_unseen(pod):
             self.released_though_whole.append(pod.uid)
         self._later(self.random.uniform(0, 2), self._if_still, pod, self._replace)
@@ -170,11 +156,22 @@ class _Ordeal:
 
     def _replace(self, pod):
         if not pod.spec.node_name:
-            self.replaced.append((asyncio.get_running_loop().time(), pod.metadata.name.partition("-")[0]))
+            self.replaced.append((asyncio.get_running_loop().time(), _gang_of(pod)))
         self.server.remove(kinds.POD, pod.metadata.key)
         self.server.create(self.manifests.get(pod.metadata.name, []))
 
     # Faults
+
+    def _strike_at_a_delicate_write(self, kind, key, change):
+        """Chance alone seldom kills a shim while it takes a device or a volume, or marks a victim."""
+        metadata = change.get("metadata", {})
+        takes_room = (
+            change.get("status", {}).get("allocation")
+            or "claimRef" in change.get("spec", {})
+            or SELECTED_NODE in metadata.get("annotations", {})
+        )
+        if self.storm and (takes_room or "labels" in metadata) and self.random.random() < 0.08:
+            self._later(self.random.uniform(0, 0.005), self._crash)
 
     def _crash(self):
         victims = [
@@ -210,10 +207,10 @@ class _Ordeal:
             self._replace(pod)
 
     def _replace_a_node(self):
-        name = f"n{self.random.randrange(3)}"
+        name = self.random.choice(_NODES)
         if name in self.server.objects[kinds.NODE]:
             self.server.remove(kinds.NODE, name)
-            self._later(self.random.uniform(0, 3), self.server.create, b.node(name, gpus=4))
+            self._later(self.random.uniform(0, 3), self.server.create, self.hardware.node(name))
 
     # The promises
 
@@ -226,6 +223,13 @@ class _Ordeal:
         }
         pods = (pod for name in self.sizes.keys() - self.reached - excused for pod in self._members(name))
         return {pod.uid for pod in pods if pod.spec.node_name and not pod.metadata.deletion_timestamp}
+
+    def _half_preempted(self):
+        """Pods that still run, though they were marked, or lost a peer to preemption and have not been whole since."""
+        pods = (pod for pod in self.server.pods() if not (pod.finished or pod.metadata.deletion_timestamp))
+        return {
+            pod.uid for pod in pods if is_preempted(pod) or self.ran_with.get(pod.uid, set()) & self.preempted
+        }
 
     def _lost_one_unseen(self, pod):
         """Another of those limits: a member was bound and deleted, and a relist skipped all of that."""
@@ -240,10 +244,13 @@ class _Ordeal:
             if pod.spec.node_name and not pod.finished
         }
         leaks = [] if booked == live else [f"leaked: the ledger has {booked}, and the cluster {live}"]
-        free = [4 - self.server.used.get(name, {}).get(b.GPU, 0) for name in self.server.objects[kinds.NODE]]
+        leaks += [f"leaked: {each}" for each in self.hardware.leaks()]
         for name in () if engine.planner.plans else self.sizes:
             waiting = [pod for pod in self._members(name) if not pod.spec.node_name]
-            gpus = int(waiting[0].spec.containers[0].resources.requests[b.GPU]) if waiting else 0
-            if waiting and sum(each // gpus for each in free) >= len(waiting):
+            if waiting and self.hardware.has_room(waiting, self.gpus[name]):
                 leaks.append(f"leaked: {name} waits, and there is room")
         return leaks
+
+
+def _gang_of(pod):
+    return pod.metadata.name.partition("-")[0]

@@ -32,6 +32,8 @@ class World:
         """The chance that a message is late or lost."""
         self.on_step = lambda: None
         """Called as each message is sent and as it arrives."""
+        self.on_patch = lambda kind, key, patch: None
+        """Called as the shim sends one."""
         self.books = self.parts = None
         self.crashes = []
         self.shown_bound = set()
@@ -145,6 +147,8 @@ class _Client:
     def __getattr__(self, verb):
         async def call(*arguments, **options):
             failure = self._world.random.choice([Unreachable("reset"), TimeoutError(), ApiError(503)])
+            if verb == "patch":
+                self._world.on_patch(*arguments)
             act = partial(getattr(self._world.server, verb), *arguments, **options)
             return await self._world.send(self._process, act, failure)
 
