@@ -1,10 +1,12 @@
 """One pass of the scheduler over a cache, with its own queue, plugins and matcher, and no writes."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import contextmanager
 from typing import cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fluxion.pack.model import UNKNOWN
 from kubeflux.config import Config
@@ -62,6 +64,8 @@ class Rehearsal:
         self.parts = Parts(config, cast(Api, None), cache, LocalBooks(self.engine), lambda: now)
         self._session = self.engine.open(wire.Open("rehearsal")).session
         self._refusals: dict[bytes, tuple[bytes, wire.Refused]] = {}  # by ask, since the books last changed
+        self.refused: list[wire.Attempt] = []
+        """Those decided so far that still wait, in the queue's order."""
 
     def running(self) -> list[Running]:
         """Ours, and other schedulers' jobs that will end."""
@@ -134,6 +138,7 @@ class Rehearsal:
             row.cause = "preemption"
             row.message = f"it fits after the preemption of {counted(len(row.victims), 'pod')}"
         elif isinstance(outcome, wire.Refused):
+            self.refused.append(attempt)
             row.cause, row.message, row.reserved, row.behind = (
                 outcome.cause,
                 outcome.message,
@@ -148,6 +153,26 @@ class Rehearsal:
             row.message += f" ({len(seats)} of {len(names)} pods)" if len(seats) < len(names) else ""
         row.start, row.end = _time(start), _time(start + (attempt.runtime or UNKNOWN))
         return row
+
+    @contextmanager
+    def retrying(self) -> Iterator[None]:
+        """While this lasts, the refused gangs have had another turn, and hold or reserve what they could.
+
+        The reservations that they had before are gone until `replan`.
+        """
+        backfill = self.parts.config.backfill
+        attempts = [replace(each, preempt=False, replaces=[]) for each in self.refused]
+        self.engine.match(wire.Match(self._session, attempts, True, backfill.depth * backfill.enabled, 0))
+        try:
+            yield
+        finally:
+            self.engine.planner.clear()
+            self.engine.release(wire.Release(self._session, holds=[each.key for each in attempts]))
+
+    def replan(self) -> None:
+        """Give the refused gangs their estimates and reservations again."""
+        for position, attempt in enumerate(self.refused, 1):
+            self._match(replace(attempt, preempt=False), position, wanted=False)
 
     def _match(self, attempt: wire.Attempt, position: int, wanted: bool) -> wire.Placed | wire.Refused:
         """Far back in the queue, as in the scheduler, one refusal answers for all that stand in its line."""

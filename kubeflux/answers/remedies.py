@@ -17,6 +17,7 @@ from sidecar.wire import Attempt, Part, Shape
 
 _REPRIEVES = 16
 _TEMPLATES = 4
+_MOST_AHEAD = 64
 _MOST_NEW_NODES = 2048
 
 _RELAXATIONS: dict[str, Callable[[Shape], Shape]] = {
@@ -39,13 +40,17 @@ class Remedies:
         self._book = rehearsal.engine.context.book
 
     def find(self, refusal: Refusal) -> list[str]:
-        return [
-            *self._endings(),
-            *self._shorter(),
-            *self._looser(),
-            *self._smaller(),
-            *self._more_nodes(refusal),
-        ]
+        own_changes = [*self._shorter(), *self._looser(), *self._smaller()]
+        if len(self._rehearsal.refused) > _MOST_AHEAD:
+            return own_changes  # it would take too long to find out who would get new room
+        remedies = [*self._endings(), *own_changes, *self._more_nodes(refusal)]
+        self._rehearsal.replan()
+        return remedies
+
+    def _fits_in_turn(self) -> bool:
+        """New room goes first to the gangs ahead."""
+        with self._rehearsal.retrying():
+            return self._fits(self._attempt)
 
     def _fits(self, attempt: Attempt) -> bool:
         try:
@@ -65,15 +70,13 @@ class Remedies:
             gone = [seat for gang in gangs for seat in seats[gang]]
             self._book.suspend(gone)
             try:
-                return self._fits(attempt)
+                return self._fits_in_turn()
             finally:
                 self._book.resume(gone)
 
-        gangs = (
-            list(dict.fromkeys(engine.tenancy.by_seat[seat].gang for seat in reversed(plan.after)))
-            if plan
-            else []
-        )
+        in_the_way = (engine.tenancy.by_seat[seat].gang for seat in reversed(plan.after if plan else []))
+        # Another scheduler's nominee is in the way too, but is no tenant.
+        gangs = [gang for gang in dict.fromkeys(in_the_way) if gang in seats and gang != attempt.gang]
         if gangs and enough(gangs):
             for spared in gangs[:_REPRIEVES]:
                 rest = [gang for gang in gangs if gang != spared]
@@ -106,13 +109,14 @@ class Remedies:
             yield f"fits with a minimum of {counted(most, 'pod')}"
 
     def _more_nodes(self, refusal: Refusal) -> Iterator[str]:
-        most = min(self._attempt.tree.minimum + sum(excess(self._attempt).values()), _MOST_NEW_NODES)
+        ahead = sum(len(leaf.members) for each in self._rehearsal.refused for leaf in each.tree.leaves())
+        most = min(ahead + self._attempt.tree.minimum + sum(excess(self._attempt).values()), _MOST_NEW_NODES)
         for host in self._templates(refusal):
             clones = Clones(self._rehearsal.cache, host.name)
 
             def enough(count: int, clones: Clones = clones) -> bool:
                 clones.resize(count)
-                return self._fits(self._attempt)
+                return self._fits_in_turn()
 
             count = bisect_left(range(most), True, key=enough) if enough(most) else None
             clones.resize(0)

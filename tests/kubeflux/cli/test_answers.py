@@ -162,3 +162,29 @@ async def test_the_commands_agree_live_and_offline_and_a_snapshot_keeps_no_secre
     assert "reserved" in "".join(ElementTree.parse(tmp_path / "t.svg").getroot().itertext())
     await kubeflux("whatif", "-f", EXAMPLES / "large.yaml", *offline, status=1)
     assert "not a snapshot" in (await kubeflux("queue", "--snapshot", EXAMPLES / "pi.yaml", status=2)).err
+
+
+@pytest.mark.parametrize(
+    ("ahead", "runtime", "nodes"),
+    [
+        pytest.param(1, "5m", "2 more nodes", id="it-would-take-the-room"),
+        pytest.param(2, "9h", "3 more nodes", id="it-would-reserve-the-room"),
+    ],
+)
+async def test_a_remedy_leaves_room_for_the_gang_ahead(ahead, runtime, nodes):
+    cluster = snapshot(
+        b.nodes(ahead, gpus=8),
+        (running(f"x{i}", f"n{i}", f"{i + 1}h", priority=9) for i in range(ahead)),
+        b.gang("first", ahead, gpus=8, priority=5, asks={b.EXPECTED_RUNTIME: "1h"}),
+        b.pod("p", gpus=8, annotations={b.EXPECTED_RUNTIME: runtime}),
+    )
+    found = await explain(cluster, "default", "p")
+    assert found.remedies == [f"needs {nodes} like n0"]
+    assert found.waiting == (await Rehearsal(cluster.cache(), cluster.config, NOW).waiting())[1]
+
+
+async def test_no_remedy_is_the_end_of_a_nominee_or_of_the_gang_itself():
+    nominee = b.pod("theirs", gpus=8, scheduler="other") | {"status": {"nominatedNodeName": "n0"}}
+    for blocker in (nominee, running("q", "n0", group="g")):
+        cluster = snapshot(b.node("n0", gpus=8), b.pod_group("g", 1), blocker, b.pod("p", gpus=8, group="g"))
+        assert (await explain(cluster, "default", "p")).remedies == ["needs 1 more node like n0"]
