@@ -58,7 +58,8 @@ class Padding:
 
 
 def word_shortage(book: PoolBook, asked: Mapping[str, int]) -> str:
-    name = min(asked, key=lambda name: book.total_free(name) / max(asked[name], 1))
+    wanted_at_all = (name for name, amount in asked.items() if amount > 0)
+    name = min(wanted_at_all, key=lambda name: book.total_free(name) / asked[name])
     wanted, free = asked[name], book.total_free(name)
     said = f"minResources asks for {format_amount(name, wanted)} {name}, and the cluster has "
     said += f"{format_amount(name, max(free, 0))} free"

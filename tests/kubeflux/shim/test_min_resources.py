@@ -71,3 +71,11 @@ async def test_a_large_excess_that_is_one_gpu_short_gets_a_verdict(world):
     await world.settle()
     assert "minResources asks for 512 nvidia.com/gpu, and the cluster has 511 free" in world.why("driver")
     assert world.estimate("driver") == pytest.approx(600, abs=6)
+
+
+@story()
+async def test_an_amount_of_zero_is_never_blamed(world):
+    group = b.pod_group("a", 1, minResources={b.GPU: 0, "cpu": 99})
+    world.server.create(b.nodes(1), group, b.pod("p", group="a"))
+    await world.settle()
+    assert "minResources asks for 99 cpu, and the cluster has 32 free" in world.why("p")
