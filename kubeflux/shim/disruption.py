@@ -29,6 +29,7 @@ from kuberuntime.events import EventRecorder
 from kuberuntime.objects.apps import Job
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Condition, find_condition, format_time
+from sidecar.annotations import read_placement
 from sidecar.groups import declared_gang
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
@@ -117,7 +118,7 @@ class Disruptor:
     def _gang_of(self, pod: Pod) -> str:
         if record := self._roster.record_of(pod.uid):
             return record.key
-        return declared_gang(pod) or _job_of(pod) or pod.uid
+        return declared_gang(pod) or _job_of(pod) or _owner_of_peers(pod) or pod.uid
 
     async def _finish_gang(self, marked: Pod) -> None:
         gang, namespace = self._gang_of(marked), marked.metadata.namespace
@@ -255,6 +256,12 @@ def _target(pod: Pod) -> Target:
 
 def _is_live(pod: Pod) -> bool:
     return bool(pod.spec.node_name) and not (pod.finished or pod.metadata.deletion_timestamp)
+
+
+def _owner_of_peers(pod: Pod) -> str:
+    """The uid of the owner whose pods another kubeflux has placed as one gang."""
+    owner, placement = pod.metadata.controller, read_placement(pod.metadata.annotations)
+    return owner.uid if owner and placement and placement.peers else ""
 
 
 def _job_of(pod: Pod) -> str:

@@ -1,11 +1,14 @@
 """Jobs survive our deletions, and our own death in the middle of them."""
 
+import json
+
 import pytest
 
 from kubeflux.lab import builders as b
 from kubeflux.shim.marks import DISRUPTED_BY
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
+from tests.kubeflux.shim.test_sparing import owned
 from tests.support.sim.jobs import TRACKING, JobController
 from tests.support.sim.stories import story
 
@@ -131,3 +134,21 @@ async def test_a_pod_whose_delete_is_refused_after_its_mark_is_tracked_again(wor
     await world.settle(3)
     pod = world.server.pod("a-0")
     assert (pod.metadata.finalizers, pod.status.conditions[-1].status) == ((TRACKING,), "False")
+
+
+@pytest.mark.parametrize(("peers", "gone"), [(["x"], 3), ([], 1)], ids=["gang", "lone-pods"])
+@story()
+async def test_a_successor_finishes_another_kubefluxs_stateful_set_only_if_it_is_a_gang(world, peers, gone):
+    notes = {"kubeflux.io/placement": json.dumps({"v": 1, "attempt": "x", "at": 0, "peers": peers})}
+    pods = (b.pod(f"a-{i}", gpus=8, nodeName=f"n{i}", scheduler="other", annotations=notes) for i in range(3))
+    world.server.create(b.nodes(3, gpus=8), (owned(pod, "apps/v1", "StatefulSet", "a") for pod in pods))
+    await world.settle()
+    patch = world.server.patch
+    kill_at(world, "patch", 1)
+    world.server.create(b.pod("vip", gpus=8, priority=10))
+    await world.settle(10)
+    world.server.patch = patch
+    world.remove("vip")
+    world.start_shim()
+    await world.settle()
+    assert len(world.evicted()) == gone
