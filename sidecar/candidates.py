@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from kuberuntime import kinds
 from kuberuntime.selectors import matches_labels
 from sidecar import victims
-from sidecar.dependants import dependants_among
+from sidecar.dependants import dependants_among, drivers_of
 from sidecar.facet import Context
 from sidecar.groups import volcano_task_minimums
 from sidecar.records import Tenant
@@ -39,7 +39,8 @@ class Candidates:
             for uid, each in self._tenants.items()
             if uid not in doomed and not (each.pod and each.pod.terminating)
         }
-        takeable = {pod.uid: pod for pod in below if pod.uid in staying and pod.uid not in undeletable}
+        spared = undeletable | drivers_of(asked.attempt, below)
+        takeable = {pod.uid: pod for pod in below if pod.uid in staying and pod.uid not in spared}
         dependants = dependants_among(staying.values())
         units: list[Unit] = []
         wholes: list[Unit] = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from sidecar.records import Tenant
+from sidecar.wire import Attempt
 
 _LWS, _KUBEFLOW = "leaderworkerset.sigs.k8s.io/", "training.kubeflow.org/"
 _USUAL_NAMES = ("chief", "driver", "head", "launcher", "leader", "master", "mpimaster")
@@ -47,6 +48,21 @@ def dependants_among(tenants: Iterable[Tenant]) -> dict[str, list[str]]:
         for uid in drivers[job]:
             dependants.setdefault(uid, []).extend(workers[job])
     return dependants
+
+
+def drivers_of(attempt: Attempt, tenants: Iterable[Tenant]) -> set[str]:
+    """The uids of those that lead the attempt's pods, by an operator's labels."""
+    jobs = {
+        job
+        for leaf in attempt.tree.leaves()
+        for member in leaf.members
+        for job, _ in _roles(attempt.shapes[leaf.shape or 0].namespace, member.labels)
+    }
+    return {
+        tenant.uid
+        for tenant in (tenants if jobs else ())
+        if any(drives and job in jobs for job, drives in _roles(tenant.namespace, tenant.labels))
+    }
 
 
 def _roles(namespace: str, labels: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], bool]]:

@@ -195,6 +195,18 @@ async def test_a_driver_stays_for_a_worker_that_must():
     assert ask() == {}
 
 
+@pytest.mark.parametrize("operator", ROLES)
+async def test_a_worker_never_preempts_its_own_driver(operator):
+    job, role, driver, worker = ROLES[operator]
+    ask = await preemptor(
+        b.nodes(2, gpus=8),
+        running("driver", "n0", labels=job | {role: driver}),
+        running("dear", "n1", priority=5),
+        vip(labels=job | {role: worker}),
+    )
+    assert ask().keys() == {"dear"}
+
+
 async def test_a_driver_takes_only_its_own_workers_out_of_an_elastic_gang():
     ask = await preemptor(
         b.nodes(3, gpus=8),
