@@ -24,7 +24,9 @@ ADMISSION_CHECK: Kind[Json] = register(_API, "AdmissionCheck", "admissionchecks"
 RESOURCE_FLAVOR: Kind[Json] = register(_API, "ResourceFlavor", "resourceflavors", dict, namespaced=False)
 
 _MANAGER = "kubeflux-fit"
-_REQUEUE_SECONDS = 60
+_REQUEUE_SECONDS = (
+    1  # Kueue 0.19 evicts only when this has passed, and the Workload keeps its quota meanwhile
+)
 
 
 @dataclass(slots=True)
@@ -138,7 +140,9 @@ class KueueFit:
         never_ran = not (self._has_started(workload) or promise.inherited)
         if never_ran and (promise.lost or left <= 0):
             why = promise.lost or "no pod was bound in time"
-            await self._write(workload, "Retry", f"the hold was lost: {why}", requeueAfterSeconds=1)
+            await self._write(
+                workload, "Retry", f"the hold was lost: {why}", requeueAfterSeconds=_REQUEUE_SECONDS
+            )
         elif left <= 0:  # what its pods have left of the hold
             self._holds.release(metadata_of(workload).namespace, promise.uid)
         return min(left, self._duration) if left > 0 else None

@@ -110,6 +110,7 @@ async def test_the_wait_for_room_runs_from_quota(world):
     assert kueue.states == ["Pending"]
     await world.settle(15)
     assert kueue.states == ["Pending", "Retry"]
+    assert kueue.workload["status"]["admissionChecks"][0]["requeueAfterSeconds"] == 1  # quota is kept so long
 
 
 @story()
