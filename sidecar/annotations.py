@@ -60,5 +60,5 @@ def read_placement(annotations: Mapping[str, str]) -> Placement | None:
     """None also for text that is not ours. Later versions only add fields, so they are read too."""
     try:
         return _decode(annotations[PLACEMENT]) if PLACEMENT in annotations else None
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return None

@@ -16,7 +16,16 @@ from kuberuntime.requests import volume_claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.wire import Orphan
 
-_IN_TREE = ("aws_elastic_block_store", "azure_disk", "gce_persistent_disk", "iscsi", "rbd")
+_IN_TREE = (
+    "aws_elastic_block_store",
+    "azure_disk",
+    "gce_persistent_disk",
+    "iscsi",
+    "rbd",
+    "cinder",
+    "portworx_volume",
+    "vsphere_volume",
+)
 _PATIENCE = 600.0
 _WRITES = "kubeflux.io/volumes"
 _CLAIM, _VOLUME = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME

@@ -30,6 +30,14 @@ async def test_an_annotation_that_nests_too_deep_is_not_ours(world, annotation):
 
 
 @story()
+async def test_a_placement_that_nests_too_deep_is_not_ours(world):
+    world.server.create(
+        b.node("n0"), b.pod("odd", nodeName="n0", annotations={"kubeflux.io/placement": TOO_DEEP})
+    )
+    assert await still_schedules(world)
+
+
+@story()
 async def test_slices_that_nest_too_deep_are_reported(world):
     slices = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
     world.server.create(b.pod("odd", annotations={slices: f"[{TOO_DEEP}"}))
