@@ -31,13 +31,13 @@ class Hold(Struct, eq=False):
     """The caller's name for the request, so that repeating it finds this hold."""
     owner: str = ""
     expires: float | None = None
-    """When `Ledger.expire` gives it back; None is never. Change it through `Ledger.renew`."""
+    """When `Ledger.expire` gives the room back; None is never. Change it through `Ledger.renew`."""
     start: float = 0
     end: float = math.inf
     seats: dict[str, int] = field(default_factory=dict)
     """The seats in `Ledger.pools` that the hold still owns. Taking one out hands it over."""
     booking: Releasable | None = None
-    """The vertices that it has from `start` to `end`."""
+    """The vertices that the hold has from `start` to `end`."""
 
 
 class Ledger:
@@ -92,7 +92,7 @@ class Ledger:
             self._expiries = sorted({entry for entry in self._expiries if self._is_current(*entry)})
 
     def cancel(self, jobid: int) -> Hold | None:
-        """Give back all that the hold still owns. Returns it, or None if it was not open."""
+        """Give back all that the hold still owns. Returns the hold, or None if it was not open."""
         hold = self._by_jobid.pop(jobid, None)
         if hold is None:
             return None

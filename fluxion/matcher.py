@@ -8,8 +8,8 @@ from fluxion.ledger import Ledger
 from fluxion.policy import parse_policy
 from fluxion.results import Allocation, NoFit, Reservation
 from fluxion.store import Store
-from fluxion.walk.flaws import Flaws
-from fluxion.walk.timetable import FOREVER, Timetable
+from fluxion.walk.planner import FOREVER, Planner
+from fluxion.walk.validator import Validator
 from graphs import Graph
 from jobspec import Jobspec
 
@@ -30,8 +30,8 @@ class Matcher:
         self._policy = parse_policy(policy)
         self._store = Store(graph)
         self._ledger = Ledger(self._store)
-        self._timetable = Timetable(self._store, self._policy)
-        self._flaws = Flaws(graph)
+        self._planner = Planner(self._store, self._policy)
+        self._validator = Validator(graph)
         self._lock = Lock()  # the search releases the GIL
 
     def match_allocate(
@@ -45,7 +45,7 @@ class Matcher:
         with self._lock:
             if now:
                 self._ledger.expire(now)
-            booking = self._timetable.book(spec, now, or_reserve)
+            booking = self._planner.book(spec, now, or_reserve)
             if booking is None:
                 return self._no_fit(spec, now)
             hold = self._ledger.open(expires=None if booking.end == FOREVER else booking.end)
@@ -53,21 +53,21 @@ class Matcher:
             return (Allocation if booking.start == now else Reservation)(hold.jobid, booking)
 
     def cancel(self, jobid: int) -> bool:
-        """Free a job's resources. False if it has none: it has ended, was cancelled, or never was."""
+        """Free a job's resources. False if the job has none: it has ended, was cancelled, or never was."""
         with self._lock:
             return self._ledger.cancel(operator.index(jobid)) is not None
 
     def satisfiable(self, spec: Jobspec) -> bool:
-        """Whether it would fit with nothing taken and nothing down."""
+        """Whether the jobspec would fit with nothing taken and nothing down."""
         _check(spec)
         with self._lock:
-            return self._timetable.satisfiable(spec)
+            return self._planner.satisfiable(spec)
 
     def why_unsatisfiable(self, spec: Jobspec) -> str | None:
         """The reason that `satisfiable` is false, or None if it is true."""
         _check(spec)
         with self._lock:
-            return None if self._timetable.satisfiable(spec) else self._no_fit(spec, 0).reason
+            return None if self._planner.satisfiable(spec) else self._no_fit(spec, 0).reason
 
     def set_status(self, path: str, up: bool) -> None:
         """A vertex that is down hides all beneath it from later matches. Jobs keep what they have."""
@@ -76,16 +76,16 @@ class Matcher:
         with self._lock:
             vertex = self._find(path)
             self._store.set_up(vertex, up)
-            self._timetable.changed(vertex)
+            self._planner.changed(vertex)
 
     def set_property(self, path: str, key: str, value: str) -> None:
         _check_text("key", key)
         with self._lock:
             vertex = self._find(path)
             self._store.set_properties(vertex, {**self._store.properties(vertex), key: str(value)})
-            self._timetable.changed(vertex)
+            self._planner.changed(vertex)
             if self._policy.variation:
-                self._timetable.rescore()
+                self._planner.rescore()
 
     def _find(self, path: str) -> int:
         _check_text("path", path)
@@ -95,17 +95,17 @@ class Matcher:
         return vertex
 
     def _no_fit(self, spec: Jobspec, now: int) -> NoFit:
-        satisfiable = self._timetable.satisfiable(spec)
-        if not satisfiable and (flaw := self._flaws.first(spec)):
-            return NoFit(flaw, False)
+        satisfiable = self._planner.satisfiable(spec)
+        if not satisfiable and (error := self._validator.first_error(spec)):
+            return NoFit(error, False)
         clauses = [
             f"{self._store.path(vertex)} has {found} {kind} {'free' if satisfiable else 'in all'} that would do, "
             f"of {wanted} wanted"
-            for kind, vertex, wanted, found in self._timetable.shortages(spec, now)
+            for kind, vertex, wanted, found in self._planner.shortages(spec, now)
         ]
         nothing = "the jobspec would hold nothing: it needs a slot or `exclusive: true`"
         reason = "; for example, ".join(clauses) or nothing
-        if clauses and spec.constraint is not None and (barred := self._timetable.barred(spec)):
+        if clauses and spec.constraint is not None and (barred := self._planner.barred(spec)):
             reason += f"; the constraints rule out {barred} node{'s' * (barred > 1)}"
         return NoFit(reason, satisfiable)
 

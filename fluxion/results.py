@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 if TYPE_CHECKING:
-    from fluxion.walk.timetable import Booking
+    from fluxion.walk.planner import Booking
 
 
 class Resource(Struct, frozen=True, gc=False):
@@ -55,7 +55,7 @@ class NoFit(Struct, frozen=True):
     reason: str
     """Which resource ran out, and where."""
     satisfiable: bool
-    """Whether it would fit on the graph with nothing taken and nothing down."""
+    """Whether the jobspec would fit on the graph with nothing taken and nothing down."""
 
     def __bool__(self) -> bool:
         return False

@@ -9,7 +9,7 @@ cdef enum:
     MAX_DEPTH = 64  # bounds every recursion over the tree
 
 
-cdef struct Vertex:
+cdef struct Record:
     int64_t size
     int64_t id  # the number in its name; policies score by it
     int64_t uniq_id
@@ -25,7 +25,7 @@ cdef struct Vertex:
 
 
 cdef class Store:
-    cdef Vertex* vertices  # moves when it grows: keep no pointer across `add_vertex`
+    cdef Record* vertices  # moves when it grows: keep no pointer across `add_vertex`
     cdef readonly int32_t span  # every vertex is below this number
     cdef int32_t capacity
     cdef int32_t alive
@@ -40,7 +40,7 @@ cdef class Store:
     cdef list names  # by vertex
     cdef dict by_path  # None until first needed
 
-    cdef Vertex* at(self, int64_t vertex) except NULL
+    cdef Record* at(self, int64_t vertex) except NULL
     cdef int32_t intern(self, str type) except -1
     cdef int make_room(self, int64_t count) except -1
     cdef void link(self, int32_t vertex, int32_t parent) noexcept

@@ -6,7 +6,7 @@ MAX_VERTICES: int
 MAX_SIZE: int
 
 class Store:
-    """A cluster's containment tree. Vertex 0 is its root; the numbers of removed vertices are reused.
+    """A cluster's containment tree. Record 0 is its root; the numbers of removed vertices are reused.
 
     A number that is no vertex raises KeyError.
     """

@@ -15,7 +15,7 @@ cdef extern from "Python.h":
 
 
 cdef class Store:
-    """A cluster's containment tree. Vertex 0 is its root; the numbers of removed vertices are reused."""
+    """A cluster's containment tree. Record 0 is its root; the numbers of removed vertices are reused."""
 
     def __init__(self, graph=None):
         self.first_unused = NONE
@@ -157,7 +157,7 @@ cdef class Store:
 
     # Insides
 
-    cdef Vertex* at(self, int64_t vertex) except NULL:
+    cdef Record* at(self, int64_t vertex) except NULL:
         if not 0 <= vertex < self.span or self.vertices[vertex].type == NONE:
             raise KeyError(f"the graph has no vertex {vertex}")
         return &self.vertices[vertex]
@@ -180,14 +180,14 @@ cdef class Store:
         if count > MAX_VERTICES:
             raise ValueError(f"a graph has at most {MAX_VERTICES} vertices")
         cdef int64_t capacity = max(count, 2 * self.capacity)
-        cdef void* grown = PyMem_Realloc(self.vertices, capacity * sizeof(Vertex))
+        cdef void* grown = PyMem_Realloc(self.vertices, capacity * sizeof(Record))
         if grown == NULL:
             raise MemoryError()
-        self.vertices, self.capacity = <Vertex*>grown, capacity
+        self.vertices, self.capacity = <Record*>grown, capacity
         return 0
 
     cdef void link(self, int32_t vertex, int32_t parent) noexcept:
-        cdef Vertex* above = &self.vertices[parent]
+        cdef Record* above = &self.vertices[parent]
         self.vertices[vertex].parent = parent
         self.vertices[vertex].depth = above.depth + 1
         self.vertices[vertex].previous = above.last_child
@@ -198,7 +198,7 @@ cdef class Store:
         above.last_child = vertex
 
     cdef void unlink(self, int32_t vertex) noexcept:
-        cdef Vertex* entry = &self.vertices[vertex]
+        cdef Record* entry = &self.vertices[vertex]
         if entry.previous == NONE:
             self.vertices[entry.parent].first_child = entry.next
         else:
@@ -266,8 +266,8 @@ cdef int _keep_first_parents(Store store, graph) except -1:
     return 0
 
 
-cdef Vertex new_vertex(int32_t type, int64_t size, int64_t id, int64_t uniq_id, int64_t rank) noexcept:
-    return Vertex(
+cdef Record new_vertex(int32_t type, int64_t size, int64_t id, int64_t uniq_id, int64_t rank) noexcept:
+    return Record(
         size=size, id=id, uniq_id=uniq_id, rank=rank, type=type,
         parent=NONE, first_child=NONE, last_child=NONE, previous=NONE, next=NONE, depth=0, up=True,
     )

@@ -42,7 +42,7 @@ class Trial:
         self._book.resume(self._gone - gone)
         self._book.suspend(gone - self._gone)
         self._gone = gone
-        return self._book.plan_floors(self._compiled.gate, self._terms)
+        return self._book.plan_minimum(self._compiled.gate, self._terms)
 
     def taking(self, units: Iterable[Unit]) -> Plan | None:
         return self.without(pod for unit in units for pod in unit.pods)

@@ -118,7 +118,7 @@ class Engine:
                 terms = self.terms(attempt)
                 with self._preemption.choose(request, compiled, terms) as (plan, victims):
                     if plan and compiled.padded:
-                        plan = self._book.plan_floors(compiled.request, terms)
+                        plan = self._book.plan_minimum(compiled.request, terms)
                     seats = (
                         self._commit(attempt, compiled, plan, terms, self._shim, replaced).seats
                         if plan
@@ -289,7 +289,7 @@ class Engine:
         if refused.preemptible or refusal.verdict is not model.Verdict.NOT_NOW:
             return refused
         ahead = self.planner.in_the_way(terms.priority)
-        if ahead and self._book.plan_floors(
+        if ahead and self._book.plan_minimum(
             compiled.gate, Terms(terms.now, terms.end, _ABOVE_ALL, terms.budget)
         ):
             start = min(planned.start for _, planned in ahead)

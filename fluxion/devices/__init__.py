@@ -1,1 +1,1 @@
-"""Layers for things that pods take one by one: devices, persistent volumes and attachments."""
+"""A layer for DRA devices and persistent volumes."""

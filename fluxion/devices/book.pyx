@@ -1,9 +1,9 @@
 """Who holds which device.
 
-A grant is the devices of one claim. A ticket is one pod's use of some grants: a chain of links. Several pods
-can use one grant, and a pinned grant outlasts its pods, as an allocated claim does. Its devices are held while
+An allocation is the devices of one claim. A ticket is one pod's use of some allocations: a chain of links. Pods
+can share an allocation, and a pinned allocation outlasts its pods, as an allocated claim does. Devices are held while
 
-    a pod uses it, or it is pinned and none of its pods is suspended.
+    a pod uses their allocation, or the allocation is pinned and none of its pods is suspended.
 
 So suspending all of a claim's pods frees its devices, which is what their end would lead to.
 """
@@ -14,9 +14,9 @@ from fluxion.memory cimport (
     Slab, ints_assign, ints_clear, slab_add, slab_at, slab_check, slab_clear, slab_drop, slab_has, slab_pop,
     slab_reserve,
 )
-from fluxion.devices.stock cimport Stock
-from fluxion.devices.ways cimport (
-    ALL, FOUND, MAX_PICKS, NO_DEVICE, NOT_SHARED, ON_SITE, ClaimSpec, Demand, OptionSpec, Picks, Ways,
+from fluxion.devices.inventory cimport Inventory
+from fluxion.devices.allocator cimport (
+    ALL, FOUND, MAX_PICKS, NO_DEVICE, NOT_SHARED, ON_SITE, ClaimSpec, Demand, OptionSpec, Picks, Allocator,
 )
 from fluxion.pack.layer cimport NO_WAY, Layer
 
@@ -25,16 +25,16 @@ from fluxion.devices.model import OnSite, Pick
 cdef enum:
     END = -1
 
-ctypedef struct Grant:
+ctypedef struct Allocation:
     Picks picks
-    int node  # where the search filled it
-    bint searched  # the search filled it, so it is emptied when its last ticket goes
+    int node  # where the search filled the allocation
+    bint searched  # the search filled the allocation, which empties when its last ticket goes
     bint pinned, in_force
     int users, suspended  # tickets
-    int references  # tickets, demands, and the caller of `add_grant`
+    int references  # tickets, demands, and the caller of `add_allocation`
 
 ctypedef struct Link:
-    int grant  # END in a ticket's first link, which only heads the chain
+    int allocation  # END in a ticket's first link, which only heads the chain
     int next
     bint suspended
 
@@ -51,16 +51,16 @@ cdef void free_demand(Demand* demand) noexcept nogil:
 
 
 cdef class DeviceBook(Layer):
-    cdef readonly Stock stock
-    cdef Ways ways
-    cdef Slab demands, grants, links
+    cdef readonly Inventory inventory
+    cdef Allocator allocator
+    cdef Slab demands, allocations, links
 
     def __cinit__(self, str cause):
         self.cause = cause
-        self.stock = Stock()
-        self.ways = Ways(self.stock)
+        self.inventory = Inventory()
+        self.allocator = Allocator(self.inventory)
         self.demands.width = sizeof(Demand)
-        self.grants.width = sizeof(Grant)
+        self.allocations.width = sizeof(Allocation)
         self.links.width = sizeof(Link)
 
     def __dealloc__(self):
@@ -68,14 +68,14 @@ cdef class DeviceBook(Layer):
             if slab_has(&self.demands, number):
                 free_demand(self._demand(number))
         slab_clear(&self.demands)
-        slab_clear(&self.grants)
+        slab_clear(&self.allocations)
         slab_clear(&self.links)
 
     cdef inline Demand* _demand(self, int number) noexcept nogil:
         return <Demand*>slab_at(&self.demands, number)
 
-    cdef inline Grant* _grant(self, int number) noexcept nogil:
-        return <Grant*>slab_at(&self.grants, number)
+    cdef inline Allocation* _at(self, int number) noexcept nogil:
+        return <Allocation*>slab_at(&self.allocations, number)
 
     cdef inline Link* _link(self, int number) noexcept nogil:
         return <Link*>slab_at(&self.links, number)
@@ -84,8 +84,8 @@ cdef class DeviceBook(Layer):
 
     def add_demand(self, claims, keeps=()):
         cdef list shared = [claim.shared for claim in claims if claim.shared is not None]
-        cdef list grants = [slab_check(&self.grants, grant) for grant in (*shared, *keeps)]
-        self.ways.make_room(len(claims))
+        cdef list allocations = [slab_check(&self.allocations, allocation) for allocation in (*shared, *keeps)]
+        self.allocator.make_room(len(claims))
         cdef int number = slab_add(&self.demands)
         try:
             self._lay_out(self._demand(number), list(claims))
@@ -94,8 +94,8 @@ cdef class DeviceBook(Layer):
             free_demand(self._demand(number))
             slab_drop(&self.demands, number)
             raise
-        for grant in grants:
-            self._grant(grant).references += 1
+        for allocation in allocations:
+            self._at(allocation).references += 1
         return number
 
     cdef int _lay_out(self, Demand* demand, list claims) except -1:
@@ -144,7 +144,7 @@ cdef class DeviceBook(Layer):
         return 0
 
     cdef int _column(self, int number, bint of_sites) except -1:
-        if self.stock.column(slab_check(&self.stock.columns, number)).of_sites != of_sites:
+        if self.inventory.column(slab_check(&self.inventory.columns, number)).of_sites != of_sites:
             raise ValueError(f"column {number} is of the wrong kind")
         return number
 
@@ -163,74 +163,74 @@ cdef class DeviceBook(Layer):
         times, demand.gave_up = demand.gave_up, 0
         return times > 0
 
-    # Grants
+    # Allocations
 
-    def add_grant(self):
-        cdef int number = slab_add(&self.grants)
-        self._grant(number).references = 1
+    def add_allocation(self):
+        cdef int number = slab_add(&self.allocations)
+        self._at(number).references = 1
         return number
 
-    def set_grant(self, int number, devices):
-        cdef Grant* grant = self._grant(slab_check(&self.grants, number))
+    def set_allocation(self, int number, devices):
+        cdef Allocation* allocation = self._at(slab_check(&self.allocations, number))
         cdef Picks picks
         picks.count = picks.admin = 0
         for device in dict.fromkeys(devices):
             if picks.count == MAX_PICKS:
-                raise ValueError(f"a grant has at most {MAX_PICKS} devices")
-            picks.devices[picks.count] = slab_check(&self.stock.devices, device)
+                raise ValueError(f"an allocation has at most {MAX_PICKS} devices")
+            picks.devices[picks.count] = slab_check(&self.inventory.devices, device)
             picks.count += 1
-        self._fill(grant, &picks)
-        grant.pinned, grant.searched = True, False
-        self._settle(grant)
+        self._fill(allocation, &picks)
+        allocation.pinned, allocation.searched = True, False
+        self._settle(allocation)
 
-    def drop_grant(self, int number):
-        cdef Grant* grant = self._grant(slab_check(&self.grants, number))
-        grant.pinned = False
-        self._settle(grant)
+    def drop_allocation(self, int number):
+        cdef Allocation* allocation = self._at(slab_check(&self.allocations, number))
+        allocation.pinned = False
+        self._settle(allocation)
         self._forget(number)
 
-    cdef void _fill(self, Grant* grant, const Picks* picks) noexcept nogil:
-        """Replace its devices, or with NULL take them away."""
-        self._count(grant, -grant.in_force, -1)
+    cdef void _fill(self, Allocation* allocation, const Picks* picks) noexcept nogil:
+        """Replace the allocation's devices, or with NULL take them away."""
+        self._count(allocation, -allocation.in_force, -1)
         if picks == NULL:
-            grant.picks.count = 0
+            allocation.picks.count = 0
         else:
-            grant.picks = picks[0]
-        self._count(grant, grant.in_force, 1)
+            allocation.picks = picks[0]
+        self._count(allocation, allocation.in_force, 1)
 
-    cdef void _count(self, Grant* grant, int holders, int mentions) noexcept nogil:
+    cdef void _count(self, Allocation* allocation, int holders, int mentions) noexcept nogil:
         cdef int index
-        for index in range(grant.picks.count):
-            if grant.picks.devices[index] != NO_DEVICE:
-                self.stock.device(grant.picks.devices[index]).mentions += mentions
-            if occupies(&grant.picks, index):
-                self.stock.device(grant.picks.devices[index]).holders += holders
+        for index in range(allocation.picks.count):
+            if allocation.picks.devices[index] != NO_DEVICE:
+                self.inventory.device(allocation.picks.devices[index]).mentions += mentions
+            if occupies(&allocation.picks, index):
+                self.inventory.device(allocation.picks.devices[index]).holders += holders
 
-    cdef void _settle(self, Grant* grant) noexcept nogil:
-        cdef bint in_force = grant.users > 0 or (grant.pinned and grant.suspended == 0)
-        if in_force != grant.in_force:
-            grant.in_force = in_force
-            self._count(grant, 1 if in_force else -1, 0)
-        if grant.searched and grant.users + grant.suspended == 0:
-            grant.searched = False
-            self._fill(grant, NULL)
+    cdef void _settle(self, Allocation* allocation) noexcept nogil:
+        cdef bint in_force = allocation.users > 0 or (allocation.pinned and allocation.suspended == 0)
+        if in_force != allocation.in_force:
+            allocation.in_force = in_force
+            self._count(allocation, 1 if in_force else -1, 0)
+        if allocation.searched and allocation.users + allocation.suspended == 0:
+            allocation.searched = False
+            self._fill(allocation, NULL)
 
     cdef void _forget(self, int number) noexcept nogil:
-        cdef Grant* grant = self._grant(number)
-        grant.references -= 1
-        if grant.references == 0:
-            self._fill(grant, NULL)
-            slab_drop(&self.grants, number)
+        cdef Allocation* allocation = self._at(number)
+        allocation.references -= 1
+        if allocation.references == 0:
+            self._fill(allocation, NULL)
+            slab_drop(&self.allocations, number)
 
     # Tickets
 
-    def join(self, grants):
-        cdef list checked = [slab_check(&self.grants, grant) for grant in grants]
+    def join(self, allocations):
+        cdef list checked = [slab_check(&self.allocations, allocation) for allocation in allocations]
         if not slab_reserve(&self.links, len(checked) + 1):
             raise MemoryError
         cdef int ticket = self._append(END, END), last = ticket
-        for grant in checked:
-            last = self._append(last, grant)
+        for allocation in checked:
+            last = self._append(last, allocation)
         return ticket
 
     def leave(self, int ticket):
@@ -243,75 +243,75 @@ cdef class DeviceBook(Layer):
         for claim in range(demand.n_claims):
             if link == END:
                 raise ValueError("the ticket was not taken for this demand")
-            claims.append(self._picks_of(self._grant(self._link(link).grant), demand, claim))
+            claims.append(self._picks_of(self._at(self._link(link).allocation), demand, claim))
             link = self._link(link).next
         return claims
 
-    cdef list _picks_of(self, Grant* grant, Demand* demand, int claim):
+    cdef list _picks_of(self, Allocation* allocation, Demand* demand, int claim):
         cdef int first = first_option(demand, claim), device
         cdef OptionSpec* option
         cdef list picks = []
-        for index in range(grant.picks.count):
-            if not (grant.searched and 0 <= first + grant.picks.options[index] < demand.n_options):
+        for index in range(allocation.picks.count):
+            if not (allocation.searched and 0 <= first + allocation.picks.options[index] < demand.n_options):
                 raise ValueError("the ticket was not taken for this demand")
-            option, device = &demand.options[first + grant.picks.options[index]], grant.picks.devices[index]
+            option, device = &demand.options[first + allocation.picks.options[index]], allocation.picks.devices[index]
             picks.append(Pick(option.request, option.rank, None if device == NO_DEVICE else device))
         return picks
 
     cdef int _ticket(self, int number) except -1:
-        if self._link(slab_check(&self.links, number)).grant != END:
+        if self._link(slab_check(&self.links, number)).allocation != END:
             raise KeyError(number)
         return number
 
-    cdef int _append(self, int last, int grant) noexcept nogil:
+    cdef int _append(self, int last, int allocation) noexcept nogil:
         cdef int number = slab_pop(&self.links)
-        self._link(number).grant, self._link(number).next = grant, END
+        self._link(number).allocation, self._link(number).next = allocation, END
         if last != END:
             self._link(last).next = number
-            self._grant(grant).references += 1
-            self._grant(grant).users += 1
-            self._settle(self._grant(grant))
+            self._at(allocation).references += 1
+            self._at(allocation).users += 1
+            self._settle(self._at(allocation))
         return number
 
     cdef void _move(self, int ticket, int users, int suspended) noexcept nogil:
         cdef int link = self._link(ticket).next
-        cdef Grant* grant
+        cdef Allocation* allocation
         while link != END:
-            grant = self._grant(self._link(link).grant)
-            grant.users += users
-            grant.suspended += suspended
-            self._settle(grant)
+            allocation = self._at(self._link(link).allocation)
+            allocation.users += users
+            allocation.suspended += suspended
+            self._settle(allocation)
             link = self._link(link).next
 
     # The layer
 
-    cdef int room(self, int node, int number, int most, bint idle) noexcept nogil:
+    cdef int room(self, int node, int number, int maximum, bint idle) noexcept nogil:
         cdef Demand* demand = self._demand(number)
-        return self.ways.at_most(demand, node, most, idle) if self._can_join(demand, node, idle) else 0
+        return self.allocator.at_most(demand, node, maximum, idle) if self._can_join(demand, node, idle) else 0
 
     cdef int take(self, int node, int number, int choice) noexcept nogil:
         cdef Demand* demand = self._demand(number)
-        cdef int claim, index, grant, ticket, last
+        cdef int claim, index, allocation, ticket, last
         if not (
             slab_reserve(&self.links, demand.n_claims + demand.keeps.size + 1)
-            and slab_reserve(&self.grants, demand.n_claims)
+            and slab_reserve(&self.allocations, demand.n_claims)
             and self._can_join(demand, node, False)
         ):
             return NO_WAY
         # What the pod joins is held first, so that its other claims cannot be given the same devices.
         self._lean_on(demand, 1)
-        cdef bint found = self.ways.find(demand, node, choice, False) == FOUND
+        cdef bint found = self.allocator.find(demand, node, choice, False) == FOUND
         self._lean_on(demand, -1)
         if not found:
             return NO_WAY
         ticket = last = self._append(END, END)
         for claim in range(demand.n_claims):
-            grant = demand.claims[claim].shared
-            if grant == NOT_SHARED:
-                grant = slab_pop(&self.grants)
-            if not self.ways.served.at[claim]:
-                self._record(self._grant(grant), demand, claim, node)
-            last = self._append(last, grant)
+            allocation = demand.claims[claim].shared
+            if allocation == NOT_SHARED:
+                allocation = slab_pop(&self.allocations)
+            if not self.allocator.served.at[claim]:
+                self._record(self._at(allocation), demand, claim, node)
+            last = self._append(last, allocation)
         for index in range(demand.keeps.size):
             last = self._append(last, demand.keeps.at[index])
         return ticket
@@ -319,53 +319,55 @@ cdef class DeviceBook(Layer):
     cdef void _lean_on(self, Demand* demand, int users) noexcept nogil:
         cdef int index
         for index in range(demand.keeps.size):
-            self._grant(demand.keeps.at[index]).users += users
-            self._settle(self._grant(demand.keeps.at[index]))
+            self._at(demand.keeps.at[index]).users += users
+            self._settle(self._at(demand.keeps.at[index]))
         for index in range(demand.n_claims):
-            if self.ways.served.at[index]:
-                self._grant(demand.claims[index].shared).users += users
-                self._settle(self._grant(demand.claims[index].shared))
+            if self.allocator.served.at[index]:
+                self._at(demand.claims[index].shared).users += users
+                self._settle(self._at(demand.claims[index].shared))
 
-    cdef void _record(self, Grant* grant, Demand* demand, int claim, int node) noexcept nogil:
-        """Options are kept relative to the claim, since the pods that share it may have other demands."""
+    cdef void _record(self, Allocation* allocation, Demand* demand, int claim, int node) noexcept nogil:
+        """Options are relative to the claim, whose pods may have different demands."""
         cdef int index
-        self._fill(grant, &self.ways.picks[claim])
-        for index in range(grant.picks.count):
-            grant.picks.options[index] -= first_option(demand, claim)
-        grant.node, grant.searched = node, True
+        self._fill(allocation, &self.allocator.picks[claim])
+        for index in range(allocation.picks.count):
+            allocation.picks.options[index] -= first_option(demand, claim)
+        allocation.node, allocation.searched = node, True
 
     cdef bint _can_join(self, Demand* demand, int node, bint idle) noexcept nogil:
-        """Whether a pod on the node can use what is chosen already. Tells `ways` which claims those are."""
+        """Whether a pod on the node can use what is chosen already. Marks those claims `served`."""
         cdef int index
-        cdef Grant* grant
+        cdef Allocation* allocation
         for index in range(demand.keeps.size):
-            if not (idle or self._intact(self._grant(demand.keeps.at[index]))):
+            if not (idle or self._intact(self._at(demand.keeps.at[index]))):
                 return False
         for index in range(demand.n_claims):
-            self.ways.served.at[index] = False
+            self.allocator.served.at[index] = False
             if demand.claims[index].shared != NOT_SHARED and not idle:
-                grant = self._grant(demand.claims[index].shared)
-                self.ways.served.at[index] = grant.searched
-                if grant.searched and not (self._intact(grant) and self._reaches(node, grant, demand, index)):
+                allocation = self._at(demand.claims[index].shared)
+                self.allocator.served.at[index] = allocation.searched
+                if allocation.searched and not (
+                    self._intact(allocation) and self._reaches(node, allocation, demand, index)
+                ):
                     return False
         return True
 
-    cdef bint _intact(self, Grant* grant) noexcept nogil:
-        """False if its devices went to others while its pods were suspended."""
+    cdef bint _intact(self, Allocation* allocation) noexcept nogil:
+        """False if the allocation's devices went to others while its pods were suspended."""
         cdef int index
-        for index in range(0 if grant.in_force else grant.picks.count):
-            if occupies(&grant.picks, index) and self.stock.device(grant.picks.devices[index]).holders:
+        for index in range(0 if allocation.in_force else allocation.picks.count):
+            if occupies(&allocation.picks, index) and self.inventory.device(allocation.picks.devices[index]).holders:
                 return False
         return True
 
-    cdef bint _reaches(self, int node, Grant* grant, Demand* demand, int claim) noexcept nogil:
+    cdef bint _reaches(self, int node, Allocation* allocation, Demand* demand, int claim) noexcept nogil:
         cdef int index, column
-        for index in range(grant.picks.count):
-            if grant.picks.devices[index] == NO_DEVICE:
-                column = demand.options[first_option(demand, claim) + grant.picks.options[index]].column
-                if self.stock.value(column, node) != self.stock.value(column, grant.node):
+        for index in range(allocation.picks.count):
+            if allocation.picks.devices[index] == NO_DEVICE:
+                column = demand.options[first_option(demand, claim) + allocation.picks.options[index]].column
+                if self.inventory.value(column, node) != self.inventory.value(column, allocation.node):
                     return False
-            elif not self.stock.reaches_device(node, grant.picks.devices[index]):
+            elif not self.inventory.reaches_device(node, allocation.picks.devices[index]):
                 return False
         return True
 
@@ -379,8 +381,8 @@ cdef class DeviceBook(Layer):
         while link != END:
             gone = self._link(link)[0]
             slab_drop(&self.links, link)
-            if gone.grant != END:
-                self._forget(gone.grant)
+            if gone.allocation != END:
+                self._forget(gone.allocation)
             link = gone.next
 
     cdef void suspend(self, int ticket) noexcept nogil:
@@ -401,13 +403,13 @@ cdef class DeviceBook(Layer):
             if demand.claims[index].shared != NOT_SHARED:
                 return True
         for index in range(demand.keeps.size):
-            if self._grant(demand.keeps.at[index]).suspended:
+            if self._at(demand.keeps.at[index]).suspended:
                 return True
-        if demand.checked_at != self.stock.revision:
-            demand.checked_at, demand.selects_shared = self.stock.revision, False
+        if demand.checked_at != self.inventory.revision:
+            demand.checked_at, demand.selects_shared = self.inventory.revision, False
             for index in range(demand.n_options):
                 option = &demand.options[index]
-                if option.count != ON_SITE and not option.admin and self.stock.selects_shared(option.column):
+                if option.count != ON_SITE and not option.admin and self.inventory.selects_shared(option.column):
                     demand.selects_shared = True
         return demand.selects_shared
 

@@ -1,4 +1,4 @@
-"""What a pod asks of a DeviceBook. Devices, columns and grants are numbers that the book gave out."""
+"""What a pod asks of a DeviceBook. Devices, columns and allocations are numbers that the book gave out."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ class Option(Struct, frozen=True, gc=False):
     column: int
     count: int = 1
     admin: bool = False
-    """It may be given devices in use, and does not occupy them."""
+    """The request may be given devices in use, and does not occupy them."""
     constraints: tuple[int, ...] = ()
     """Indexes into its claim's constraints."""
 
@@ -38,7 +38,7 @@ class Claim(Struct, frozen=True, gc=False):
     """The options of each request, best first."""
     constraints: tuple[Constraint, ...] = ()
     shared: int | None = None
-    """An empty grant. The first pod to be placed fills it, and the others must reach what it chose."""
+    """An empty allocation. The first pod placed fills it, and the other pods must reach the same devices."""
 
 
 class Pick(Struct, frozen=True, gc=False):

@@ -1,22 +1,22 @@
 from collections.abc import Sequence
 
-from fluxion.numa.model import Demand, Layout, Table
+from fluxion.numa.model import NumaDemand, NumaTopology, Table
 from fluxion.pack.layer import Layer
 
 CAUSE: str
 
-class ZoneBook(Layer):
+class NumaBook(Layer):
     """A node that was never set has room for anything."""
 
     def __init__(self, everywhere: bool = False) -> None:
         """With `everywhere`, a pod is charged to every zone of its node."""
-    def add_demand(self, demand: Demand) -> int: ...
+    def add_demand(self, demand: NumaDemand) -> int: ...
     def drop_demand(self, demand: int) -> None:
-        """No shape may use it any more. Tickets outlive it."""
+        """No shape may use the demand any more. Its tickets stay valid."""
     def set_node(
         self,
         node: int,
-        layout: Layout,
+        topology: NumaTopology,
         free: Sequence[Table],
         shares: dict[int, list[Table]] | None = None,
         closed: bool = False,
@@ -27,8 +27,8 @@ class ZoneBook(Layer):
         """
     def clear_node(self, node: int) -> None: ...
     def new_ticket(self, node: int) -> int:
-        """For a pod that the search did not place. It holds nothing until `set_node` says so."""
+        """For a pod that the search did not place. The ticket holds nothing until `set_node` says so."""
     def share(self, ticket: int) -> Table | None:
-        """What it holds in the likeliest world."""
+        """What the ticket holds in the likeliest world."""
     def serial(self, ticket: int) -> int:
         """Grows with each ticket, so it tells the order in which pods were found to fit."""

@@ -1,4 +1,4 @@
-"""The zones of every node, as a layer of the search.
+"""The NUMA zones of every node, as a layer of the search.
 
 A caller that does not know which zones the pods on a node have may give it one table of free amounts
 for each possible world, and a ticket has a share in each. A pod fits if kubelet would admit it in all of them.
@@ -10,17 +10,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from fluxion.numa.kubelet cimport (
-    MAX_CELLS,
-    RESTRICTED,
-    Machine,
-    MachineData,
-    Pod,
-    PodData,
-    admit,
-    aligns,
-    count,
-    read_table,
-    write_table,
+    MAX_CELLS, RESTRICTED, Machine, MachineData, Pod, PodData, admit, aligns, count, read_table, write_table,
 )
 from fluxion.pack.layer cimport NO_WAY, Layer
 
@@ -32,7 +22,7 @@ cdef enum:
     NONE = -1
 
 
-cdef struct Node:
+cdef struct NodeState:
     const Machine* machine  # NULL for a node without zones
     int64_t* free  # a table for each world
     int worlds
@@ -61,8 +51,8 @@ cdef void* grown(void* block, int* length, int needed, size_t size) noexcept nog
     return block
 
 
-cdef class ZoneBook(Layer):
-    cdef Node* nodes
+cdef class NumaBook(Layer):
+    cdef NodeState* nodes
     cdef int node_span
     cdef const Pod** demands
     cdef int demand_span
@@ -110,17 +100,17 @@ cdef class ZoneBook(Layer):
         self.demands[demand] = NULL
         self.spare_demands.append(demand)
 
-    def set_node(self, int node, layout, free, dict shares=None, bint closed=False):
-        cdef MachineData machine = machine_data(layout)
+    def set_node(self, int node, topology, free, dict shares=None, bint closed=False):
+        cdef MachineData machine = machine_data(topology)
         cdef int world, cells = machine.c.cells
         if node < 0 or not free:
             raise ValueError("a node needs a vertex and at least one world")
-        cdef void* nodes = grown(self.nodes, &self.node_span, node + 1, sizeof(Node))
+        cdef void* nodes = grown(self.nodes, &self.node_span, node + 1, sizeof(NodeState))
         if nodes == NULL:
             raise MemoryError
-        self.nodes = <Node*>nodes
+        self.nodes = <NodeState*>nodes
         self.clear_node(node)
-        cdef Node* entry = &self.nodes[node]
+        cdef NodeState* entry = &self.nodes[node]
         entry.free = <int64_t*>PyMem_RawCalloc(len(free) * cells, sizeof(int64_t))
         if entry.free == NULL:
             raise MemoryError
@@ -137,7 +127,7 @@ cdef class ZoneBook(Layer):
         if 0 <= node < self.node_span:
             PyMem_RawFree(self.nodes[node].free)
             self.counter += 1
-            self.nodes[node] = Node(NULL, NULL, 0, False, self.counter)
+            self.nodes[node] = NodeState(NULL, NULL, 0, False, self.counter)
             self.machines.pop(node, None)
 
     def new_ticket(self, int node):
@@ -189,8 +179,8 @@ cdef class ZoneBook(Layer):
         return ticket
 
     cdef bint renew(self, Ticket* ticket) noexcept nogil:
-        """Give it an empty share in its node's present worlds."""
-        cdef Node* node = &self.nodes[ticket.node]
+        """Give the ticket an empty share in its node's present worlds."""
+        cdef NodeState* node = &self.nodes[ticket.node]
         PyMem_RawFree(ticket.share)
         ticket.share = <int64_t*>PyMem_RawCalloc(node.worlds * node.machine.cells, sizeof(int64_t))
         ticket.edition = node.edition
@@ -200,7 +190,7 @@ cdef class ZoneBook(Layer):
         return ticket.share != NULL and ticket.edition == self.nodes[ticket.node].edition
 
     cdef void credit(self, const Ticket* ticket, int sign) noexcept nogil:
-        cdef Node* node
+        cdef NodeState* node
         cdef int cell
         if self.counts(ticket):
             node = &self.nodes[ticket.node]
@@ -212,8 +202,8 @@ cdef class ZoneBook(Layer):
             return False
         return aligns(self.nodes[node].machine, self.demands[demand])
 
-    cdef bint fill(self, const Node* node, const Pod* pod, int64_t* share) noexcept nogil:
-        """Work out the pod's share in each world. False if one of them refuses it."""
+    cdef bint fill(self, const NodeState* node, const Pod* pod, int64_t* share) noexcept nogil:
+        """Work out the pod's share in each world. False if any world refuses the pod."""
         cdef int64_t left[MAX_CELLS]
         cdef const int64_t* free = node.free
         cdef int cell, cells = node.machine.cells
@@ -231,25 +221,25 @@ cdef class ZoneBook(Layer):
 
     # The layer
 
-    cdef int room(self, int node, int demand, int most, bint idle) noexcept nogil:
+    cdef int room(self, int node, int demand, int maximum, bint idle) noexcept nogil:
         if not self.concerns(node, demand):
-            return most
-        cdef const Node* entry = &self.nodes[node]
+            return maximum
+        cdef const NodeState* entry = &self.nodes[node]
         cdef const Machine* machine = entry.machine
         cdef int world
         if idle:
-            return count(machine, self.demands[demand], machine.allocatable, most)
+            return count(machine, self.demands[demand], machine.allocatable, maximum)
         if entry.closed and machine.policy >= RESTRICTED:
             return 0
         for world in range(entry.worlds):
-            most = count(machine, self.demands[demand], entry.free + world * machine.cells, most)
-        return most
+            maximum = count(machine, self.demands[demand], entry.free + world * machine.cells, maximum)
+        return maximum
 
     cdef int take(self, int node, int demand, int choice) noexcept nogil:
         cdef int ticket = NO_WAY if choice else self.issue(node)
         if ticket == NO_WAY or not self.concerns(node, demand):
             return ticket
-        cdef const Node* entry = &self.nodes[node]
+        cdef const NodeState* entry = &self.nodes[node]
         cdef Ticket* taken = &self.tickets[ticket]
         if not (entry.closed and entry.machine.policy >= RESTRICTED):
             if self.renew(taken) and self.fill(entry, self.demands[demand], taken.share):

@@ -8,7 +8,7 @@ cdef enum:
     NO_POLICY = 0
     BEST_EFFORT = 1
     RESTRICTED = 2
-    SINGLE_ZONE = 3
+    SINGLE_NUMA_NODE = 3
 
 
 # A resource is known by the hash of its name, so machines and pods share no dictionary that could only grow.
@@ -49,5 +49,5 @@ cdef bint aligns(const Machine* machine, const Pod* pod) noexcept nogil
 # Take the pod's share out of `free`. After a refusal, `free` is meaningless.
 cdef bint admit(const Machine* machine, const Pod* pod, int64_t* free) noexcept nogil
 
-# How many such pods, up to `most`, would be admitted one after another.
-cdef int count(const Machine* machine, const Pod* pod, const int64_t* free, int most) noexcept nogil
+# How many such pods, up to `maximum`, would be admitted one after another.
+cdef int count(const Machine* machine, const Pod* pod, const int64_t* free, int maximum) noexcept nogil

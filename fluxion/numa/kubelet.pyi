@@ -1,4 +1,4 @@
-from fluxion.numa.model import Demand, Layout, Table
+from fluxion.numa.model import NumaDemand, NumaTopology, Table
 
-def predict(layout: Layout, demand: Demand, free: Table) -> Table | None:
-    """What kubelet would give the pod; None if it would refuse it."""
+def predict(topology: NumaTopology, demand: NumaDemand, free: Table) -> Table | None:
+    """What kubelet would give the pod; None if kubelet would refuse the pod."""

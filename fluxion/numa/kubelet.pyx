@@ -1,6 +1,6 @@
 """Kubelet's topology manager, as a function from what is free to what a pod takes.
 
-It decides once for each container, or once for the pod, and never goes back on a decision:
+Kubelet decides once for each container, or once for the pod, and never goes back on a decision:
 
 1. Each resource prefers the zone sets of its *width*: the fewest zones that would do on an empty node.
    Memory and hugepages have one width between them.
@@ -31,7 +31,7 @@ cdef struct Admission:
     const Machine* machine
     int64_t* free
     int64_t asked[MAX_RESOURCES]  # by the step at hand, in the machine's rows
-    int64_t reusable[MAX_CELLS]  # what the pod's init containers have left to it
+    int64_t reusable[MAX_CELLS]  # what the pod's init containers have left behind
 
 
 cdef void* allocate(size_t count, size_t size) except NULL:
@@ -42,21 +42,21 @@ cdef void* allocate(size_t count, size_t size) except NULL:
 
 
 cdef class MachineData:
-    def __cinit__(self, layout):
-        if not 0 < len(layout.zones) <= MAX_ZONES or len(layout.resources) > MAX_RESOURCES:
+    def __cinit__(self, topology):
+        if not 0 < len(topology.zones) <= MAX_ZONES or len(topology.resources) > MAX_RESOURCES:
             raise ValueError(f"a node may have 1 to {MAX_ZONES} zones, with up to {MAX_RESOURCES} resources")
         cdef Machine* machine = &self.c
-        cdef int row, zones = len(layout.zones)
-        machine.policy = layout.policy
-        machine.pod_scope = layout.pod_scope
+        cdef int row, zones = len(topology.zones)
+        machine.policy = topology.policy
+        machine.pod_scope = topology.pod_scope
         machine.zones = zones
-        machine.resources = len(layout.resources)
+        machine.resources = len(topology.resources)
         machine.cells = (machine.resources + 2) * zones
         machine.whole = <int64_t*>allocate(2 * machine.cells, sizeof(int64_t))
         machine.allocatable = machine.whole + machine.cells
-        read_table(layout.capacity, machine.whole, machine.cells)
-        read_table(layout.allocatable, machine.allocatable, machine.cells)
-        for row, name in enumerate(layout.resources):
+        read_table(topology.capacity, machine.whole, machine.cells)
+        read_table(topology.allocatable, machine.allocatable, machine.cells)
+        for row, name in enumerate(topology.resources):
             machine.names[row] = hash(name)
             machine.is_memory[row] = is_memory(name)
             if machine.is_memory[row]:  # reserved CPUs count towards a width; reserved memory does not
@@ -94,8 +94,8 @@ machine_data = lru_cache(maxsize=1024)(MachineData)
 pod_data = lru_cache(maxsize=1024)(PodData)
 
 
-def predict(layout, demand, tuple free not None):
-    cdef MachineData machine = machine_data(layout)
+def predict(topology, demand, tuple free not None):
+    cdef MachineData machine = machine_data(topology)
     cdef PodData pod = pod_data(demand)
     cdef int64_t before[MAX_CELLS]
     cdef int64_t after[MAX_CELLS]
@@ -160,23 +160,23 @@ cdef bint admit(const Machine* machine, const Pod* pod, int64_t* free) noexcept 
     return True
 
 
-cdef int count(const Machine* machine, const Pod* pod, const int64_t* free, int most) noexcept nogil:
+cdef int count(const Machine* machine, const Pod* pod, const int64_t* free, int maximum) noexcept nogil:
     cdef int64_t asked[MAX_RESOURCES]
     cdef int64_t left[MAX_CELLS]
     cdef int64_t here, pods = 0
     cdef int zone, row
     if machine.policy < RESTRICTED or not project(machine, pod, 0, asked):
-        return most
-    if machine.policy == SINGLE_ZONE and (machine.pod_scope or pod.steps == 1):
+        return maximum
+    if machine.policy == SINGLE_NUMA_NODE and (machine.pod_scope or pod.steps == 1):
         for zone in range(machine.zones):  # the usual case: each zone fills by itself
-            here = most
+            here = maximum
             for row in range(machine.resources):
                 if asked[row]:
                     here = min(here, max(free[row * machine.zones + zone], 0) // asked[row])
             pods += here
-        return <int>min(pods, most)
+        return <int>min(pods, maximum)
     memcpy(left, free, machine.cells * sizeof(int64_t))
-    while pods < most and admit(machine, pod, left):
+    while pods < maximum and admit(machine, pod, left):
         pods += 1
     return <int>pods
 
@@ -219,14 +219,14 @@ cdef bint could_serve(const Admission* state, int row, unsigned int zones) noexc
 cdef bint serves(const Admission* state, int row, unsigned int zones) noexcept nogil:
     """Whether the set will do for this resource now."""
     cdef const Machine* machine = state.machine
-    cdef const int64_t* grants = state.free + machine.resources * machine.zones
+    cdef const int64_t* groups = state.free + machine.resources * machine.zones
     cdef int other, zone, start
     for zone in range(machine.zones):
         if not machine.is_memory[row]:
             if state.reusable[row * machine.zones + zone] and not zones >> zone & 1:
                 return False
-        elif zones >> zone & 1 and grants[machine.zones + zone] != grants[zone] * zones:
-            return False  # its memory belongs to another set
+        elif zones >> zone & 1 and groups[machine.zones + zone] != groups[zone] * zones:
+            return False  # the zone's memory belongs to another set
     for other in range(machine.resources):
         start = other * machine.zones
         if alike(machine, row, other):
@@ -252,7 +252,7 @@ cdef unsigned int narrowest(const Admission* state, int row, bint idle, unsigned
 cdef int agreed_width(const Admission* state) noexcept nogil:
     """0 if the resources prefer different widths."""
     cdef int row, width, agreed = 0
-    if state.machine.policy == SINGLE_ZONE:
+    if state.machine.policy == SINGLE_NUMA_NODE:
         return 1
     for row in range(state.machine.resources):
         if state.asked[row]:
@@ -304,7 +304,7 @@ cdef unsigned int compromise(const Admission* state) noexcept nogil:
 
 
 cdef bint can_shed(const Admission* state, unsigned int* kept, unsigned int outside, int* steps) noexcept nogil:
-    """Whether for each zone outside there is a resource that can do without it."""
+    """Whether for each zone outside there is a resource that can do without that zone."""
     cdef unsigned int zone = outside & -outside
     cdef bint found = outside == NO_SET
     cdef int row
@@ -319,7 +319,7 @@ cdef bint can_shed(const Admission* state, unsigned int* kept, unsigned int outs
     return found
 
 
-# Drawing from it
+# Drawing from the set
 
 
 cdef void draw(Admission* state, unsigned int zones, bint passing) noexcept nogil:
@@ -329,7 +329,7 @@ cdef void draw(Admission* state, unsigned int zones, bint passing) noexcept nogi
     for row in range(machine.resources):
         if not state.asked[row]:
             continue
-        if machine.is_memory[row] and machine.policy != SINGLE_ZONE:
+        if machine.is_memory[row] and machine.policy != SINGLE_NUMA_NODE:
             group = group or join_group(state, row, zones)
             draw_row(state, row, group, passing)
         else:
@@ -339,7 +339,7 @@ cdef void draw(Admission* state, unsigned int zones, bint passing) noexcept nogi
 cdef unsigned int join_group(Admission* state, int row, unsigned int zones) noexcept nogil:
     """Memory cannot spill out of its set, so under the lenient policies the set widens instead."""
     cdef const Machine* machine = state.machine
-    cdef int64_t* grants = state.free + machine.resources * machine.zones
+    cdef int64_t* groups = state.free + machine.resources * machine.zones
     cdef int64_t* joined = state.reusable + machine.resources * machine.zones
     cdef int zone
     if machine.policy != RESTRICTED:
@@ -347,8 +347,8 @@ cdef unsigned int join_group(Admission* state, int row, unsigned int zones) noex
     for zone in range(machine.zones):
         if zones >> zone & 1 and not joined[zone]:  # a pod counts once
             joined[zone] = True
-            grants[zone] -= 1
-            grants[machine.zones + zone] -= zones
+            groups[zone] -= 1
+            groups[machine.zones + zone] -= zones
     return zones
 
 
@@ -369,12 +369,12 @@ cdef void draw_row(Admission* state, int row, unsigned int zones, bint passing) 
             reusable[zone] += drawn[zone]
 
 
-cdef int64_t move(int64_t* source, int64_t* target, int width, unsigned int zones, int64_t most) noexcept nogil:
+cdef int64_t move(int64_t* source, int64_t* target, int width, unsigned int zones, int64_t maximum) noexcept nogil:
     cdef int64_t part, moved = 0
     cdef int zone
     for zone in range(width):
         if zones >> zone & 1:
-            part = min(max(source[zone], 0), most - moved)
+            part = min(max(source[zone], 0), maximum - moved)
             source[zone] -= part
             target[zone] += part
             moved += part

@@ -1,4 +1,4 @@
-"""A node's zones, what a pod asks of them, and tables of amounts."""
+"""A node's NUMA zones, what a pod asks of them, and tables of amounts."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -14,20 +14,20 @@ MAX_AMOUNT = 2**52
 """Small enough that sums over all zones and pods stay inside int64."""
 
 Table: TypeAlias = tuple[int, ...]
-"""A row for each resource of a layout, with a cell for each zone.
+"""A row for each resource of a topology, with a cell for each zone.
 
 Two more rows say how memory is grouped, since a zone's memory serves one set of zones at a time: the number of
-grants that use the zone, and the sum of their sets as bit masks. Both add and subtract like any amount.
+allocations that use the zone, and the sum of their sets as bit masks. Both add and subtract like any amount.
 """
 Amounts: TypeAlias = Mapping[str, Mapping[str, int]]
 """A table by name: zone, then resource."""
 
 
-class Policy(IntEnum):
+class TopologyPolicy(IntEnum):
     NONE = 0
     BEST_EFFORT = 1
     RESTRICTED = 2
-    SINGLE_ZONE = 3
+    SINGLE_NUMA_NODE = 3
 
 
 class Step(Struct, frozen=True, gc=False):
@@ -35,10 +35,10 @@ class Step(Struct, frozen=True, gc=False):
 
     amounts: tuple[tuple[str, int], ...]
     passing: bool = False
-    """It ends before the next container starts, which reuses what it had."""
+    """The container ends before the next one starts, which reuses its resources."""
 
 
-class Demand(Struct, frozen=True, cache_hash=True, gc=False):
+class NumaDemand(Struct, frozen=True, cache_hash=True, gc=False):
     """A pod's containers, in the order in which kubelet admits them."""
 
     steps: tuple[Step, ...]
@@ -56,10 +56,10 @@ class Demand(Struct, frozen=True, cache_hash=True, gc=False):
         return peak
 
 
-class Layout(Struct, frozen=True, cache_hash=True, gc=False):
+class NumaTopology(Struct, frozen=True, cache_hash=True, gc=False):
     """A node's hardware and kubelet's settings. Only the resources named here are aligned on it."""
 
-    policy: Policy
+    policy: TopologyPolicy
     pod_scope: bool
     zones: tuple[str, ...]
     """In the order of their ids."""
@@ -92,7 +92,7 @@ class Layout(Struct, frozen=True, cache_hash=True, gc=False):
         """One pod's amounts, with the memory groups that they imply: one, if no zone could hold it all."""
         width = len(self.zones)
         starts = [row * width for row, name in enumerate(self.resources) if is_memory(name)]
-        if self.policy is Policy.SINGLE_ZONE:
+        if self.policy is TopologyPolicy.SINGLE_NUMA_NODE:
             starts = []
         used = [any(table[start + zone] for start in starts) for zone in range(width)]
         spans = any(sum(table[at : at + width]) > max(self.allocatable[at : at + width]) for at in starts)
@@ -113,12 +113,12 @@ def tabulate(zones: tuple[str, ...], resources: tuple[str, ...], amounts: Amount
 
 
 @lru_cache(maxsize=4096)
-def in_each_zone(layout: Layout, demand: Demand) -> tuple[Table, ...]:
-    """The whole pod in the first zone, in the second, and so on. Empty if the node aligns none of it."""
+def in_each_zone(topology: NumaTopology, demand: NumaDemand) -> tuple[Table, ...]:
+    """The whole pod in the first zone, in the second, and so on. Empty if the node aligns none of the demand."""
     peak = demand.peak()
-    if peak.keys().isdisjoint(layout.resources):
+    if peak.keys().isdisjoint(topology.resources):
         return ()
-    return tuple(layout.table({zone: peak}) for zone in layout.zones)
+    return tuple(topology.table({zone: peak}) for zone in topology.zones)
 
 
 def plus(left: Table, right: Table) -> Table:
@@ -137,7 +137,7 @@ def largest(first: Table, *others: Table) -> Table:
     return tuple(map(max, zip(first, *others, strict=True)))
 
 
-def fits(layout: Layout, wanted: Table, room: Table) -> bool:
+def fits(topology: NumaTopology, wanted: Table, room: Table) -> bool:
     """A cell that is overbooked stops only those who want some of it."""
-    cells = layout.cells
+    cells = topology.cells
     return all(map(le, wanted[:cells], (max(amount, 0) for amount in room[:cells])))

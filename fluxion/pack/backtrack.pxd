@@ -1,4 +1,4 @@
 from fluxion.pack.work cimport Work
 
-# Place every floor, or else nothing. If `work.steps` is then negative, the budget ran out.
+# Place every minimum, or else nothing. If `work.steps` is then negative, the budget ran out.
 cdef bint place_exhaustively(Work work) except -1

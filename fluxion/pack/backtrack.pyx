@@ -1,9 +1,9 @@
 """The second strategy: depth first through every required domain, node and layer's way, under a budget.
 
-It looks for floors only, and ignores preferences. Bin packing is NP-hard; four things keep the tree small:
+The search looks for minimums only, and ignores preferences. Bin packing is NP-hard; four things keep the tree small:
 
 1. A leaf's pods are alike, so they take its candidates in one fixed order: permutations never arise.
-2. A node that cannot be told from the one that has just failed is skipped.
+2. A node that cannot be told from the node that has just failed is skipped.
 3. A leaf stops when its remaining candidates lack room for its remaining pods.
 4. Before each leaf, the nodes that some remaining pod could use must have the sum of what those pods need.
 
@@ -24,7 +24,7 @@ from fluxion.pack.work cimport EVERYWHERE, TIGHTEST, Part, Scope, Work, everywhe
 cdef enum:
     MAX_PODS = 4096  # each is a few frames of the C stack
     MAX_LEAVES_AHEAD = 24
-    MAX_COLUMNS = 8
+    MAX_POOLS = 8
     UNCHOSEN = -2  # as the size of a scope
 
 ctypedef struct Candidates:
@@ -34,7 +34,7 @@ ctypedef struct Candidates:
 
 
 cdef bint place_exhaustively(Work work) except -1:
-    if work.parts[0].floor + work.n_parts > MAX_PODS:
+    if work.parts[0].minimum + work.n_parts > MAX_PODS:
         work.steps = -1
         return False
     cdef _Search search = _Search(work)
@@ -80,7 +80,7 @@ cdef class _Search:
         cdef Scope outer = self.scope_of(part.parent)
         cdef Stack keys = new_stack()
         cdef bint found = False
-        self.work.rank(number, outer, part.required, part.floor, part.most, TIGHTEST, &keys)
+        self.work.rank(number, outer, part.required, part.minimum, part.maximum, TIGHTEST, &keys)
         self.work.steps -= (self.tables.index(part.required).domains + outer.size) // 32
         while keys.size and not found and self.work.steps >= 0:
             part.domain = number_in(heap_pop(&keys))
@@ -88,7 +88,7 @@ cdef class _Search:
                 self.scopes[number] = self.work.narrow(outer, part.required, part.domain)
                 found = self.enter(number)
                 free(self.scopes[number].nodes)
-        if not found and part.floor == 0:
+        if not found and part.minimum == 0:
             self.scopes[number] = Scope(NULL, 0)
             found = self.enter(number)
         self.scopes[number].size = UNCHOSEN
@@ -127,7 +127,7 @@ cdef class _Search:
 
     cdef bint next_pod(self, Candidates* candidates, int first, int on_first) noexcept nogil:
         """Go on from candidate `first`, which has `on_first` of the leaf's pods already."""
-        cdef int leaf = candidates.leaf, left = self.parts[leaf].most - self.parts[leaf].placed
+        cdef int leaf = candidates.leaf, left = self.parts[leaf].maximum - self.parts[leaf].placed
         cdef int place, node, failed = NONE, needed = left - self.may_skip(leaf)
         cdef Cause cause
         if needed <= 0:
@@ -165,10 +165,10 @@ cdef class _Search:
         return False
 
     cdef int may_skip(self, int part) noexcept nogil:
-        """How many more of the leaf's pods can be left out without breaking its floor or one above it."""
-        cdef int spare = self.parts[part].most
+        """How many more of the leaf's pods can be left out without breaking its or an ancestor's minimum."""
+        cdef int spare = self.parts[part].maximum
         while part != NONE:
-            spare = min(spare, self.parts[part].most - self.parts[part].floor - self.parts[part].skipped)
+            spare = min(spare, self.parts[part].maximum - self.parts[part].minimum - self.parts[part].skipped)
             part = self.parts[part].parent
         return spare
 
@@ -180,50 +180,50 @@ cdef class _Search:
     # Pruning
 
     cdef bint promising(self, int first) noexcept nogil:
-        cdef int columns[MAX_COLUMNS]
-        cdef double lacking[MAX_COLUMNS]  # sums of int64 can overflow
-        cdef int leaf, place, node, n_columns = 0, end = min(self.work.n_parts, first + MAX_LEAVES_AHEAD)
+        cdef int pools[MAX_POOLS]
+        cdef double lacking[MAX_POOLS]  # sums of int64 can overflow
+        cdef int leaf, place, node, n_pools = 0, end = min(self.work.n_parts, first + MAX_LEAVES_AHEAD)
         cdef Scope scope = self.scope_of(0)
         cdef View* view
         for leaf in range(first, end):
-            if self.parts[leaf].shape != NONE and self.parts[leaf].floor:
-                if current(self.tables, self.work.shape_of(leaf)).total < self.parts[leaf].floor:
+            if self.parts[leaf].shape != NONE and self.parts[leaf].minimum:
+                if current(self.tables, self.work.shape_of(leaf)).total < self.parts[leaf].minimum:
                     return False
-                n_columns = _add_needs(self.work.shape_of(leaf), self.parts[leaf].floor, columns, lacking, n_columns)
+                n_pools = _add_needs(self.work.shape_of(leaf), self.parts[leaf].minimum, pools, lacking, n_pools)
         self.stamp += 1
         for leaf in range(first, end):
-            if self.parts[leaf].shape == NONE or not self.parts[leaf].floor:
+            if self.parts[leaf].shape == NONE or not self.parts[leaf].minimum:
                 continue
             view = &self.work.shape_of(leaf).view
             node = next_with_room(view, 0) if scope.size == EVERYWHERE else NONE
             while node != NONE:
-                if self.supplies(node, columns, lacking, n_columns):
+                if self.supplies(node, pools, lacking, n_pools):
                     return True
                 node = next_with_room(view, node + 1)
             for place in range(scope.size):
-                if view.room[scope.nodes[place]] and self.supplies(scope.nodes[place], columns, lacking, n_columns):
+                if view.room[scope.nodes[place]] and self.supplies(scope.nodes[place], pools, lacking, n_pools):
                     return True
-        return n_columns == 0
+        return n_pools == 0
 
-    cdef bint supplies(self, int node, const int* columns, double* lacking, int n_columns) noexcept nogil:
+    cdef bint supplies(self, int node, const int* pools, double* lacking, int n_pools) noexcept nogil:
         """Count what the node has free, once. True when nothing is lacking any more."""
         cdef bint enough = True
         cdef int place
         if self.stamps[node] == self.stamp:
             return False
         self.stamps[node] = self.stamp
-        for place in range(n_columns):
-            lacking[place] -= max(free_of(self.tables.column(columns[place]), node), 0) * (1 + 1e-12)
+        for place in range(n_pools):
+            lacking[place] -= max(free_of(self.tables.pool(pools[place]), node), 0) * (1 + 1e-12)
             enough &= lacking[place] <= 0
         return enough
 
     cdef bint twins(self, int node, int other) noexcept nogil:
         cdef int place
-        if self.tables.nodes[node].first_claim != NONE or self.tables.nodes[other].first_claim != NONE:
+        if self.tables.nodes[node].first_reservation != NONE or self.tables.nodes[other].first_reservation != NONE:
             return False
         for place in range(self.tables.offered.size):
-            if free_of(self.tables.column(self.tables.offered.at[place]), node) != free_of(
-                self.tables.column(self.tables.offered.at[place]), other
+            if free_of(self.tables.pool(self.tables.offered.at[place]), node) != free_of(
+                self.tables.pool(self.tables.offered.at[place]), other
             ):
                 return False
         self.work.steps -= self.work.n_parts // 16
@@ -245,9 +245,9 @@ cdef class _Search:
         cdef Shape* shape = self.tables.shape(part.shape)
         if shape.layered or part.vetoed != NULL:
             return False
-        for place in range(shape.sieves.size):
-            if verdict_of(self.tables.sieve(shape.sieves.at[place]), node) != verdict_of(
-                self.tables.sieve(shape.sieves.at[place]), other
+        for place in range(shape.filters.size):
+            if verdict_of(self.tables.filter(shape.filters.at[place]), node) != verdict_of(
+                self.tables.filter(shape.filters.at[place]), other
             ):
                 return False
         for place in range(shape.n_rules):
@@ -257,8 +257,8 @@ cdef class _Search:
                 return False
             if self.work.count_at(&shape.rules[place], node) != self.work.count_at(&shape.rules[place], other):
                 return False
-            if counter.among != NONE and verdict_of(self.tables.sieve(counter.among), node) != verdict_of(
-                self.tables.sieve(counter.among), other
+            if counter.among != NONE and verdict_of(self.tables.filter(counter.among), node) != verdict_of(
+                self.tables.filter(counter.among), other
             ):
                 return False
         return True
@@ -281,7 +281,7 @@ cdef class _Search:
             coming = -rule.own_mark
             for part in range(leaf, self.work.n_parts):
                 if self.parts[part].shape != NONE and includes(&self.work.shape_of(part).marks, rule.counter):
-                    coming += self.parts[part].most - self.parts[part].placed
+                    coming += self.parts[part].maximum - self.parts[part].placed
             for domain in range(self.tables.index(counter.index).domains):
                 if counter.counts[domain] != NONE:
                     coming -= max(level - counter.counts[domain], 0)
@@ -304,15 +304,15 @@ cdef class _Search:
         return True
 
 
-cdef int _add_needs(const Shape* shape, int pods, int* columns, double* needs, int n_columns) noexcept nogil:
-    cdef int place, column
+cdef int _add_needs(const Shape* shape, int pods, int* pools, double* needs, int n_pools) noexcept nogil:
+    cdef int place, pool
     for place in range(shape.n_amounts):
-        column = 0
-        while column < n_columns and columns[column] != shape.amounts[place].column:
-            column += 1
-        if column == n_columns < MAX_COLUMNS:
-            columns[column], needs[column] = shape.amounts[place].column, 0
-            n_columns += 1
-        if column < n_columns:
-            needs[column] += <double>pods * shape.amounts[place].amount
-    return n_columns
+        pool = 0
+        while pool < n_pools and pools[pool] != shape.amounts[place].pool:
+            pool += 1
+        if pool == n_pools < MAX_POOLS:
+            pools[pool], needs[pool] = shape.amounts[place].pool, 0
+            n_pools += 1
+        if pool < n_pools:
+            needs[pool] += <double>pods * shape.amounts[place].amount
+    return n_pools

@@ -15,7 +15,7 @@ class PoolBook:
     def set_node(self, node: int, capacity: Mapping[str, int]) -> None: ...
     def relabel(self, node: int) -> None: ...
     def remove_node(self, node: int) -> None:
-        """Its seats must have been freed; reservations lose their part on it."""
+        """The node's seats must have been freed; reservations lose their part on it."""
     def used(self, node: int) -> dict[str, int]: ...
     def total_free(self, resource: str) -> int: ...
     def touch(self, node: int | None = None) -> None:
@@ -23,24 +23,24 @@ class PoolBook:
     def set_levels(self, keys: Sequence[str]) -> None:
         """The network's label keys, widest first. They order a plan's nodes, so that ranks are neighbours."""
 
-    # A sieve is a verdict and a score for each node. Shapes share sieves. Higher scores are taken first.
-    def add_sieve(self, default: str | None = None) -> int:
-        """Every node, those added later too, starts with this cause of refusal (None: admitted)."""
-    def set_sieve(self, sieve: int, node: int, cause: str | None, score: int = 0) -> None: ...
-    def drop_sieve(self, sieve: int) -> None: ...
+    # A node filter is a verdict and a score for each node. Shapes share filters. Higher scores are taken first.
+    def add_node_filter(self, default: str | None = None) -> int:
+        """Every node, new ones too, starts with this cause of refusal (None: admitted)."""
+    def set_node_filter(self, node_filter: int, node: int, cause: str | None, score: int = 0) -> None: ...
+    def drop_node_filter(self, node_filter: int) -> None: ...
 
     # A counter counts marked seats in each domain of a key.
     def add_counter(self, key: str | None, among: int | None = None) -> int:
-        """With no key, each node is a domain. With a sieve `among`, only nodes that it admits take part."""
+        """With no key, each node is a domain. With a filter `among`, only admitted nodes take part."""
     def drop_counter(self, counter: int) -> None: ...
     def mark(self, seat: int, counter: int) -> None: ...
     def unmark(self, seat: int, counter: int) -> None: ...
 
-    # A shape is all that the search knows of a pod. It is cheap until it is first searched for.
+    # A shape is all that the search knows of a pod, and is cheap until first searched for.
     def add_shape(
         self,
         amounts: Mapping[str, int],
-        sieves: Sequence[int] = (),
+        filters: Sequence[int] = (),
         rules: Sequence[Rule] = (),
         marks: Sequence[int] = (),
         demands: Sequence[tuple[Layer, int]] = (),
@@ -69,7 +69,7 @@ class PoolBook:
     # Searching changes nothing.
     def plan(self, request: Request, terms: Terms) -> Plan | Refusal:
         """Every minimum or nothing; then as many more as there is room for. Delays no reservation."""
-    def plan_floors(self, request: Request, terms: Terms) -> Plan | None:
+    def plan_minimum(self, request: Request, terms: Terms) -> Plan | None:
         """The minimums alone, and no evidence."""
     def could_ever_fit(self, request: Request, terms: Terms) -> bool: ...
     def commit(self, plan: Plan, end: float, priority: int = 0) -> list[list[int]]:
@@ -80,10 +80,10 @@ class PoolBook:
     # Time. A seat past its end is taken to end a moment from now; it is never free for `plan`.
     def earliest(self, request: Request, terms: Terms) -> Plan | None:
         """The request's minimums at the first time that they fit, around the reservations made so far."""
-    def reserve(self, plan: Plan, end: float, priority: int, binding: bool = True) -> int:
+    def reserve(self, plan: Plan, end: float, priority: int, firm: bool = True) -> int:
         """Keep a plan's room from `plan.at` to `end`, against all that would still be running by then.
 
-        At UNKNOWN, that is everything (the nodes drain). One that is not `binding` stands in the way of
-        `earliest` only: it gives later gangs their estimate, and holds nobody up.
+        At UNKNOWN, that is everything (the nodes drain). A reservation that is not `firm` counts in
+        `earliest` only: it shapes estimates, and holds nobody up.
         """
     def unreserve(self, reservation: int) -> None: ...

@@ -7,14 +7,15 @@ from fluxion.memory cimport (
     ints_assign, ints_clear, ints_get, ints_put, ints_resize, slab_add, slab_check, slab_drop, slab_has, zeroed,
 )
 from fluxion.pack.evidence cimport cause_name
-from fluxion.pack.future cimport Future
 from fluxion.pack.layer cimport NO_WAY, Layer
 from fluxion.pack.layout cimport Layout
+from fluxion.pack.reservations cimport Reservations
 from fluxion.pack.search cimport Plan, find_plan, refusal
 from fluxion.pack.tables cimport (
-    JOURNAL, MAX_LAYERS, NONE, Amount, Claim, Column, Counter, Rule, Seat, Shape, Sieve, Tables, drop_view,
+    JOURNAL, MAX_LAYERS, NONE, Amount, Pool, Counter, Rule, Seat, Shape, NodeFilter, Tables, drop_view,
     includes,
 )
+from fluxion.pack.timeline cimport Timeline
 from fluxion.pack.view cimport Cause
 from fluxion.pack.work cimport Move
 
@@ -30,30 +31,29 @@ KEPT_VERDICTS = 1024
 cdef class PoolBook(Tables):
     cdef list levels
     cdef dict viewed  # the shapes that have a view, least lately used first
-    cdef dict reservations  # by number: its claims
-    cdef long n_reservations
-    cdef Future future  # None after any change of seats
-    cdef dict idle_verdicts  # by request, as of `idle_layout`
-    cdef long idle_layout
+    cdef Reservations reservations
+    cdef Timeline timeline  # None after any change of seats
+    cdef dict idle_verdicts  # by request, as of `verdicts_edition`
+    cdef long verdicts_edition
 
     def __cinit__(self, store):
-        self.levels, self.viewed, self.reservations, self.idle_verdicts = [], {}, {}, {}
+        self.levels, self.viewed, self.reservations, self.idle_verdicts = [], {}, Reservations(), {}
 
     # Nodes
 
     def set_node(self, int node, capacity):
-        cdef Column* column
+        cdef Pool* pool
         cdef int place
         self.store.at(node)
-        amounts = [(self.column_of(name), min(max(amount, 0), MAX_AMOUNT)) for name, amount in capacity.items()]
+        amounts = [(self.pool_of(name), min(max(amount, 0), MAX_AMOUNT)) for name, amount in capacity.items()]
         self.cover(node)
         for place in range(self.offered.size):
-            self.column(self.offered.at[place]).capacity[node] = 0
+            self.pool(self.offered.at[place]).capacity[node] = 0
         for number, amount in amounts:
             if amount:
                 self.offer(number)
-                column = self.column(number)
-                column.capacity[node], column.largest = amount, max(column.largest, amount)
+                pool = self.pool(number)
+                pool.capacity[node], pool.largest = amount, max(pool.largest, amount)
         if not self.nodes[node].present:
             self.nodes[node].present = True
             self._unindex()
@@ -67,20 +67,17 @@ cdef class PoolBook(Tables):
                 domain = self.index(number).domain_of[node]
                 if labels.get(key) != (None if domain == NONE else self.index_values[number][domain]):
                     self.index(number).edition = 0
-        self.layout += 1
+        self.idle_edition += 1
 
     def remove_node(self, int node):
         if self.nodes[self._node(node)].first_seat != NONE:
             raise ValueError(f"node {node} still has seats")
-        for claims in self.reservations.values() if self.nodes[node].first_claim != NONE else ():
-            for claim in [each for each in claims if self.claim(each).node == node]:
-                claims.remove(claim)
-                self._drop_claim(claim)
-        for sieve in self.sieve_causes:
-            if node < self.sieve(sieve).verdicts.size:
-                self.sieve(sieve).verdicts.at[node] = 0
-            if node < self.sieve(sieve).scores.size:
-                self.sieve(sieve).scores.at[node] = 0
+        self.reservations.remove_node(self, node)
+        for filter in self.filter_causes:
+            if node < self.filter(filter).verdicts.size:
+                self.filter(filter).verdicts.at[node] = 0
+            if node < self.filter(filter).scores.size:
+                self.filter(filter).scores.at[node] = 0
         self.set_node(node, {})
         self.nodes[node].present = False
         self._unindex()
@@ -89,20 +86,20 @@ cdef class PoolBook(Tables):
         cdef dict amounts = {}
         self._node(node)
         for place in range(self.offered.size):
-            if amount := self.column(self.offered.at[place]).used[node]:
-                amounts[self.column_names[self.offered.at[place]]] = amount
+            if amount := self.pool(self.offered.at[place]).used[node]:
+                amounts[self.pool_names[self.offered.at[place]]] = amount
         return amounts
 
     def total_free(self, str resource):
-        cdef Column* column = self.column(self.column_of(resource))
+        cdef Pool* pool = self.pool(self.pool_of(resource))
         cdef double total = 0
         cdef int node
-        for node in range(0 if column.capacity == NULL else self.span):
-            total += max(column.capacity[node] - column.used[node], 0)
+        for node in range(0 if pool.capacity == NULL else self.span):
+            total += max(pool.capacity[node] - pool.used[node], 0)
         return int(total)
 
     def touch(self, node=None):
-        self.layout += 1
+        self.idle_edition += 1
         if node is None:
             self.changes += JOURNAL + 1
         else:
@@ -121,44 +118,44 @@ cdef class PoolBook(Tables):
             self.index(number).edition = 0
         return 0
 
-    # Sieves and counters
+    # Filters and counters
 
-    def add_sieve(self, default=None):
-        cdef int number = slab_add(&self.sieves)
-        self.sieve_causes[number] = [None], {None: 0}
-        self.sieve(number).fallback = self._cause(number, default)
+    def add_node_filter(self, default=None):
+        cdef int number = slab_add(&self.filters)
+        self.filter_causes[number] = [None], {None: 0}
+        self.filter(number).fallback = self._cause(number, default)
         return number
 
-    def set_sieve(self, int number, int node, cause, int score=0):
-        cdef Sieve* sieve = self.sieve(slab_check(&self.sieves, number))
+    def set_node_filter(self, int number, int node, cause, int score=0):
+        cdef NodeFilter* filter = self.filter(slab_check(&self.filters, number))
         cdef int verdict = self._cause(number, cause)
-        verdict = 0 if verdict == sieve.fallback else 1 + verdict
-        if verdict == ints_get(&sieve.verdicts, self._node(node)) and score == ints_get(&sieve.scores, node):
+        verdict = 0 if verdict == filter.fallback else 1 + verdict
+        if verdict == ints_get(&filter.verdicts, self._node(node)) and score == ints_get(&filter.scores, node):
             return
-        ints_put(&sieve.verdicts, node, verdict)
-        if score or sieve.scores.size:
-            ints_put(&sieve.scores, node, score)
-        sieve.edition += 1
-        if sieve.in_use:
+        ints_put(&filter.verdicts, node, verdict)
+        if score or filter.scores.size:
+            ints_put(&filter.scores, node, score)
+        filter.edition += 1
+        if filter.in_use:
             self.touch(node)
 
-    def drop_sieve(self, int number):
-        ints_clear(&self.sieve(slab_check(&self.sieves, number)).verdicts)
-        ints_clear(&self.sieve(number).scores)
-        slab_drop(&self.sieves, number)
-        del self.sieve_causes[number]
+    def drop_node_filter(self, int number):
+        ints_clear(&self.filter(slab_check(&self.filters, number)).verdicts)
+        ints_clear(&self.filter(number).scores)
+        slab_drop(&self.filters, number)
+        del self.filter_causes[number]
 
-    cdef int _cause(self, int sieve, cause) except -1:
-        causes, numbers = self.sieve_causes[sieve]
+    cdef int _cause(self, int filter, cause) except -1:
+        causes, numbers = self.filter_causes[filter]
         if cause not in numbers:
             numbers[cause] = len(causes)
             causes.append(cause)
         return numbers[cause]
 
     def add_counter(self, key, among=None):
-        cdef int sieve = NONE if among is None else slab_check(&self.sieves, among)
+        cdef int filter = NONE if among is None else slab_check(&self.filters, among)
         cdef int index = self.index_of(key), number = slab_add(&self.counters)
-        self.counter(number).index, self.counter(number).among = index, sieve
+        self.counter(number).index, self.counter(number).among = index, filter
         self.index(index).users += 1
         return number
 
@@ -193,11 +190,11 @@ cdef class PoolBook(Tables):
 
     # Shapes
 
-    def add_shape(self, amounts, sieves=(), rules=(), marks=(), demands=(), bint spread=False):
+    def add_shape(self, amounts, filters=(), rules=(), marks=(), demands=(), bint spread=False):
         cdef int number = slab_add(&self.shapes)
         self.shape(number).users = 1
         try:
-            self._fill_shape(self.shape(number), amounts, sieves, rules, marks, demands)
+            self._fill_shape(self.shape(number), amounts, filters, rules, marks, demands)
         except BaseException:
             self.forget_shape(number)
             raise
@@ -205,17 +202,17 @@ cdef class PoolBook(Tables):
         self.rule_causes[number] = [rule.cause for rule in rules]
         return number
 
-    cdef int _fill_shape(self, Shape* shape, amounts, sieves, rules, marks, demands) except -1:
+    cdef int _fill_shape(self, Shape* shape, amounts, filters, rules, marks, demands) except -1:
         cdef int layer
         shape.amounts = <Amount*>zeroed(len(amounts), sizeof(Amount))
         for name, amount in amounts.items():
-            if amount > 0:  # one that is capped still fits no node
-                shape.amounts[shape.n_amounts] = Amount(self.column_of(name), min(amount, MAX_AMOUNT + 1))
+            if amount > 0:  # a capped amount still fits no node
+                shape.amounts[shape.n_amounts] = Amount(self.pool_of(name), min(amount, MAX_AMOUNT + 1))
                 shape.n_amounts += 1
-        ints_assign(&shape.sieves, [slab_check(&self.sieves, sieve) for sieve in sieves])
+        ints_assign(&shape.filters, [slab_check(&self.filters, filter) for filter in filters])
         ints_assign(&shape.marks, [slab_check(&self.counters, counter) for counter in dict.fromkeys(marks)])
-        for sieve in sieves:
-            self.sieve(sieve).in_use = True
+        for filter in filters:
+            self.filter(filter).in_use = True
         shape.rules = <Rule*>zeroed(len(rules), sizeof(Rule))
         for rule in rules:
             shape.rules[shape.n_rules] = Rule(
@@ -234,7 +231,7 @@ cdef class PoolBook(Tables):
         self.viewed.pop(number, None)
         drop_view(&self.shape(number).view)
         self.forget_shape(number)
-        self.layout += 1  # its number may come to mean another
+        self.idle_edition += 1  # the number may be reused for another shape
 
     cdef int _layer(self, Layer layer) except -1:
         if layer is None or (layer not in self.layer_list and len(self.layer_list) == MAX_LAYERS):
@@ -250,7 +247,7 @@ cdef class PoolBook(Tables):
         return self.seat_at(slab_check(&self.seats, number))
 
     def seat(self, int node, int shape, double end, int priority=0):
-        self.future = None
+        self.timeline = None
         return self.open_seat(self._node(node), slab_check(&self.shapes, shape), end, priority)
 
     def attach(self, int number, Layer layer, int ticket):
@@ -268,7 +265,7 @@ cdef class PoolBook(Tables):
         return None if ticket == NONE else ticket
 
     def set_end(self, int number, double end):
-        self._seat(number).end, self.future = end, None
+        self._seat(number).end, self.timeline = end, None
 
     def resize(self, int number, int shape):
         cdef Seat* seat = self._seat(number)
@@ -279,16 +276,16 @@ cdef class PoolBook(Tables):
         self.charge(seat, not seat.suspensions)
 
     def free(self, int number):
-        self.future = None
+        self.timeline = None
         self.close_seat(slab_check(&self.seats, number))
 
     def suspend(self, seats):
-        self.future = None
+        self.timeline = None
         for number in seats:
             self.suspend_seat(slab_check(&self.seats, number), 1)
 
     def resume(self, seats):
-        self.future = None
+        self.timeline = None
         for number in seats:
             self.suspend_seat(slab_check(&self.seats, number), -1)
 
@@ -303,9 +300,9 @@ cdef class PoolBook(Tables):
 
     cdef Layout _lay_out(self, request, terms):
         cdef Layout layout = Layout(self, request, terms, self.reservations)
-        for shape in layout.floors:
+        for shape in layout.minimums:
             self.viewed[shape] = self.viewed.pop(shape, None)
-        while len(self.viewed) > max(KEPT_VIEWS, len(layout.floors)):
+        while len(self.viewed) > max(KEPT_VIEWS, len(layout.minimums)):
             shape = next(iter(self.viewed))
             del self.viewed[shape]
             drop_view(&self.shape(shape).view)
@@ -318,14 +315,14 @@ cdef class PoolBook(Tables):
             return refusal(layout, layout.work.steps < 0, partial(self.could_ever_fit, request, terms))
         return plan
 
-    def plan_floors(self, request, terms):
+    def plan_minimum(self, request, terms):
         return find_plan(self._lay_out(request, terms), self.levels, False)
 
     def could_ever_fit(self, request, terms):
-        if self.idle_layout != self.layout or len(self.idle_verdicts) >= KEPT_VERDICTS:
-            self.idle_layout, self.idle_verdicts = self.layout, {}
+        if self.verdicts_edition != self.idle_edition or len(self.idle_verdicts) >= KEPT_VERDICTS:
+            self.verdicts_edition, self.idle_verdicts = self.idle_edition, {}
         if request not in self.idle_verdicts:
-            self.idle_verdicts[request] = self._future().fits_idle(self._lay_out(request, terms))
+            self.idle_verdicts[request] = self._timeline().fits_idle(self._lay_out(request, terms))
         return self.idle_verdicts[request]
 
     def commit(self, Plan plan not None, double end, int priority=0):
@@ -334,7 +331,7 @@ cdef class PoolBook(Tables):
         cdef int place, layer, seat, ticket
         if plan.changes != self.changes:
             raise ValueError("the books have changed since the plan was made")
-        self.future = None
+        self.timeline = None
         cdef list seats = [[None] * len(nodes) for nodes in plan.nodes]
         for place in range(plan.n_moves):
             move = &plan.moves[place]
@@ -354,47 +351,24 @@ cdef class PoolBook(Tables):
 
     # Time
 
-    cdef Future _future(self):
-        if self.future is None:
-            self.future = Future(self)
-        return self.future
+    cdef Timeline _timeline(self):
+        if self.timeline is None:
+            self.timeline = Timeline(self)
+        return self.timeline
 
     def earliest(self, request, terms):
-        reserved = [
-            (self.claim(claims[0]).at, self.claim(claims[0]).end) for claims in self.reservations.values() if claims
-        ]
-        cdef Plan plan = self._future().earliest(self._lay_out(request, terms), self.levels, reserved)
+        reserved = self.reservations.periods(self)
+        cdef Plan plan = self._timeline().earliest(self._lay_out(request, terms), self.levels, reserved)
         if plan is not None:
             plan.changes = -1
         return plan
 
-    def reserve(self, Plan plan not None, double end, int priority, bint binding=True):
-        cdef int number
+    def reserve(self, Plan plan not None, double end, int priority, bint firm=True):
         pods = {}
         for shape, nodes in zip(plan.shapes, plan.nodes):
             for node in nodes:
                 pods[self._node(node), shape] = pods.get((node, slab_check(&self.shapes, shape)), 0) + 1
-        self.n_reservations += 1
-        claims = self.reservations[self.n_reservations] = []
-        for (node, shape), count in pods.items():
-            number = slab_add(&self.claims)
-            self.claim(number)[0] = Claim(
-                plan.at, end, node, shape, count, priority, self.nodes[node].first_claim, binding
-            )
-            self.nodes[node].first_claim = number
-            self.shape(shape).users += 1
-            claims.append(number)
-        return self.n_reservations
+        return self.reservations.add(self, pods, plan.at, end, priority, firm)
 
     def unreserve(self, reservation):
-        for claim in self.reservations.pop(reservation):
-            self._drop_claim(claim)
-
-    cdef void _drop_claim(self, int number) noexcept:
-        cdef Claim* claim = self.claim(number)
-        cdef int* link = &self.nodes[claim.node].first_claim
-        while link[0] != number:
-            link = &self.claim(link[0]).next
-        link[0] = claim.next
-        self.forget_shape(claim.shape)
-        slab_drop(&self.claims, number)
+        self.reservations.remove(self, reservation)

@@ -10,7 +10,7 @@ from fluxion.pack.tables cimport (
     AT_MOST, NEEDS, NONE, SKEW, Counter, Index, Rule, Shape, Tables, View, free_of, includes, verdict_of,
 )
 from fluxion.pack.view cimport (
-    BY_LAYER, BY_RESERVATION, BY_RESOURCE, BY_RULE, BY_SIEVE, NOTHING, Cause, current, next_with_room,
+    BY_LAYER, BY_RESERVATION, BY_RESOURCE, BY_RULE, BY_FILTER, NOTHING, Cause, current, next_with_room,
     plain_room,
 )
 from fluxion.pack.work cimport Work, everywhere
@@ -20,12 +20,12 @@ from fluxion.pack.model import RESERVED, Shortfall
 
 cdef str cause_name(Work work, int leaf, int node, Cause cause):
     cdef Tables tables = work.tables
-    cdef int sieve
-    if cause.kind == BY_SIEVE:
-        sieve = work.shape_of(leaf).sieves.at[cause.detail]
-        return tables.sieve_causes[sieve][0][verdict_of(tables.sieve(sieve), node)]
+    cdef int filter
+    if cause.kind == BY_FILTER:
+        filter = work.shape_of(leaf).filters.at[cause.detail]
+        return tables.filter_causes[filter][0][verdict_of(tables.filter(filter), node)]
     if cause.kind == BY_RESOURCE:
-        return tables.column_names[cause.detail]
+        return tables.pool_names[cause.detail]
     if cause.kind == BY_LAYER:
         return (<Layer>tables.layers[cause.detail]).cause
     if cause.kind == BY_RULE:
@@ -123,8 +123,8 @@ cdef object shortfall(Work work, int leaf, int wanted):
         name, tally = cause_name(work, leaf, node, cause), exhausted if room else rejected
         tally[name] = tally.get(name, 0) + 1
         if cause.kind == BY_RESOURCE and not room:
-            most_free[name] = max(most_free.get(name, 0), free_of(tables.column(cause.detail), node))
-        if cause.kind != BY_SIEVE:
+            most_free[name] = max(most_free.get(name, 0), free_of(tables.pool(cause.detail), node))
+        if cause.kind != BY_FILTER:
             lack = _lack(tables, shape, node, room + 1)
             if nearest == NONE or lack < least_lack:
                 nearest, least_lack = node, lack
@@ -139,13 +139,13 @@ cdef double _lack(Tables tables, const Shape* shape, int node, int pods) noexcep
     cdef int place
     for place in range(shape.n_amounts):
         lack += max(
-            pods - <double>free_of(tables.column(shape.amounts[place].column), node) / shape.amounts[place].amount, 0
+            pods - <double>free_of(tables.pool(shape.amounts[place].pool), node) / shape.amounts[place].amount, 0
         )
     return lack
 
 
 cdef tuple blame_topology(Layout layout):
-    """The first required key with no roomy enough domain, else the last; and its roomiest domain, if any."""
+    """The first required key with no roomy enough domain, else the last key; and its roomiest domain, if any."""
     cdef Work work = layout.work
     cdef int64_t* rows
     cdef int part, domain, index
@@ -160,6 +160,6 @@ cdef tuple blame_topology(Layout layout):
             if work.allows(part, domain) and (best is None or rows[domain] > best[1]):
                 best = work.tables.index_values[index][domain], rows[domain]
         free(rows)
-        if best is None or best[1] < work.parts[part].floor:
+        if best is None or best[1] < work.parts[part].minimum:
             break
     return key, best

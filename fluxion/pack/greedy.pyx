@@ -28,114 +28,114 @@ ctypedef struct Spill:
     int start, size  # indexes in `Work.numbers`, narrowest first
     int goal  # the length of the trail once the part that has the preference is whole
 
-ctypedef struct Ask:
+ctypedef struct Target:
     int part, must, want
 
 
 cdef bint place_greedily(Work work, int must, int want) noexcept nogil:
-    return _place(work, Ask(0, must, want), everywhere(), Spill(0, 0, 0)) != FAILED
+    return _place(work, Target(0, must, want), everywhere(), Spill(0, 0, 0)) != FAILED
 
 
-cdef int _place(Work work, Ask ask, Scope scope, Spill spill) noexcept nogil:
-    cdef Part* part = &work.parts[ask.part]
-    cdef Spill own = Spill(part.preferred.start, part.preferred.size, work.n_moves + ask.want)
+cdef int _place(Work work, Target target, Scope scope, Spill spill) noexcept nogil:
+    cdef Part* part = &work.parts[target.part]
+    cdef Spill own = Spill(part.preferred.start, part.preferred.size, work.n_moves + target.want)
     cdef int level, got
-    if ask.want == 0:
+    if target.want == 0:
         return 0
     if spill.size and (own.size or part.required != NONE):
-        got = _place_in_spill(work, ask, scope, spill)
+        got = _place_in_spill(work, target, scope, spill)
         if got != FAILED:
             return got
         spill.size = 0
     for level in range(0 if part.placed or part.beside.size else own.size):
-        got = _place_in_one(work, ask, scope, Spill(own.start, level, own.goal))
+        got = _place_in_one(work, target, scope, Spill(own.start, level, own.goal))
         if got != FAILED:
             return got
-    return _confine(work, ask, scope, own if own.size else spill)
+    return _confine(work, target, scope, own if own.size else spill)
 
 
-cdef int _place_in_spill(Work work, Ask ask, Scope scope, Spill spill) noexcept nogil:
+cdef int _place_in_spill(Work work, Target target, Scope scope, Spill spill) noexcept nogil:
     """A part that stays together goes whole into one domain of the spill's widest key."""
     cdef Stack keys = new_stack()
     cdef Scope inner
     cdef int got = FAILED
     spill.size -= 1
     cdef int index = work.numbers.at[spill.start + spill.size]
-    work.rank(ask.part, scope, index, ask.want, spill.goal - work.n_moves, NEAREST, &keys)
+    work.rank(target.part, scope, index, target.want, spill.goal - work.n_moves, NEAREST, &keys)
     while keys.size and got == FAILED:
         inner = work.narrow(scope, index, number_in(heap_pop(&keys)))
-        got = _place(work, Ask(ask.part, ask.want, ask.want), inner, spill)
+        got = _place(work, Target(target.part, target.want, target.want), inner, spill)
         free(inner.nodes)
     stack_clear(&keys)
     return got
 
 
-cdef int _place_in_one(Work work, Ask ask, Scope scope, Spill narrower) noexcept nogil:
+cdef int _place_in_one(Work work, Target target, Scope scope, Spill narrower) noexcept nogil:
     """All that is wanted, in one domain of the key that follows the narrower ones."""
     cdef Stack keys = new_stack()
     cdef Scope inner
     cdef int got = FAILED, index = work.numbers.at[narrower.start + narrower.size]
-    work.rank(ask.part, scope, index, ask.want, ask.want, TIGHTEST, &keys)
+    work.rank(target.part, scope, index, target.want, target.want, TIGHTEST, &keys)
     while keys.size and got == FAILED:
         inner = work.narrow(scope, index, number_in(heap_pop(&keys)))
-        got = _confine(work, Ask(ask.part, ask.want, ask.want), inner, narrower)
+        got = _confine(work, Target(target.part, target.want, target.want), inner, narrower)
         free(inner.nodes)
     stack_clear(&keys)
     return got
 
 
-cdef int _confine(Work work, Ask ask, Scope scope, Spill spill) noexcept nogil:
-    cdef Part* part = &work.parts[ask.part]
+cdef int _confine(Work work, Target target, Scope scope, Spill spill) noexcept nogil:
+    cdef Part* part = &work.parts[target.part]
     if part.required == NONE or work.unconfined:
-        return _fill(work, ask, scope, spill)
+        return _fill(work, target, scope, spill)
     cdef Stack keys = new_stack()
     cdef Scope inner
     cdef int domain, got = FAILED
-    work.rank(ask.part, scope, part.required, ask.must, ask.want, TIGHTEST, &keys)
+    work.rank(target.part, scope, part.required, target.must, target.want, TIGHTEST, &keys)
     while keys.size and got <= 0:
         domain = number_in(heap_pop(&keys))
-        if work.allows(ask.part, domain):
+        if work.allows(target.part, domain):
             part.domain = domain
             inner = work.narrow(scope, part.required, domain)
-            got = _fill(work, ask, inner, spill)
+            got = _fill(work, target, inner, spill)
             free(inner.nodes)
     stack_clear(&keys)
-    return got if ask.must else max(got, 0)
+    return got if target.must else max(got, 0)
 
 
-cdef int _fill(Work work, Ask ask, Scope scope, Spill spill) noexcept nogil:
+cdef int _fill(Work work, Target target, Scope scope, Spill spill) noexcept nogil:
     cdef int before = work.n_moves
-    if work.parts[ask.part].shape == NONE:
-        if not _fill_children(work, ask, scope, spill):
+    if work.parts[target.part].shape == NONE:
+        if not _fill_children(work, target, scope, spill):
             work.undo(before)
             return FAILED
-    elif _founding_index(work, ask.part) != NONE:
-        _found(work, ask, scope, spill)
+    elif _founding_index(work, target.part) != NONE:
+        _found(work, target, scope, spill)
     else:
-        _spill(work, ask.part, before + ask.want, scope, spill)
-    if work.n_moves - before < ask.must:
+        _spill(work, target.part, before + target.want, scope, spill)
+    if work.n_moves - before < target.must:
         work.undo(before)
         return FAILED
     return work.n_moves - before
 
 
-cdef bint _fill_children(Work work, Ask ask, Scope scope, Spill spill) noexcept nogil:
-    """Each child gets its floor, and as much of what is wanted beyond the floors as it can take."""
-    cdef int floor, most, got, must = ask.must, surplus = ask.want, later = 0
-    cdef int child = ask.part + 1, end = work.parts[ask.part].end
+cdef bint _fill_children(Work work, Target target, Scope scope, Spill spill) noexcept nogil:
+    """Each child gets its minimum, and as much of what is wanted beyond the minimums as it can take."""
+    cdef int minimum, maximum, got, must = target.must, surplus = target.want, later = 0
+    cdef int child = target.part + 1, end = work.parts[target.part].end
     while child < end:
         surplus -= owed(&work.parts[child])
-        later += work.parts[child].most - work.parts[child].placed
+        later += work.parts[child].maximum - work.parts[child].placed
         child = work.parts[child].end
-    child = ask.part + 1
+    child = target.part + 1
     while child < end:
-        floor, most = owed(&work.parts[child]), work.parts[child].most - work.parts[child].placed
-        later -= most
-        got = _place(work, Ask(child, max(floor, must - later), min(most, floor + surplus)), scope, spill)
+        minimum, maximum = owed(&work.parts[child]), work.parts[child].maximum - work.parts[child].placed
+        later -= maximum
+        got = _place(work, Target(child, max(minimum, must - later), min(maximum, minimum + surplus)), scope, spill)
         if got == FAILED:
             return False
         must -= got
-        surplus -= got - floor
+        surplus -= got - minimum
         child = work.parts[child].end
     return True
 
@@ -151,15 +151,15 @@ cdef int _founding_index(Work work, int leaf) noexcept nogil:
     return NONE
 
 
-cdef void _found(Work work, Ask ask, Scope scope, Spill spill) noexcept nogil:
+cdef void _found(Work work, Target target, Scope scope, Spill spill) noexcept nogil:
     cdef Stack keys = new_stack()
     cdef Scope inner
-    cdef int before = work.n_moves, index = _founding_index(work, ask.part)
-    work.rank(ask.part, scope, index, ask.must, work.parts[0].most - before, NEAREST, &keys)
-    while keys.size and work.n_moves - before < max(ask.must, 1):
+    cdef int before = work.n_moves, index = _founding_index(work, target.part)
+    work.rank(target.part, scope, index, target.must, work.parts[0].maximum - before, NEAREST, &keys)
+    while keys.size and work.n_moves - before < max(target.must, 1):
         work.undo(before)
         inner = work.narrow(scope, index, number_in(heap_pop(&keys)))
-        _spill(work, ask.part, before + ask.want, inner, spill)
+        _spill(work, target.part, before + target.want, inner, spill)
         free(inner.nodes)
     stack_clear(&keys)
 

@@ -10,9 +10,9 @@ cdef enum:
 cdef class Layer:
     cdef readonly str cause  # what a refusal blames
 
-    # At most how many such pods (up to `most`) the node can take. It may be too high, since `take` has the
-    # last word, but never too low. With `idle`, as if no ticket were out.
-    cdef int room(self, int node, int demand, int most, bint idle) noexcept nogil
+    # At most how many such pods (up to `maximum`) the node can take. The answer may be too high, since `take`
+    # has the last word, but never too low. With `idle`, as if no ticket were out.
+    cdef int room(self, int node, int demand, int maximum, bint idle) noexcept nogil
 
     # Serve the demand in its `choice`-th way, from 0, and return the ticket; NO_WAY when there are no more.
     # Ways that no other demand could tell apart count as one. The same books give the same ways.

@@ -2,8 +2,8 @@
 
 
 cdef class Layer:
-    cdef int room(self, int node, int demand, int most, bint idle) noexcept nogil:
-        return most
+    cdef int room(self, int node, int demand, int maximum, bint idle) noexcept nogil:
+        return maximum
 
     cdef int take(self, int node, int demand, int choice) noexcept nogil:
         return NO_WAY if choice else 0

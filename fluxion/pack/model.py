@@ -51,7 +51,7 @@ class Terms(Struct, frozen=True, gc=False):
 
 class Verdict(Enum):
     NEVER = "never"
-    """It would not fit if every seat were free."""
+    """The gang would not fit if every seat were free."""
     NOT_NOW = "not now"
     GAVE_UP = "gave up"
     """The budget ran out, so there may be a fit."""
@@ -61,11 +61,11 @@ class Shortfall(Struct, frozen=True):
     """How the pods of one shape fared, taken alone."""
 
     slot: int
-    """The index of one of their slots in the request, depth first."""
+    """The index of one of the shape's slots in the request, depth first."""
     wanted: int
     room_for: int
     rejected: dict[str, int]
-    """Nodes with room for none, by cause: a resource's name, a sieve's, rule's or layer's cause, or RESERVED."""
+    """Nodes with room for no pod, by cause: a resource's name, a filter's, rule's or layer's cause, or RESERVED."""
     exhausted: dict[str, int]
     """Nodes with room for some, by the cause that allows no more."""
     most_free: dict[str, int]
@@ -84,4 +84,4 @@ class Refusal(Struct, frozen=True):
     topology: str | None = None
     """The required key, when there is room in the cluster but in none of its domains."""
     best_domain: tuple[str, int] | None = None
-    """Then the roomiest domain's value, and for how many pods it has room."""
+    """Then the roomiest domain's value, and its room in pods."""

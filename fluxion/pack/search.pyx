@@ -1,4 +1,4 @@
-"""Runs the strategies in turn, and says what came of them."""
+"""Runs the strategies in turn, and returns a plan or a refusal."""
 
 from libc.stdlib cimport free
 
@@ -15,7 +15,7 @@ from fluxion.pack.model import Refusal, Verdict
 
 cdef enum:
     SMALL_GANG = 12
-    SMALL_GANG_BONUS = 25  # their search is meant to be complete, and its steps are cheap
+    SMALL_GANG_BONUS = 25  # a small gang's search is meant to be complete, and has cheap steps
     SMALL_CLUSTER = 16
     MAX_SHORTFALLS = 8
 
@@ -26,8 +26,8 @@ cdef class Plan:
 
 
 cdef bint _totals_suffice(Layout layout) except -1:
-    for shape, floor in layout.floors.items():
-        if current(layout.work.tables, layout.work.tables.shape(shape)).total < floor:
+    for shape, minimum in layout.minimums.items():
+        if current(layout.work.tables, layout.work.tables.shape(shape)).total < minimum:
             return False
     return True
 
@@ -42,21 +42,21 @@ cdef bint _greedily(Work work, int must, int want) noexcept:
         return place_greedily(work, must, want)
 
 
-cdef bint place_floors(Layout layout) except -1:
+cdef bint place_minimum(Layout layout) except -1:
     """On success the pods are on the trail, for the caller to undo."""
     cdef Work work = layout.work
-    cdef int floor = work.parts[0].floor
+    cdef int minimum = work.parts[0].minimum
     work.fell_short = False
     if not _totals_suffice(layout):
         return False
-    if _greedily(work, floor, floor):
+    if _greedily(work, minimum, minimum):
         return True
     if layout.uniform and not work.fell_short:
         return False
     for shape, leaf in _first_leaves(work).items():
-        if room_alone(work, leaf) < layout.floors[shape]:
+        if room_alone(work, leaf) < layout.minimums[shape]:
             return False
-    if work.parts[0].most <= SMALL_GANG and work.tables.span <= SMALL_CLUSTER and work.steps > 0:
+    if work.parts[0].maximum <= SMALL_GANG and work.tables.span <= SMALL_CLUSTER and work.steps > 0:
         work.steps = min(work.steps, 1 << 40) * SMALL_GANG_BONUS
     return place_exhaustively(work)
 
@@ -65,12 +65,12 @@ cdef Plan find_plan(Layout layout, list levels, bint extras):
     """None if there is no fit. The books are left as they were."""
     cdef Work work = layout.work
     cdef Part* root = &work.parts[0]
-    # Placing all at once packs better than adding extras to the floors, so that is tried first.
-    if not (extras and root.most > root.floor and _greedily(work, root.most, root.most)):
-        if not place_floors(layout):
+    # Placing all at once packs better than adding extras to the minimums, so that is tried first.
+    if not (extras and root.maximum > root.minimum and _greedily(work, root.maximum, root.maximum)):
+        if not place_minimum(layout):
             return None
-        if extras and root.most > root.placed:
-            _greedily(work, 0, root.most - root.placed)
+        if extras and root.maximum > root.placed:
+            _greedily(work, 0, root.maximum - root.placed)
     try:
         plan = _record(layout, levels)
     finally:
@@ -135,22 +135,22 @@ cdef object refusal(Layout layout, bint gave_up, object could_ever):
     """`could_ever` searches an idle cluster, which is costly, so it is called only where counting cannot tell."""
     cdef Work work = layout.work
     leaves = _first_leaves(work)
-    short = {shape: leaf for shape, leaf in leaves.items() if room_alone(work, leaf) < layout.floors[shape]}
+    short = {shape: leaf for shape, leaf in leaves.items() if room_alone(work, leaf) < layout.minimums[shape]}
     topology = best = None
     if not short and any(layout.keys):
         work.unconfined = True
-        if _greedily(work, work.parts[0].floor, work.parts[0].floor):
+        if _greedily(work, work.parts[0].minimum, work.parts[0].minimum):
             work.undo(0)
             topology, best = blame_topology(layout)
         work.unconfined = False
     if gave_up:
         verdict = Verdict.GAVE_UP
-    elif any([idle_room(work, leaf) < layout.floors[shape] for shape, leaf in short.items()]):
+    elif any([idle_room(work, leaf) < layout.minimums[shape] for shape, leaf in short.items()]):
         verdict = Verdict.NEVER
     elif layout.uniform and not any(layout.keys) and not work.shape_of(max(leaves.values())).n_rules and short:
         verdict = Verdict.NOT_NOW
     else:
         verdict = Verdict.NOT_NOW if could_ever() else Verdict.NEVER
     blamed = sorted([(leaf, shape) for shape, leaf in (short or leaves).items()])[:MAX_SHORTFALLS]
-    shortfalls = [shortfall(work, leaf, layout.floors[shape]) for leaf, shape in blamed]
+    shortfalls = [shortfall(work, leaf, layout.minimums[shape]) for leaf, shape in blamed]
     return Refusal(verdict, tuple(shortfalls), topology, best)

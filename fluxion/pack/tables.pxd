@@ -20,14 +20,14 @@ cdef enum:  # model.Bound
 
 ctypedef struct Node:
     bint present
-    int first_seat, first_claim
+    int first_seat, first_reservation
 
-ctypedef struct Column:  # one resource
+ctypedef struct Pool:  # one resource, on every node
     int64_t* capacity  # by node; both are NULL until some node has or uses the resource
     int64_t* used
     int64_t largest
 
-ctypedef struct Sieve:
+ctypedef struct NodeFilter:
     Ints verdicts  # by node: 0 for `fallback`, else 1 + a cause
     Ints scores
     int fallback  # a cause; 0 admits
@@ -40,7 +40,7 @@ ctypedef struct Index:  # the nodes, partitioned by one label
     int* starts  # by domain, and one more: where its nodes lie in `members`
     int64_t* members
     bint singletons  # no domain has two nodes
-    long edition  # unique among indexes; 0 while it must be rebuilt
+    long edition  # unique among indexes; 0 while the index must be rebuilt
     int users
 
 ctypedef struct Counter:
@@ -51,7 +51,7 @@ ctypedef struct Counter:
     long index_edition, among_edition  # `counts` is kept up only while these are current
 
 ctypedef struct Amount:
-    int column
+    int pool
     int64_t amount
 
 ctypedef struct Rule:
@@ -78,10 +78,10 @@ ctypedef struct Shape:
     Amount* amounts
     Rule* rules
     int n_amounts, n_rules
-    Ints sieves, marks
+    Ints filters, marks
     int demands[MAX_LAYERS]
     bint layered, spread
-    int users  # its creator, seats and claims
+    int users  # its creator, seats and reservations
     View view
 
 ctypedef struct Seat:
@@ -92,35 +92,35 @@ ctypedef struct Seat:
     Ints marks
     int tickets[MAX_LAYERS]
 
-ctypedef struct Claim:  # a reservation's pods of one shape on one node
+ctypedef struct Reservation:  # for pods of one shape on one node
     double at, end
     int node, shape, pods, priority, next
-    bint binding
+    bint firm
 
 
 cdef class Tables:
     cdef Store store
     cdef int span  # the length of every array by node
     cdef Node* nodes
-    cdef Slab columns, sieves, indexes, counters, shapes, seats, claims
-    cdef Stack offered  # the columns that have arrays
+    cdef Slab pools, filters, indexes, counters, shapes, seats, reserved
+    cdef Stack offered  # the pools that have arrays
     cdef PyObject* layers[MAX_LAYERS]  # owned by `layer_list`
     cdef int journal[JOURNAL]
     cdef int64_t changes  # entries ever written to the journal
     cdef int64_t serials
-    cdef long editions  # the source of them
-    cdef long layout  # new whenever what an idle cluster could hold may have changed
+    cdef long editions  # the last edition given out
+    cdef long idle_edition  # new whenever what an idle cluster could hold may have changed
 
-    cdef list layer_list, column_names
-    cdef dict column_numbers, index_numbers
+    cdef list layer_list, pool_names
+    cdef dict pool_numbers, index_numbers
     cdef dict index_values  # by index: each domain's label value
-    cdef dict sieve_causes, rule_causes  # by sieve, and by shape
+    cdef dict filter_causes, rule_causes  # by filter, and by shape
 
-    cdef inline Column* column(self, int number) noexcept nogil:
-        return <Column*>slab_at(&self.columns, number)
+    cdef inline Pool* pool(self, int number) noexcept nogil:
+        return <Pool*>slab_at(&self.pools, number)
 
-    cdef inline Sieve* sieve(self, int number) noexcept nogil:
-        return <Sieve*>slab_at(&self.sieves, number)
+    cdef inline NodeFilter* filter(self, int number) noexcept nogil:
+        return <NodeFilter*>slab_at(&self.filters, number)
 
     cdef inline Index* index(self, int number) noexcept nogil:
         return <Index*>slab_at(&self.indexes, number)
@@ -134,16 +134,16 @@ cdef class Tables:
     cdef inline Seat* seat_at(self, int number) noexcept nogil:
         return <Seat*>slab_at(&self.seats, number)
 
-    cdef inline Claim* claim(self, int number) noexcept nogil:
-        return <Claim*>slab_at(&self.claims, number)
+    cdef inline Reservation* reservation(self, int number) noexcept nogil:
+        return <Reservation*>slab_at(&self.reserved, number)
 
     cdef inline void note(self, int node) noexcept nogil:
         self.journal[self.changes & (JOURNAL - 1)] = node
         self.changes += 1
 
     cdef int cover(self, int node) except -1
-    cdef int column_of(self, str name) except -1
-    cdef void offer(self, int column) noexcept nogil
+    cdef int pool_of(self, str name) except -1
+    cdef void offer(self, int pool) noexcept nogil
     cdef int index_of(self, object key) except -1
     cdef int refresh_counter(self, int number) except -1
     cdef int lowest(self, Counter* counter) noexcept nogil
@@ -155,17 +155,17 @@ cdef class Tables:
     cdef void forget_shape(self, int number) noexcept nogil
 
 
-cdef inline int verdict_of(const Sieve* sieve, int node) noexcept nogil:
-    cdef int own = ints_get(&sieve.verdicts, node)
-    return own - 1 if own else sieve.fallback
+cdef inline int verdict_of(const NodeFilter* filter, int node) noexcept nogil:
+    cdef int own = ints_get(&filter.verdicts, node)
+    return own - 1 if own else filter.fallback
 
 
-cdef inline int64_t capacity_of(const Column* column, int node) noexcept nogil:
-    return column.capacity[node] if column.capacity != NULL else 0
+cdef inline int64_t capacity_of(const Pool* pool, int node) noexcept nogil:
+    return pool.capacity[node] if pool.capacity != NULL else 0
 
 
-cdef inline int64_t free_of(const Column* column, int node) noexcept nogil:
-    return column.capacity[node] - column.used[node] if column.capacity != NULL else 0
+cdef inline int64_t free_of(const Pool* pool, int node) noexcept nogil:
+    return pool.capacity[node] - pool.used[node] if pool.capacity != NULL else 0
 
 
 cdef inline bint includes(const Ints* ints, int value) noexcept nogil:

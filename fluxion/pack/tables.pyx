@@ -28,7 +28,7 @@ cdef void drop_view(View* view) noexcept nogil:
 cdef void free_shape(Shape* shape) noexcept nogil:
     free(shape.amounts)
     free(shape.rules)
-    ints_clear(&shape.sieves)
+    ints_clear(&shape.filters)
     ints_clear(&shape.marks)
     drop_view(&shape.view)
 
@@ -42,23 +42,23 @@ cdef void free_index(Index* index) noexcept nogil:
 cdef class Tables:
     def __cinit__(self, Store store not None):
         self.store = store
-        self.columns.width, self.sieves.width = sizeof(Column), sizeof(Sieve)
+        self.pools.width, self.filters.width = sizeof(Pool), sizeof(NodeFilter)
         self.indexes.width, self.counters.width = sizeof(Index), sizeof(Counter)
-        self.shapes.width, self.seats.width, self.claims.width = sizeof(Shape), sizeof(Seat), sizeof(Claim)
-        self.layer_list, self.column_names = [], []
-        self.column_numbers, self.index_numbers, self.index_values = {}, {}, {}
-        self.sieve_causes, self.rule_causes = {}, {}
+        self.shapes.width, self.seats.width, self.reserved.width = sizeof(Shape), sizeof(Seat), sizeof(Reservation)
+        self.layer_list, self.pool_names = [], []
+        self.pool_numbers, self.index_numbers, self.index_values = {}, {}, {}
+        self.filter_causes, self.rule_causes = {}, {}
         self.cover(0)
 
     def __dealloc__(self):
         cdef int number
-        for number in range(self.columns.used):
-            free(self.column(number).capacity)
-            free(self.column(number).used)
-        for number in range(self.sieves.links.size):
-            if slab_has(&self.sieves, number):
-                ints_clear(&self.sieve(number).verdicts)
-                ints_clear(&self.sieve(number).scores)
+        for number in range(self.pools.used):
+            free(self.pool(number).capacity)
+            free(self.pool(number).used)
+        for number in range(self.filters.links.size):
+            if slab_has(&self.filters, number):
+                ints_clear(&self.filter(number).verdicts)
+                ints_clear(&self.filter(number).scores)
         for number in range(self.indexes.links.size):
             if slab_has(&self.indexes, number):
                 free_index(self.index(number))
@@ -71,13 +71,13 @@ cdef class Tables:
         for number in range(self.seats.links.size):
             if slab_has(&self.seats, number):
                 ints_clear(&self.seat_at(number).marks)
-        slab_clear(&self.columns)
-        slab_clear(&self.sieves)
+        slab_clear(&self.pools)
+        slab_clear(&self.filters)
         slab_clear(&self.indexes)
         slab_clear(&self.counters)
         slab_clear(&self.shapes)
         slab_clear(&self.seats)
-        slab_clear(&self.claims)
+        slab_clear(&self.reserved)
         stack_clear(&self.offered)
         free(self.nodes)
 
@@ -85,7 +85,7 @@ cdef class Tables:
 
     cdef int cover(self, int node) except -1:
         cdef int place, old = self.span, span = max(old, 8)
-        cdef Column* column
+        cdef Pool* pool
         if node < old:
             return 0
         while span <= node:
@@ -94,24 +94,24 @@ cdef class Tables:
         for place in range(old, span):
             self.nodes[place] = Node(False, NONE, NONE)
         for place in range(self.offered.size):
-            column = self.column(self.offered.at[place])
-            column.capacity = <int64_t*>regrow(column.capacity, old * sizeof(int64_t), span * sizeof(int64_t))
-            column.used = <int64_t*>regrow(column.used, old * sizeof(int64_t), span * sizeof(int64_t))
+            pool = self.pool(self.offered.at[place])
+            pool.capacity = <int64_t*>regrow(pool.capacity, old * sizeof(int64_t), span * sizeof(int64_t))
+            pool.used = <int64_t*>regrow(pool.used, old * sizeof(int64_t), span * sizeof(int64_t))
         self.span = span
         return 0
 
-    cdef int column_of(self, str name) except -1:
-        number = self.column_numbers.get(name)
+    cdef int pool_of(self, str name) except -1:
+        number = self.pool_numbers.get(name)
         if number is None:
-            number = self.column_numbers[name] = slab_add(&self.columns)
-            self.column_names.append(name)
+            number = self.pool_numbers[name] = slab_add(&self.pools)
+            self.pool_names.append(name)
         return number
 
     cdef void offer(self, int number) noexcept nogil:
-        cdef Column* column = self.column(number)
-        if column.capacity == NULL:
-            column.capacity = <int64_t*>zeroed(self.span, sizeof(int64_t))
-            column.used = <int64_t*>zeroed(self.span, sizeof(int64_t))
+        cdef Pool* pool = self.pool(number)
+        if pool.capacity == NULL:
+            pool.capacity = <int64_t*>zeroed(self.span, sizeof(int64_t))
+            pool.used = <int64_t*>zeroed(self.span, sizeof(int64_t))
             stack_push(&self.offered, number)
 
     # Indexes and counters. Both are rebuilt on their first use after a change of nodes.
@@ -136,7 +136,7 @@ cdef class Tables:
         if _is_current(self, counter):
             return 0
         counter.index_edition = index.edition
-        counter.among_edition = 0 if counter.among == NONE else self.sieve(counter.among).edition
+        counter.among_edition = 0 if counter.among == NONE else self.filter(counter.among).edition
         counter.counts = <int*>regrow(counter.counts, 0, index.domains * sizeof(int))
         counter.total, counter.domains, counter.lowest = 0, 0, NONE
         for domain in range(index.domains):
@@ -215,8 +215,8 @@ cdef class Tables:
         cdef Shape* shape = self.shape(seat.shape)
         cdef int place
         for place in range(shape.n_amounts):
-            self.offer(shape.amounts[place].column)
-            self.column(shape.amounts[place].column).used[seat.node] += sign * shape.amounts[place].amount
+            self.offer(shape.amounts[place].pool)
+            self.pool(shape.amounts[place].pool).used[seat.node] += sign * shape.amounts[place].amount
         for place in range(seat.marks.size):
             self.count(seat.marks.at[place], seat.node, sign)
         self.note(seat.node)
@@ -247,11 +247,11 @@ cdef class Tables:
 cdef inline bint _is_current(Tables tables, const Counter* counter) noexcept nogil:
     if not counter.index_edition or counter.index_edition != tables.index(counter.index).edition:
         return False
-    return counter.among == NONE or counter.among_edition == tables.sieve(counter.among).edition
+    return counter.among == NONE or counter.among_edition == tables.filter(counter.among).edition
 
 
 cdef inline int _counted_domain(Tables tables, const Counter* counter, int node) noexcept nogil:
-    if counter.among != NONE and verdict_of(tables.sieve(counter.among), node):
+    if counter.among != NONE and verdict_of(tables.filter(counter.among), node):
         return NONE
     return tables.index(counter.index).domain_of[node]
 

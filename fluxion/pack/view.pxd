@@ -14,9 +14,9 @@ cdef enum:
     NUMBER_MASK = (1 << NUMBER_BITS) - 1
     SCORE_SHIFT = 45
 
-# A cause is a kind and a detail: the column, layer, or place among the shape's rules or sieves.
+# A cause is a kind and a detail: the pool, layer, or place among the shape's rules or filters.
 cdef enum Blame:
-    NOTHING, BY_SIEVE, BY_RESOURCE, BY_LAYER, BY_RULE, BY_RESERVATION
+    NOTHING, BY_FILTER, BY_RESOURCE, BY_LAYER, BY_RULE, BY_RESERVATION
 
 ctypedef struct Cause:
     Blame kind

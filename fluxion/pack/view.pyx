@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from fluxion.memory cimport ints_get, regrow, slab_has, zeroed
 from fluxion.pack.layer cimport Layer
 from fluxion.pack.tables cimport (
-    JOURNAL, KEPT_SUMS, MAX_LAYERS, MAX_ROOM, NONE, Column, Index, Shape, Sums, Tables, View, capacity_of,
+    JOURNAL, KEPT_SUMS, MAX_LAYERS, MAX_ROOM, NONE, Pool, Index, Shape, Sums, Tables, View, capacity_of,
     drop_view, free_of, verdict_of,
 )
 
@@ -19,22 +19,22 @@ cdef enum:
 cdef int plain_room(Tables tables, const Shape* shape, int node, int as_idle, Cause* cause) noexcept nogil:
     cdef int place, fits, room = MAX_ROOM
     cdef int64_t spare, amount
-    cdef Column* column
+    cdef Pool* pool
     cause.kind = NOTHING
     if not tables.nodes[node].present:
         return 0
-    for place in range(shape.sieves.size):
-        if verdict_of(tables.sieve(shape.sieves.at[place]), node):
-            cause[0] = Cause(BY_SIEVE, place)
+    for place in range(shape.filters.size):
+        if verdict_of(tables.filter(shape.filters.at[place]), node):
+            cause[0] = Cause(BY_FILTER, place)
             return 0
     for place in range(shape.n_amounts):
-        column, amount = tables.column(shape.amounts[place].column), shape.amounts[place].amount
-        spare = capacity_of(column, node) if as_idle == -1 else free_of(column, node)
+        pool, amount = tables.pool(shape.amounts[place].pool), shape.amounts[place].amount
+        spare = capacity_of(pool, node) if as_idle == -1 else free_of(pool, node)
         if spare < amount:
-            cause[0] = Cause(BY_RESOURCE, shape.amounts[place].column)
+            cause[0] = Cause(BY_RESOURCE, shape.amounts[place].pool)
             return 0
         if spare // amount < room:
-            room, cause[0] = spare // amount, Cause(BY_RESOURCE, shape.amounts[place].column)
+            room, cause[0] = spare // amount, Cause(BY_RESOURCE, shape.amounts[place].pool)
     for place in range(MAX_LAYERS if shape.layered else 0):
         if room and shape.demands[place] != NONE:
             fits = (<Layer>tables.layers[place]).room(node, shape.demands[place], room, as_idle >> place & 1)
@@ -48,15 +48,15 @@ cdef int64_t _key(Tables tables, const Shape* shape, int node, int room) noexcep
     cdef int place
     cdef int64_t score = 0, slack
     cdef double free_share = 0
-    cdef Column* column
+    cdef Pool* pool
     if room == 0:
         return 0
-    for place in range(shape.sieves.size):
-        score += ints_get(&tables.sieve(shape.sieves.at[place]).scores, node)
+    for place in range(shape.filters.size):
+        score += ints_get(&tables.filter(shape.filters.at[place]).scores, node)
     for place in range(tables.offered.size):
-        column = tables.column(tables.offered.at[place])
-        if column.capacity[node] > max(column.used[node], 0):
-            free_share += 1 - <double>column.used[node] / column.capacity[node]
+        pool = tables.pool(tables.offered.at[place])
+        if pool.capacity[node] > max(pool.used[node], 0):
+            free_share += 1 - <double>pool.used[node] / pool.capacity[node]
     slack = min(<int64_t>(free_share * SLACK_PER_RESOURCE), MAX_SLACK) << 5 | min(room, MAX_ROOM_IN_KEY)
     if not shape.spread:
         slack ^= MAX_SLACK << 5 | MAX_ROOM_IN_KEY

@@ -9,7 +9,7 @@ from fluxion.pack.view cimport Cause
 cdef enum:
     EVERYWHERE = -1
 
-# Where pods may go. It owns `nodes` if it came from `narrow`.
+# Where pods may go. A scope from `narrow` owns its `nodes`.
 ctypedef struct Scope:
     int64_t* nodes
     int size  # or EVERYWHERE
@@ -22,7 +22,7 @@ ctypedef struct Part:
     int parent, end
     int shape  # NONE but for a leaf
     int slot  # a leaf's place in the request as it was given
-    int floor, most  # pods
+    int minimum, maximum  # pods
     int placed, skipped
     int required  # an index, or NONE
     int domain  # of `required`, once a pod is placed
@@ -35,8 +35,8 @@ ctypedef struct Move:
     int choices[MAX_LAYERS]
 
 cdef enum Order:
-    TIGHTEST  # those where all fit, tightest first; then the roomiest
-    NEAREST  # the same, but after those that the gang is in already
+    TIGHTEST  # domains where all pods fit, tightest first; then the roomiest
+    NEAREST  # the same, but after the domains that the gang is in
 
 
 cdef class Work:
@@ -49,8 +49,8 @@ cdef class Work:
 
     cdef double now, end
     cdef int priority
-    cdef bint heeds_estimates  # reservations that are not binding count too
-    cdef bint idle  # only asks whether the gang could ever fit: no reservations, and pods that it needs may come
+    cdef bint is_estimate  # so reservations that are not firm count too
+    cdef bint idle  # only asks whether the gang could ever fit: no reservations, and needed pods may yet come
     cdef bint unconfined  # required topology is ignored
     cdef bint fell_short  # a layer gave less than it had room for
     cdef long steps  # left of the budget
@@ -82,4 +82,4 @@ cdef inline Scope everywhere() noexcept nogil:
 
 
 cdef inline int owed(const Part* part) noexcept nogil:
-    return max(part.floor - part.placed, 0)
+    return max(part.minimum - part.placed, 0)

@@ -1,23 +1,18 @@
 """The steps that both strategies take. See work.pxd."""
 
-from libc.math cimport INFINITY
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 from fluxion.memory cimport Stack, heapify, new_stack, regrow, stack_clear, stack_push, zeroed
 from fluxion.pack.layer cimport NO_WAY, Layer
+from fluxion.pack.reservations cimport Asker, unreserved_room
 from fluxion.pack.tables cimport (
-    AT_MOST, MAX_LAYERS, MAX_ROOM, NEEDS, NONE, SKEW, Claim, Counter, Index, Rule, Seat, Shape, View,
-    capacity_of,
+    AT_MOST, MAX_LAYERS, MAX_ROOM, NEEDS, NONE, SKEW, Counter, Index, Rule, Seat, Shape, View,
 )
 from fluxion.pack.view cimport (
     BY_RESERVATION, BY_RULE, NUMBER_BITS, NUMBER_MASK, Cause, current, key_of, next_with_room, plain_room,
     room_by_domain,
 )
-
-from fluxion.pack import model
-
-cdef double UNKNOWN = model.UNKNOWN
 
 cdef enum:
     WEIGHED_SHAPES = 8  # a domain is judged by the hardest few
@@ -42,7 +37,11 @@ cdef class Work:
             if allowed < room:
                 room, cause[0] = allowed, Cause(BY_RULE, place)
         if room and not self.idle:
-            allowed = _unreserved(self, shape, node)
+            allowed = MAX_ROOM
+            if self.tables.nodes[node].first_reservation != NONE:  # spares most nodes a call
+                allowed = unreserved_room(
+                    self.tables, shape, node, Asker(self.now, self.end, self.priority, self.is_estimate)
+                )
             if self.parts[leaf].vetoed != NULL and self.parts[leaf].vetoed[node]:
                 allowed = 0
             if allowed < room:
@@ -152,25 +151,25 @@ cdef class Work:
 
     cdef int64_t* room_of(self, int part, Scope scope, int number, bint needed) noexcept nogil:
         """Two rows by domain, for the caller to free: for how many of the part's pods there may be room, and
-        the room for its hardest shape. If floors are `needed`, a domain that lacks one has room for none.
+        the room for its hardest shape. If minimums are `needed`, a domain that lacks one has room for none.
         """
         cdef Index* index = self.tables.index(number)
         cdef int64_t* rows = <int64_t*>zeroed(3 * index.domains, sizeof(int64_t))
         cdef int64_t* rooms
         cdef int shapes[WEIGHED_SHAPES + 1]
-        cdef int floors[WEIGHED_SHAPES + 1]
-        cdef int mosts[WEIGHED_SHAPES + 1]
-        cdef int place, domain, n_shapes = _tally_shapes(self, part, shapes, floors, mosts)
+        cdef int minimums[WEIGHED_SHAPES + 1]
+        cdef int maximums[WEIGHED_SHAPES + 1]
+        cdef int place, domain, n_shapes = _tally_shapes(self, part, shapes, minimums, maximums)
         for domain in range(index.domains):
-            rows[domain] = mosts[WEIGHED_SHAPES]
+            rows[domain] = maximums[WEIGHED_SHAPES]
         for place in range(n_shapes):
             rooms = _rooms(self, shapes[place], scope, number, rows + 2 * index.domains)
             for domain in range(index.domains):
                 if place == 0:
                     rows[index.domains + domain] = rooms[domain]
-                if needed and rooms[domain] < floors[place]:
+                if needed and rooms[domain] < minimums[place]:
                     rows[domain] = -MAX_MEASURE
-                rows[domain] += min(rooms[domain], mosts[place])
+                rows[domain] += min(rooms[domain], maximums[place])
         return rows
 
     cdef void rank(
@@ -221,63 +220,11 @@ cdef int _allowed_by(Work work, const Rule* rule, int node) noexcept nogil:
     return 0 if count == NONE and rule.bound in (NEEDS, SKEW) else MAX_ROOM
 
 
-cdef inline bint _heeds(Work work, const Claim* claim) noexcept nogil:
-    return claim.priority >= work.priority and (claim.binding or work.heeds_estimates)
-
-
-cdef inline int64_t _amount(const Shape* shape, int column) noexcept nogil:
-    cdef int place
-    for place in range(shape.n_amounts):
-        if shape.amounts[place].column == column:
-            return shape.amounts[place].amount
-    return 0
-
-
-cdef int _unreserved(Work work, const Shape* shape, int node) noexcept nogil:
-    """Use rises only where a claim starts, so those moments are the ones to check."""
-    cdef int place, room = MAX_ROOM, number = work.tables.nodes[node].first_claim
-    cdef int64_t spare
-    cdef Claim* claim
-    while number != NONE:
-        claim = work.tables.claim(number)
-        number = claim.next
-        if not (_heeds(work, claim) and work.now < claim.end and (claim.at < work.end or claim.at == UNKNOWN)):
-            continue
-        for place in range(MAX_LAYERS if shape.layered else 0):  # layers have no timeline, so none is shared
-            if shape.demands[place] != NONE and work.tables.shape(claim.shape).demands[place] != NONE:
-                return 0
-        for place in range(shape.n_amounts):
-            spare = _free_at(work, node, shape.amounts[place].column, max(claim.at, work.now))
-            room = min(room, max(spare, 0) // shape.amounts[place].amount)
-    return room
-
-
-cdef int64_t _free_at(Work work, int node, int column, double moment) noexcept nogil:
-    """Nobody knows what will have ended by UNKNOWN, so a node drains: every seat counts."""
-    cdef int64_t spare = capacity_of(work.tables.column(column), node)
-    cdef double horizon = -INFINITY if moment == UNKNOWN else moment
-    cdef int number = work.tables.nodes[node].first_seat
-    cdef Seat* seat
-    cdef Claim* claim
-    while number != NONE:
-        seat = work.tables.seat_at(number)
-        if seat.end > horizon and not seat.suspensions:
-            spare -= _amount(work.tables.shape(seat.shape), column)
-        number = seat.next
-    number = work.tables.nodes[node].first_claim
-    while number != NONE:
-        claim = work.tables.claim(number)
-        if _heeds(work, claim) and (claim.at == moment or claim.at < moment < claim.end):
-            spare -= claim.pods * _amount(work.tables.shape(claim.shape), column)
-        number = claim.next
-    return spare
-
-
-cdef int _tally_shapes(Work work, int part, int* shapes, int* floors, int* mosts) noexcept nogil:
+cdef int _tally_shapes(Work work, int part, int* shapes, int* minimums, int* maximums) noexcept nogil:
     """The part's first few shapes, with the pods still owed and still possible. The last entry has the rest."""
     cdef int leaf, place, found = 0
     for place in range(WEIGHED_SHAPES + 1):
-        floors[place] = mosts[place] = 0
+        minimums[place] = maximums[place] = 0
     for leaf in range(part, work.parts[part].end):
         if work.parts[leaf].shape != NONE:
             place = 0
@@ -285,8 +232,8 @@ cdef int _tally_shapes(Work work, int part, int* shapes, int* floors, int* mosts
                 place += 1
             found = min(max(found, place + 1), WEIGHED_SHAPES)
             shapes[place] = work.parts[leaf].shape
-            floors[place] += owed(&work.parts[leaf])
-            mosts[place] += work.parts[leaf].most - work.parts[leaf].placed
+            minimums[place] += owed(&work.parts[leaf])
+            maximums[place] += work.parts[leaf].maximum - work.parts[leaf].placed
     return found
 
 
@@ -305,7 +252,7 @@ cdef int64_t* _rooms(Work work, int shape, Scope scope, int number, int64_t* scr
 
 
 cdef void _mark_known(Work work, int part, const Index* index, int64_t* known) noexcept nogil:
-    """The domains that have pods of this search, or that the part or one above it runs in already."""
+    """The domains that have pods of this search, or that the part or an ancestor runs in already."""
     cdef int place, domain
     cdef Run beside
     for domain in range(index.domains):

@@ -1,4 +1,4 @@
-"""Compiles a jobspec's resources and constraint for one atlas. See query.pxd."""
+"""Compiles a jobspec's resources and constraint for one graph. See query.pxd."""
 
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t
 from libc.stdlib cimport calloc, free
@@ -6,7 +6,7 @@ from libc.string cimport memset
 
 from fluxion.memory cimport Stack, new_stack, stack_clear, stack_push, zeroed
 from fluxion.store cimport NODE
-from fluxion.walk.atlas cimport NONE, Atlas, Ranked, Span, Spot, sort_ranked
+from fluxion.walk.graph cimport NONE, ResourceGraph, Ranked, Span, Vertex, sort_ranked
 
 from jobspec import tree
 
@@ -16,9 +16,9 @@ MAX_ASKS = 4096
 
 cdef int64_t largest_within(const Ask* ask, int64_t supply) noexcept nogil:
     """The largest of the ask's counts that the supply covers; 0 if none."""
-    cdef int64_t following, count = ask.least
+    cdef int64_t following, count = ask.minimum
     cdef int place
-    supply = min(supply, ask.most)
+    supply = min(supply, ask.maximum)
     if supply < count:
         return 0
     for place in range(ask.n_values):
@@ -45,29 +45,29 @@ cdef int _size(tuple requests, int depth) except -1:
 
 
 cdef class Query:
-    def __cinit__(self, Atlas atlas not None, tuple resources not None, constraint, bint skips_levels):
+    def __cinit__(self, ResourceGraph graph not None, tuple resources not None, constraint, bint skips_levels):
         cdef int number
-        cdef Spot* spot
-        self.atlas, self.requests, self.rankings, self.learns, self.example = atlas, [], [], True, NONE
+        cdef Vertex* vertex
+        self.graph, self.requests, self.rankings, self.learns, self.example = graph, [], [], True, NONE
         self.skips_levels = skips_levels
         self.asks = <Ask*>zeroed(_size(resources, 0), sizeof(Ask))
-        self.whole = <uint8_t*>zeroed(len(atlas.store.type_names), 1)
-        self.whole[NODE] = atlas.whole_nodes
-        self.not_before = <int64_t*>calloc(atlas.size, sizeof(int64_t))  # mostly never touched
+        self.whole = <uint8_t*>zeroed(len(graph.store.type_names), 1)
+        self.whole[NODE] = graph.whole_nodes
+        self.not_before = <int64_t*>calloc(graph.size, sizeof(int64_t))  # mostly never touched
         if self.not_before == NULL:
             raise MemoryError
         self._compile(resources, &self.top)
-        if atlas.weights == NULL and all([request.type != tree.SLOT for request in resources]):
+        if graph.weights == NULL and all([request.type != tree.SLOT for request in resources]):
             for number in range(self.top.count):
                 _rank(self, &self.asks[number])
-        elif atlas.weights == NULL and len(resources) == 1 and not atlas.has_twins:
+        elif graph.weights == NULL and len(resources) == 1 and not graph.has_twins:
             _rank_sites(self, &self.asks[0])
         if constraint is not None:
-            self.barred, store = <uint8_t*>zeroed(atlas.size, 1), atlas.store
-            for number in range(atlas.size):
-                spot = &atlas.spots[number]
-                if spot.is_node:
-                    facts = store.name(spot.vertex), store.rank(spot.vertex), store.properties(spot.vertex)
+            self.barred, store = <uint8_t*>zeroed(graph.size, 1), graph.store
+            for number in range(graph.size):
+                vertex = &graph.vertices[number]
+                if vertex.is_node:
+                    facts = store.name(vertex.stored), store.rank(vertex.stored), store.properties(vertex.stored)
                     self.barred[number] = not constraint.admits(*facts)
                     self.n_barred += self.barred[number]
 
@@ -90,7 +90,7 @@ cdef class Query:
         for number, request in enumerate(requests):
             ask = &self.asks[asks.first + number]
             ask.type = (
-                SLOT if request.type == tree.SLOT else self.atlas.store.type_numbers.get(request.type, UNKNOWN_TYPE)
+                SLOT if request.type == tree.SLOT else self.graph.store.type_numbers.get(request.type, UNKNOWN_TYPE)
             )
             ask.exclusive = NONE if request.exclusive is None else request.exclusive
             if request.exclusive and ask.type >= 0:
@@ -102,17 +102,17 @@ cdef class Query:
                 if self.asks[inner].type == SLOT:
                     ask.slot = inner
                 # With a range in a slot, less supply can make more slots, so a failure proves nothing.
-                self.learns &= ask.type != SLOT or self.asks[inner].least == self.asks[inner].most
+                self.learns &= ask.type != SLOT or self.asks[inner].minimum == self.asks[inner].maximum
         return 0
 
-    cdef bint can_form(self, int spot, int slot) noexcept nogil:
-        """Whether each type that the slot names is among the spot's children."""
-        cdef Spot* spots = self.atlas.spots
+    cdef bint can_form(self, int vertex, int slot) noexcept nogil:
+        """Whether each type that the slot names is among the vertex's children."""
+        cdef Vertex* vertices = self.graph.vertices
         cdef Asks members = self.asks[slot].inner
-        cdef int number, child, end = spots[spot].first_child + spots[spot].children
+        cdef int number, child, end = vertices[vertex].first_child + vertices[vertex].children
         for number in range(members.first, members.first + members.count):
-            child = spots[spot].first_child
-            while child < end and spots[child].type != self.asks[number].type:
+            child = vertices[vertex].first_child
+            while child < end and vertices[child].type != self.asks[number].type:
                 child += 1
             if child == end:
                 return False
@@ -127,17 +127,17 @@ cdef class Query:
 
     cdef void reconsider(self, const Span* spans, int count) noexcept nogil:
         """These spans are gone."""
-        cdef int place, number, spot
+        cdef int place, number, vertex
         cdef bint reopened = False
         if self.depends_above:
             self.forget()
         for place in range(count):
-            spot = spans[place].spot
-            if spot < self.learnt_below and self.not_before[spot]:
-                self.not_before[spot], reopened = 0, True
+            vertex = spans[place].vertex
+            if vertex < self.learnt_below and self.not_before[vertex]:
+                self.not_before[vertex], reopened = 0, True
                 for number in range(self.top.count):
-                    if self.asks[number].blocks != NULL and self.asks[number].type == self.atlas.spots[spot].type:
-                        self.asks[number].blocks[self.atlas.places[spot] >> BLOCK_BITS] = 0
+                    if self.asks[number].blocks != NULL and self.asks[number].type == self.graph.vertices[vertex].type:
+                        self.asks[number].blocks[self.graph.places[vertex] >> BLOCK_BITS] = 0
         if reopened and self.asks[0].sites != NULL:
             _forget_blocks(&self.asks[0])
 
@@ -151,17 +151,17 @@ cdef int _set_count(Ask* ask, count) except -1:
     values = getattr(count, "values", ())
     if count.min < 1 or count.operand < 1:
         raise ValueError(f"a count must be at least 1, not {count}")
-    ask.least, ask.operand = min(count.min, UNBOUNDED), min(count.operand, UNBOUNDED)
-    ask.operator, ask.most = 0 if values else ord(count.operator), UNBOUNDED
+    ask.minimum, ask.operand = min(count.min, UNBOUNDED), min(count.operand, UNBOUNDED)
+    ask.operator, ask.maximum = 0 if values else ord(count.operator), UNBOUNDED
     ask.values, ask.n_values = <int64_t*>zeroed(len(values), sizeof(int64_t)), len(values)
     for place, value in enumerate(values):
         ask.values[place] = min(value, UNBOUNDED)
-    ask.most = max(largest_within(ask, UNBOUNDED if count.max is None else min(count.max, UNBOUNDED)), ask.least)
+    ask.maximum = max(largest_within(ask, UNBOUNDED if count.max is None else min(count.max, UNBOUNDED)), ask.minimum)
     return 0
 
 
 cdef int _rank(Query query, Ask* ask) except -1:
-    cdef const int[:] ranking = query.atlas.ranking(ask.type)
+    cdef const int[:] ranking = query.graph.ranking(ask.type)
     query.rankings.append(ranking)
     ask.n_ranked = len(ranking)
     ask.ranking = &ranking[0] if ask.n_ranked else NULL
@@ -170,43 +170,43 @@ cdef int _rank(Query query, Ask* ask) except -1:
 
 
 cdef void _rank_sites(Query query, Ask* ask) noexcept nogil:
-    """The sites of a top-level slot are the highest spots that can form it."""
-    cdef Spot* spots = query.atlas.spots
+    """The sites of a top-level slot are the highest vertices that can form it."""
+    cdef Vertex* vertices = query.graph.vertices
     cdef Stack pending = new_stack(), found = new_stack()
-    cdef int place = 0, spot, number
+    cdef int place = 0, vertex, number
     cdef int64_t bound
     stack_push(&pending, 0)
     while place < pending.size:
-        spot, place = pending.at[place], place + 1
-        if query.can_form(spot, 0):
-            stack_push(&found, spot)
+        vertex, place = pending.at[place], place + 1
+        if query.can_form(vertex, 0):
+            stack_push(&found, vertex)
         else:
-            for number in range(spots[spot].first_child, spots[spot].first_child + spots[spot].children):
+            for number in range(vertices[vertex].first_child, vertices[vertex].first_child + vertices[vertex].children):
                 stack_push(&pending, number)
     ask.sites, ask.n_ranked = <Ranked*>zeroed(found.size, sizeof(Ranked)), found.size
     for place in range(found.size):
-        spot, bound = found.at[place], -1 if query.atlas.high else 1
+        vertex, bound = found.at[place], -1 if query.graph.high else 1
         for number in range(ask.inner.first, ask.inner.first + ask.inner.count):
-            bound += _best_run(query.atlas, &spots[spot], &query.asks[number])
-        ask.sites[place] = Ranked(bound, <int64_t>spots[spot].vertex << RUN_BITS, spot)
+            bound += _best_run(query.graph, &vertices[vertex], &query.asks[number])
+        ask.sites[place] = Ranked(bound, <int64_t>vertices[vertex].stored << RUN_BITS, vertex)
     sort_ranked(ask.sites, ask.n_ranked, sizeof(Ranked))
     ask.blocks = <int64_t*>zeroed(1 + (ask.n_ranked >> BLOCK_BITS), sizeof(int64_t))
     stack_clear(&pending)
     stack_clear(&found)
 
 
-cdef int64_t _best_run(Atlas atlas, const Spot* site, const Ask* member) noexcept nogil:
+cdef int64_t _best_run(ResourceGraph graph, const Vertex* site, const Ask* member) noexcept nogil:
     """No run of the site's children that serves the member has a lower sum of merits."""
     cdef int64_t smallest = INT64_MAX, largest = 1, taken = 0, total = 0
     cdef int place
-    cdef Spot* child
+    cdef Vertex* child
     for place in range(site.first_child, site.first_child + site.children):
-        if atlas.spots[place].type == member.type:
-            smallest, largest = min(smallest, atlas.spots[place].size), max(largest, atlas.spots[place].size)
-    cdef int64_t fewest = (member.least - 1) // largest + 1
-    cdef int64_t most = (member.most - 1) // smallest + 1 if smallest > 0 else INT64_MAX
+        if graph.vertices[place].type == member.type:
+            smallest, largest = min(smallest, graph.vertices[place].size), max(largest, graph.vertices[place].size)
+    cdef int64_t fewest = (member.minimum - 1) // largest + 1
+    cdef int64_t maximum = (member.maximum - 1) // smallest + 1 if smallest > 0 else INT64_MAX
     for place in range(site.first_child, site.first_child + site.children):
-        child = &atlas.spots[atlas.order[place]]
-        if child.type == member.type and taken < (most if child.merit < 0 else fewest):
+        child = &graph.vertices[graph.order[place]]
+        if child.type == member.type and taken < (maximum if child.merit < 0 else fewest):
             total, taken = total + child.merit, taken + 1
     return total

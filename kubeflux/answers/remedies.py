@@ -57,7 +57,7 @@ class Remedies:
             request = self._engine.compiler.compile(attempt).gate
         except Unmet:
             return False
-        return self._book.plan_floors(request, self._engine.terms(attempt)) is not None
+        return self._book.plan_minimum(request, self._engine.terms(attempt)) is not None
 
     def _endings(self) -> Iterator[str]:
         engine, attempt = self._engine, self._attempt

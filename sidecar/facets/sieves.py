@@ -28,7 +28,7 @@ class Sieves:
         """Equal keys must mean equal judges. Nodes outside `doubtful`, if it is given, are known to pass."""
         sieve = self._sieves.get(key)
         if sieve is None:
-            sieve = self._sieves[key] = _Sieve(self._book.add_sieve(), judge)
+            sieve = self._sieves[key] = _Sieve(self._book.add_node_filter(), judge)
             self._judge(sieve, self._hosts.values() if doubtful is None else doubtful)
         sieve.users += 1
         return sieve.id
@@ -37,7 +37,7 @@ class Sieves:
         sieve = self._sieves[key]
         sieve.users -= 1
         if not sieve.users:
-            self._book.drop_sieve(self._sieves.pop(key).id)
+            self._book.drop_node_filter(self._sieves.pop(key).id)
 
     def add_to(
         self, recipe: Recipe, key: Hashable, judge: Judge, doubtful: Iterable[Host] | None = None
@@ -50,6 +50,6 @@ class Sieves:
             self._judge(sieve, hosts)
 
     def _judge(self, sieve: _Sieve, hosts: Iterable[Host]) -> None:
-        judge, set_sieve = sieve.judge, self._book.set_sieve
+        judge, set_node_filter = sieve.judge, self._book.set_node_filter
         for host in hosts:
-            set_sieve(sieve.id, host.vertex, *judge(host))
+            set_node_filter(sieve.id, host.vertex, *judge(host))

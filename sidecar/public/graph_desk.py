@@ -10,7 +10,7 @@ from functools import cached_property
 from fluxion.ledger import first_jobid
 from fluxion.matcher import Matcher
 from fluxion.results import Allocation, NoFit, Reservation, Resource
-from fluxion.walk.timetable import HORIZON
+from fluxion.walk.planner import HORIZON
 from graphs import Graph
 from graphs.usage import NodeUse, usage_of
 from graphs.writer import dump_graph

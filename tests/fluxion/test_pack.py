@@ -118,7 +118,7 @@ def test_nested_domains_pass_over_a_block_that_is_roomy_but_fragmented():
     assert book.plan(gang(piece, piece, piece, required="block"), NOW).verdict is Verdict.NEVER
 
 
-def test_extras_never_take_a_siblings_floor():
+def test_extras_never_take_a_siblings_minimum():
     book = cluster(8, 8, 8)
     plan = book.plan(gang(pods(book, 5, minimum=1), pods(book, 2, gpus=4)), NOW)
     assert [len(nodes) for nodes in plan.nodes] == [2, 2]

@@ -29,8 +29,8 @@ def racks(**free):
 
 def pods(book, count, gpus=8, minimum=None, required=None, preferred=(), beside=(), **shape):
     within = Within(required, preferred, beside) if required or preferred else None
-    floor = count if minimum is None else minimum
-    return Request(SLOT, Count(floor, count), within=within, shape=book.add_shape({"gpu": gpus}, **shape))
+    least = count if minimum is None else minimum
+    return Request(SLOT, Count(least, count), within=within, shape=book.add_shape({"gpu": gpus}, **shape))
 
 
 def gang(*parts, minimum=0, required=None, preferred=()):
@@ -83,11 +83,13 @@ def build(case):
     book = cluster(*[{"gpu": gpu, "cpu": cpu} for gpu, cpu, _ in case.nodes], labels=labels)
     counter, slots = book.add_counter(None), []
     for group in case.groups:
-        sieve = book.add_sieve()
+        node_filter = book.add_node_filter()
         for node in group.barred:
-            book.set_sieve(sieve, node + 1, "barred")
+            book.set_node_filter(node_filter, node + 1, "barred")
         rules = [Rule(counter, Bound.AT_MOST, "apart")] * group.apart
-        shape = book.add_shape({"gpu": group.gpu, "cpu": group.cpu}, [sieve], rules, [counter] * group.apart)
+        shape = book.add_shape(
+            {"gpu": group.gpu, "cpu": group.cpu}, [node_filter], rules, [counter] * group.apart
+        )
         within = Within("rack") if group.one_rack else None
         slots.append(Request(SLOT, Count(0, group.count), within=within, shape=shape))
     return book, gang(*slots, minimum=case.minimum, required="rack" if case.one_rack else None)

@@ -59,7 +59,7 @@ class Devices(Facet):
             context.book,
             DeviceBook(blame("devices", "too few free devices that would do")),
         )
-        self._inventory, self._sieves = Inventory(context, self._layer.stock), Sieves(context)
+        self._inventory, self._sieves = Inventory(context, self._layer.inventory), Sieves(context)
         self._grants: dict[str, _Grant] = {}
         self._promises = Promises()
         self._users: dict[str, set[str]] = {}  # the uids of the bound pods of each claim
@@ -154,13 +154,13 @@ class Devices(Facet):
         grants = []
         self._promises.make(slot, seat)
         for names in self._promises.made_to(slot).values():
-            grants.append(self._layer.add_grant())
-            self._layer.set_grant(grants[-1], map(self._inventory.number, names))
+            grants.append(self._layer.add_allocation())
+            self._layer.set_allocation(grants[-1], map(self._inventory.number, names))
         if grants:
             self._book.attach(slot.seat, self._layer, self._layer.join(grants))
             self._book.touch()
         for grant in grants:
-            self._layer.drop_grant(grant)
+            self._layer.drop_allocation(grant)
 
     # The cluster
 
@@ -172,7 +172,7 @@ class Devices(Facet):
         self.node_added(host)
 
     def node_removed(self, host: Host) -> None:
-        self._layer.stock.set_reach(host.vertex, ())
+        self._layer.inventory.set_reach(host.vertex, ())
 
     def digest(self, pod: Pod) -> Hashable:
         if not pod.spec.resource_claims:
@@ -213,7 +213,7 @@ class Devices(Facet):
 
     def _grant(self, key: str) -> _Grant:
         if key not in self._grants:
-            self._grants[key] = _Grant(self._layer.add_grant())
+            self._grants[key] = _Grant(self._layer.add_allocation())
         return self._grants[key]
 
     def _on_claim(self, old: _Claim | None, new: _Claim | None) -> None:
@@ -222,13 +222,13 @@ class Devices(Facet):
         if new is not None and new.devices is not None:
             if old is None or old.devices != new.devices:
                 if new.key in self._grants:  # its tickets keep their devices, which may be the newer ones
-                    self._layer.drop_grant(self._grants.pop(new.key).id)
-                self._layer.set_grant(self._grant(new.key).id, map(self._inventory.number, new.devices))
+                    self._layer.drop_allocation(self._grants.pop(new.key).id)
+                self._layer.set_allocation(self._grant(new.key).id, map(self._inventory.number, new.devices))
                 for uid in self._users.get(new.key, ()):
                     self._rejoin(self.context.tenants[uid])
                 self._touch(new)
         elif (new is None or (old and old.devices is not None)) and claim.key in self._grants:
-            self._layer.drop_grant(self._grants.pop(claim.key).id)
+            self._layer.drop_allocation(self._grants.pop(claim.key).id)
             self._touch(old or claim)
             news.reshaped()
         if old is None or (new and old.full != new.full):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from fluxion.devices.stock import Stock
+import fluxion.devices.inventory
 from kuberuntime import kinds
 from kuberuntime.objects.core import Toleration
 from kuberuntime.objects.dra import Device, ResourceSlice, ResourceSliceSpec
@@ -40,7 +40,7 @@ class _Shelf:
 
 
 class Inventory:
-    def __init__(self, context: Context, stock: Stock) -> None:
+    def __init__(self, context: Context, stock: fluxion.devices.inventory.Inventory) -> None:
         self.published: dict[int, tuple[DeviceName, Device, ResourceSliceSpec]] = {}
         self._context, self._stock = context, stock
         self._numbers: dict[DeviceName, int] = {}
@@ -97,7 +97,7 @@ class Inventory:
         for host in hosts.values() if "" in nodes else (hosts[name] for name in nodes if name in hosts):
             self.reach(host)
         while self._emptied:  # no node reaches them any more
-            self._stock.drop_shelf(self._emptied.pop())
+            self._stock.drop_slice(self._emptied.pop())
         for name in [name for name in self._unpublished if self._stock.discard_device(self._numbers[name])]:
             self._unpublished.remove(name)
             del self._numbers[name]
@@ -122,7 +122,7 @@ class Inventory:
         old = self._pools.pop(pool, [])
         self._shared.pop(pool, None)
         for shelf in old:
-            self._stock.fill_shelf(shelf.id, ())
+            self._stock.fill_slice(shelf.id, ())
             self._emptied.append(shelf.id)
             for device in shelf.devices:
                 self._unpublished.add(self.published.pop(device)[0])
@@ -157,8 +157,8 @@ class Inventory:
                 self.published[number] = name, device, spec
         for column in self._columns.values():
             self._evaluate(column, numbers)
-        shelf = _Shelf(self._stock.add_shelf(), spec, numbers)
-        self._stock.fill_shelf(shelf.id, numbers, incomplete)
+        shelf = _Shelf(self._stock.add_slice(), spec, numbers)
+        self._stock.fill_slice(shelf.id, numbers, incomplete)
         return shelf
 
     def _column(self, recipe: Recipe, key: Hashable, value_of: Callable[[str, Device], int]) -> Column:

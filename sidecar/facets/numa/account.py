@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fluxion.numa.kubelet import predict
-from fluxion.numa.model import Demand, Layout, Table, fits, in_each_zone, minus, plus, tabulate
+from fluxion.numa.model import NumaDemand, NumaTopology, Table, fits, in_each_zone, minus, plus, tabulate
 from sidecar.facets.numa.reading import Report, fingerprint
 
 _LONGEST_HISTORY = 512
@@ -27,7 +27,7 @@ class Occupant:
     """A pod on the node, or a slot."""
 
     hash: int
-    demand: Demand | None
+    demand: NumaDemand | None
     foreign: bool = False
     zones: dict[str, dict[str, int]] | None = None
     """What it holds, if we have predicted or inferred that."""
@@ -56,7 +56,7 @@ class Account:
     report: Report
     """The latest, trusted or not."""
     heard: float
-    layout: Layout = field(init=False)
+    layout: NumaTopology = field(init=False)
     """The baseline's, without the resources that kubelet turns out not to align."""
     baseline: Table | None = None
     seen: dict[Occupant, None] = field(default_factory=dict)
@@ -247,7 +247,7 @@ def _tally(zones: dict[str, dict[str, int]]) -> Counter[tuple[str, str]]:
     return tally
 
 
-def _signs(pod: Occupant, layout: Layout, in_use: set[str]) -> Counter[tuple[str, str]]:
+def _signs(pod: Occupant, layout: NumaTopology, in_use: set[str]) -> Counter[tuple[str, str]]:
     """What a report that includes the pod shows as used. CPUs and memory that nobody uses may not be pinned."""
     asked = pod.demand.peak() if pod.demand else {}
     held = _tally(pod.zones) if pod.zones else {("", name): amount for name, amount in asked.items()}
@@ -256,11 +256,11 @@ def _signs(pod: Occupant, layout: Layout, in_use: set[str]) -> Counter[tuple[str
     return Counter({(zone, name): amount for (zone, name), amount in held.items() if name in telling})
 
 
-def _without(layout: Layout, resources: frozenset[str]) -> Layout:
+def _without(layout: NumaTopology, resources: frozenset[str]) -> NumaTopology:
     kept = tuple(name for name in layout.resources if name not in resources)
     if kept == layout.resources:
         return layout
     capacity, allocatable = (
         tabulate(layout.zones, kept, layout.amounts(each)) for each in (layout.capacity, layout.allocatable)
     )
-    return Layout(layout.policy, layout.pod_scope, layout.zones, kept, capacity, allocatable)
+    return NumaTopology(layout.policy, layout.pod_scope, layout.zones, kept, capacity, allocatable)

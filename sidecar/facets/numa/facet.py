@@ -11,8 +11,8 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
-from fluxion.numa.book import ZoneBook
-from fluxion.numa.model import Demand
+from fluxion.numa.book import NumaBook
+from fluxion.numa.model import NumaDemand
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.controller import Controller
@@ -41,7 +41,7 @@ class Zones(Facet):
             context.settings.numa.cache,
             parse_duration(context.settings.numa.stale_after),
         )
-        self._book, self._layer = context.book, ZoneBook(everywhere=self._mode == "over-reserve")
+        self._book, self._layer = context.book, NumaBook(everywhere=self._mode == "over-reserve")
         self._accounts: dict[str, Account] = {}
         self._occupants: dict[str, Occupant] = {}  # by uid, on the nodes that have an account
         self._dirty: set[str] = set()
@@ -336,12 +336,12 @@ class Zones(Facet):
 
 
 @lru_cache(maxsize=4096)
-def _with_admission(demand: Demand, admitted: bool) -> tuple[Demand, bool]:
+def _with_admission(demand: NumaDemand, admitted: bool) -> tuple[NumaDemand, bool]:
     """One tuple for all the pods that are alike."""
     return demand, admitted
 
 
-def _demand_of(recipe: Recipe) -> Demand | None:
+def _demand_of(recipe: Recipe) -> NumaDemand | None:
     return read_demand(recipe.shape.containers) if recipe.shape.containers else None
 
 

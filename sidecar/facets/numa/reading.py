@@ -11,11 +11,11 @@ from msgspec import Struct
 from fluxion.numa.model import (
     MAX_RESOURCES,
     MAX_ZONES,
-    Demand,
-    Layout,
-    Policy,
+    NumaDemand,
+    NumaTopology,
     Step,
     Table,
+    TopologyPolicy,
     is_memory,
     tabulate,
 )
@@ -28,16 +28,16 @@ HELD = "kubeflux.io/held"
 PUBLISHED = "kubeflux.io/published"
 
 _POLICIES = {
-    "none": Policy.NONE,
-    "best-effort": Policy.BEST_EFFORT,
-    "restricted": Policy.RESTRICTED,
-    "single-numa-node": Policy.SINGLE_ZONE,
+    "none": TopologyPolicy.NONE,
+    "best-effort": TopologyPolicy.BEST_EFFORT,
+    "restricted": TopologyPolicy.RESTRICTED,
+    "single-numa-node": TopologyPolicy.SINGLE_NUMA_NODE,
 }
 _LEGACY = {"SingleNUMANode": "single-numa-node", "Restricted": "restricted", "BestEffort": "best-effort"}
 
 
 class Report(Struct, frozen=True, gc=False):
-    layout: Layout
+    layout: NumaTopology
     available: Table
     fingerprint: str
 
@@ -69,7 +69,7 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
     )
     names = tuple(zone.name for zone in zones)
     resources = tuple(sorted({each.name for zone in zones for each in zone.resources}))
-    if policy is Policy.NONE or not resources:
+    if policy is TopologyPolicy.NONE or not resources:
         return None
     if len(zones) > MAX_ZONES or len(resources) > MAX_RESOURCES:
         raise ValueError(f"zones: the limits are {MAX_ZONES} NUMA zones and {MAX_RESOURCES} resources")
@@ -83,7 +83,7 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
 
     allocatable = table("allocatable")
     layout = _shared(
-        Layout(
+        NumaTopology(
             policy, pod_scope, names, resources, tuple(map(max, table("capacity"), allocatable)), allocatable
         )
     )
@@ -94,7 +94,7 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
     return Topology(nrt.metadata.name, report, notes.get(HELD, ""), nrt.zones if PUBLISHED in notes else None)
 
 
-def read_demand(spec: PodSpec) -> Demand | None:
+def read_demand(spec: PodSpec) -> NumaDemand | None:
     containers = (*spec.init_containers, *spec.containers)
     guaranteed = spec.resources is None and all(map(_is_guaranteed, containers))
     steps = []
@@ -105,7 +105,7 @@ def read_demand(spec: PodSpec) -> Demand | None:
             steps.append(
                 Step(aligned, number < len(spec.init_containers) and container.restart_policy != "Always")
             )
-    return _shared(Demand(tuple(steps))) if steps else None
+    return _shared(NumaDemand(tuple(steps))) if steps else None
 
 
 def pod_hash(namespace: str, name: str) -> int:

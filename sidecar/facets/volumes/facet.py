@@ -11,7 +11,7 @@ from msgspec.msgpack import decode, encode
 
 from fluxion.devices.book import DeviceBook
 from fluxion.devices.model import Claim, OnSite, Option
-from fluxion.devices.mounts import AttachLimits, Mounts, SoleUse
+from fluxion.volumes.mounts import AttachLimits, Mounts, SoleUse
 from kuberuntime import kinds
 from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.core import NodeSelector, Pod
@@ -66,7 +66,7 @@ class Volumes(Facet):
         self._binder = DeviceBook(blame("volume", "no volume to bind, and none that can be made"))
         self._limits = AttachLimits(blame("volume", "reached the limit of attached volumes"))
         self._sole = SoleUse(blame("volume", "no use of a ReadWriteOncePod volume that another pod has"))
-        self._offers = Offers(context, self._binder.stock)
+        self._offers = Offers(context, self._binder.inventory)
         self._drivers: dict[str, int] = {}  # those that some node has a limit for
         self._grants: dict[str, int] = {}
         self._demands: dict[Recipe, int] = {}
@@ -155,7 +155,7 @@ class Volumes(Facet):
         if storage and (ask.where.node or storage.provisioner != "kubernetes.io/no-provisioner"):
             options.append(OnSite(self._offers.new(recipe, encoded, spec, storage)))
         if ask.shared and ask.shared not in self._grants:
-            self._grants[ask.shared] = self._binder.add_grant()
+            self._grants[ask.shared] = self._binder.add_allocation()
         return Claim((tuple(options),), shared=self._grants.get(ask.shared))
 
     def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
@@ -172,9 +172,9 @@ class Volumes(Facet):
 
     def restore(self, slot: Tenant, seat: Seat) -> None:
         if chosen := [self._offers.number(name) for name in seat.volumes.values() if name]:
-            self._binder.set_grant(grant := self._binder.add_grant(), chosen)
+            self._binder.set_allocation(grant := self._binder.add_allocation(), chosen)
             self._book.attach(slot.seat, self._binder, self._binder.join([grant]))
-            self._binder.drop_grant(grant)
+            self._binder.drop_allocation(grant)
 
     # The cluster. Mounts are booked late, because they rest on four watches that have no order.
 
@@ -188,7 +188,7 @@ class Volumes(Facet):
         self.node_added(host)
 
     def node_removed(self, host: Host) -> None:
-        self._binder.stock.set_reach(host.vertex, ())
+        self._binder.inventory.set_reach(host.vertex, ())
         self._stale_nodes.discard(host.name)
         self._unmount_attachments(host)
 
@@ -294,7 +294,7 @@ class Volumes(Facet):
 
     def _on_claim(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
         if old and (new is None or new.spec.volume_name) and old.uid in self._grants:
-            self._binder.drop_grant(self._grants.pop(old.uid))
+            self._binder.drop_allocation(self._grants.pop(old.uid))
         if new:
             self._stale.update(self._users.get(new.metadata.key, ()))
         self.context.news.reshaped()

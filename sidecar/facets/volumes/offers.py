@@ -6,7 +6,7 @@ To the search, a free PersistentVolume is a device that the nodes of its affinit
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
 
-from fluxion.devices.stock import Stock
+from fluxion.devices.inventory import Inventory
 from kuberuntime import kinds
 from kuberuntime.keys import REGION, ZONE
 from kuberuntime.objects.core import NodeSelector, NodeSelectorTerm
@@ -38,7 +38,7 @@ def zones_of(volume: PersistentVolume) -> tuple[tuple[str, tuple[str, ...]], ...
 
 
 class Offers:
-    def __init__(self, context: Context, stock: Stock) -> None:
+    def __init__(self, context: Context, stock: Inventory) -> None:
         self.names: dict[int, str] = {}
         self._context, self._stock = context, stock
         self._numbers: dict[str, int] = {}
@@ -97,7 +97,7 @@ class Offers:
         for vertex in self._context.vertices:
             self._stock.set_reach(vertex, ())
         while self._shelves:
-            self._stock.drop_shelf(self._shelves.pop())
+            self._stock.drop_slice(self._shelves.pop())
         free = [each for each in self.volumes.values() if _is_free(each)]
         by_reach: dict[NodeSelector | None, list[int]] = {}
         for volume in sorted(free, key=lambda each: (size_of(each), each.metadata.name)):
@@ -105,8 +105,8 @@ class Offers:
         reaches: dict[int, list[int]] = {host.vertex: [] for host in self._context.hosts.values()}
         by_label: dict[str, dict[str | None, list[Host]]] = {}
         for reach, numbers in by_reach.items():
-            self._shelves.append(self._stock.add_shelf())
-            self._stock.fill_shelf(self._shelves[-1], numbers)
+            self._shelves.append(self._stock.add_slice())
+            self._stock.fill_slice(self._shelves[-1], numbers)
             for host in self._likely(reach, by_label):
                 if matches_node(reach, host.name, host.labels):
                     reaches[host.vertex].append(self._shelves[-1])

@@ -1,9 +1,11 @@
 """Finds when a gang will fit, by supposing that seats end, one after another, and searching.
 
-Room only grows as seats end, so the first fit can be found by bisection, but reservations break that: one
-that ends gives room, and one that the gang would run into takes it. Those moments cut time into stretches,
-and within each stretch bisection holds. Seats of UNKNOWN end follow all others, and then those that NEVER
-end, oldest first: the fewest that must go are then the ones to name, and to drain behind.
+Room only grows as seats end, so the first fit can be found by bisection, but reservations break that: a
+reservation gives room when it ends, and takes room once the gang would run into it. Those moments cut time into
+stretches, and within each stretch bisection holds.
+
+Seats of UNKNOWN end come after all timed seats, and seats that NEVER end come last, oldest first. So a plan names,
+and drains behind, the fewest seats that must go.
 """
 
 from libc.math cimport INFINITY, nextafter
@@ -11,7 +13,7 @@ from libc.stdlib cimport free, qsort
 
 from fluxion.memory cimport slab_has, zeroed
 from fluxion.pack.layout cimport Layout
-from fluxion.pack.search cimport Plan, find_plan, place_floors
+from fluxion.pack.search cimport Plan, find_plan, place_minimum
 from fluxion.pack.tables cimport NONE, Seat, Tables
 from fluxion.pack.work cimport Work
 
@@ -30,8 +32,8 @@ cdef int _sooner(const void* left, const void* right) noexcept nogil:
     return (a.end > b.end) - (a.end < b.end) or (a.serial > b.serial) - (a.serial < b.serial)
 
 
-cdef class Future:
-    """It holds only while no seat comes, goes or changes its end."""
+cdef class Timeline:
+    """Valid only while no seat comes, goes or changes its end."""
 
     def __cinit__(self, Tables tables not None):
         cdef Seat* seat
@@ -81,7 +83,7 @@ cdef class Future:
         cdef Work work = layout.work
         cdef double now = work.now, duration = work.end - now if work.end < UNKNOWN else work.end
         cdef int low, high, count
-        work.heeds_estimates = True
+        work.is_estimate = True
         breaks = {now + MOMENT, UNKNOWN}
         for start, end in reserved:
             breaks.update([end, nextafter(start - duration, INFINITY)])
@@ -99,21 +101,21 @@ cdef class Future:
         return None
 
     cdef bint _fits(self, Layout layout, int count, double start, double duration) except -1:
-        """Whether it fits once so many seats have ended, but no sooner than `start`."""
+        """Whether the gang fits once so many seats have ended, but no sooner than `start`."""
         cdef Work work = layout.work
         with nogil:
             self.pass_to(count)
         work.now = max(start, self.endings[count - 1].end) if count else start
         work.end = duration if duration >= UNKNOWN else work.now + duration
         work.steps = PROBE_STEPS
-        cdef bint found = place_floors(layout)
+        cdef bint found = place_minimum(layout)
         work.undo(0)
         if found:
             work.steps = PROBE_STEPS
         return found
 
     cdef int _fewest(self, Layout layout, int low, int high, double start, double duration) except -2:
-        """The fewest seats from `low` to `high` whose end lets it fit, or NONE. Gallops, as few usually do."""
+        """The fewest seats from `low` to `high` whose end lets the gang fit, or NONE. Gallops: few usually do."""
         cdef int middle, count = low, stride = 1
         while not self._fits(layout, count, start, duration):
             if count == high:
@@ -128,11 +130,11 @@ cdef class Future:
         return count
 
 
-cdef Plan _with_wait(Future future, Plan plan):
+cdef Plan _with_wait(Timeline timeline, Plan plan):
     cdef int place
     if plan is not None:
         nodes = {node for slot in plan.nodes for node in slot}
-        for place in range(future.passed):
-            if future.tables.seat_at(future.endings[place].seat).node in nodes:
-                plan.after.append(future.endings[place].seat)
+        for place in range(timeline.passed):
+            if timeline.tables.seat_at(timeline.endings[place].seat).node in nodes:
+                plan.after.append(timeline.endings[place].seat)
     return plan

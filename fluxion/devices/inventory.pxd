@@ -1,8 +1,8 @@
-# What there is to give out. A device lies on at most one shelf, and a node reaches any number of shelves:
+# What there is to give out. A device lies in at most one slice, and a node reaches any number of slices:
 # one of its own for local devices, and others that it shares.
 #
 # A column gives each device a number, 0 for "none": whether a selector matches it, or which value it has
-# for an attribute. Two devices of one shelf that agree in every column are twins: no demand can tell them
+# for an attribute. Two devices of one slice that agree in every column are twins: no demand can tell them
 # apart. A site column gives a number to each node instead.
 
 from libc.stdint cimport uint64_t
@@ -14,11 +14,11 @@ cdef enum:
 
 ctypedef struct Device:
     uint64_t looks  # a hash of its values in all columns
-    int shelf
-    int holders  # grants in force; above 1 only while a preemptor waits, or by another allocator's fault
-    int mentions  # grants that list it, in force or not
+    int slice
+    int holders  # allocations in force; above 1 only while a preemptor waits, or by another allocator's fault
+    int mentions  # allocations that list the device, in force or not
 
-ctypedef struct Shelf:
+ctypedef struct Slice:
     Ints devices  # in the order in which they are tried
     int reached_by  # nodes
     bint partial  # some of its devices are not known, so ALL cannot be served
@@ -34,18 +34,18 @@ cdef inline uint64_t scramble(uint64_t bits) noexcept nogil:
     return bits ^ (bits >> 32)
 
 
-cdef class Stock:
-    cdef Slab devices, shelves, columns
-    cdef Slab reaches  # of Ints: the shelves of a node
+cdef class Inventory:
+    cdef Slab devices, slices, columns
+    cdef Slab reaches  # of Ints: the slices of a node
     cdef Ints reach_of  # by node: 1 + its number in `reaches`
-    cdef Ints no_shelves
+    cdef Ints no_slices
     cdef long revision
 
     cdef inline Device* device(self, int number) noexcept nogil:
         return <Device*>slab_at(&self.devices, number)
 
-    cdef inline Shelf* shelf(self, int number) noexcept nogil:
-        return <Shelf*>slab_at(&self.shelves, number)
+    cdef inline Slice* slice(self, int number) noexcept nogil:
+        return <Slice*>slab_at(&self.slices, number)
 
     cdef inline Column* column(self, int number) noexcept nogil:
         return <Column*>slab_at(&self.columns, number)

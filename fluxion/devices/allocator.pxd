@@ -1,7 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 
 from fluxion.memory cimport Ints
-from fluxion.devices.stock cimport Stock
+from fluxion.devices.inventory cimport Inventory
 
 cdef enum:
     ALL = -1
@@ -31,7 +31,7 @@ ctypedef struct ConstraintSpec:
 ctypedef struct ClaimSpec:
     int first_request, end_request
     ConstraintSpec constraints[32]
-    int shared  # a grant, or NOT_SHARED
+    int shared  # an allocation, or NOT_SHARED
 
 ctypedef struct Demand:
     ClaimSpec* claims
@@ -39,10 +39,10 @@ ctypedef struct Demand:
     OptionSpec* options
     int n_options
     Ints first_option  # by request, and one more
-    Ints keeps  # grants that the pod joins as they are
+    Ints keeps  # allocations that the pod joins as they are
     bint plain  # counting alone says whether it can be served
     bint selects_shared
-    long checked_at  # the stock's revision when `selects_shared` was worked out
+    long checked_at  # the inventory's revision when `selects_shared` was worked out
     long gave_up  # times
 
 # What one claim was given.
@@ -53,10 +53,10 @@ ctypedef struct Picks:
     uint32_t admin  # one bit for each pick
 
 
-cdef class Ways:
-    cdef Stock stock
+cdef class Allocator:
+    cdef Inventory inventory
     cdef Picks* picks  # by claim: the way at hand, and after FOUND the answer
-    cdef Ints served  # by claim: set by the caller where another pod has filled the shared grant
+    cdef Ints served  # by claim: set by the caller where another pod has filled the shared allocation
     cdef Ints candidates
     cdef int n_candidates
     cdef bint partial
@@ -69,11 +69,11 @@ cdef class Ways:
     cdef int n_seen
 
     cdef int make_room(self, int claims) except -1
-    cdef int at_most(self, Demand* demand, int node, int most, bint idle) noexcept nogil
+    cdef int at_most(self, Demand* demand, int node, int maximum, bint idle) noexcept nogil
     cdef Outcome find(self, Demand* demand, int node, int choice, bint idle) noexcept nogil
 
-    cdef int _times(self, OptionSpec* option, int node, int most, bint idle) noexcept nogil
-    cdef int _by_total(self, int most) noexcept nogil
+    cdef int _times(self, OptionSpec* option, int node, int maximum, bint idle) noexcept nogil
+    cdef int _by_total(self, int maximum) noexcept nogil
     cdef bint _gather(self, Demand* demand, int node, bint idle) noexcept nogil
     cdef Outcome _claim(self, int claim) noexcept nogil
     cdef Outcome _request(self, int claim, int request) noexcept nogil

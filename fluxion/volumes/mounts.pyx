@@ -163,17 +163,17 @@ cdef class AttachLimits(Mounts):
         cdef Ints* limits = <Ints*>slab_at(&self.limits, slab_check(&self.limits, driver))
         ints_put(limits, node, 0 if limit is None else 1 + max(0, min(limit, 2**30)))
 
-    cdef int room(self, int node, int demand, int most, bint idle) noexcept nogil:
+    cdef int room(self, int node, int demand, int maximum, bint idle) noexcept nogil:
         cdef int number = self._at(demand).next, driver, limit
         while number != END:
             driver, number = self._at(number).driver, self._at(number).next
             if slab_has(&self.limits, driver):
                 limit = ints_get(<Ints*>slab_at(&self.limits, driver), node) - 1
                 if limit >= 0:
-                    most = self._room_of_driver(node, demand, driver, limit, most, idle)
-        return most
+                    maximum = self._room_of_driver(node, demand, driver, limit, maximum, idle)
+        return maximum
 
-    cdef int _room_of_driver(self, int node, int demand, int driver, int limit, int most, bint idle) noexcept nogil:
+    cdef int _room_of_driver(self, int node, int demand, int driver, int limit, int maximum, bint idle) noexcept nogil:
         cdef int number = self._at(demand).next, each = 0, once = 0
         cdef Mount* mount
         while number != END:
@@ -183,11 +183,11 @@ cdef class AttachLimits(Mounts):
                 once += mount.volume != FRESH and (idle or not self._in_use(node, mount.volume))
             number = mount.next
         if each + once == 0:
-            return most  # even on a node that is over its limit
+            return maximum  # even on a node that is over its limit
         cdef int spare = limit - once - (0 if idle else self._attached(node, driver))
         if spare < 0:
             return 0
-        return min(most, spare // each) if each else most
+        return min(maximum, spare // each) if each else maximum
 
     cdef int _attached(self, int node, int driver) noexcept nogil:
         cdef int number = self._first(node), count = 0
@@ -206,13 +206,13 @@ cdef class SoleUse(Mounts):
     cdef int _place(self, int node, uint64_t volume) noexcept nogil:
         return volume % BUCKETS
 
-    cdef int room(self, int node, int demand, int most, bint idle) noexcept nogil:
+    cdef int room(self, int node, int demand, int maximum, bint idle) noexcept nogil:
         cdef int number = self._at(demand).next
         while number != END:
             if not idle and self._in_use(node, self._at(number).volume):
                 return 0
-            most, number = min(most, 1), self._at(number).next
-        return most
+            maximum, number = min(maximum, 1), self._at(number).next
+        return maximum
 
     cdef bint reaches_out(self, int demand) noexcept nogil:
         return True

@@ -8,11 +8,11 @@ from jobspec import Jobspec
 from jobspec.tree import SLOT, Request
 
 
-class Flaws:
+class Validator:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
 
-    def first(self, spec: Jobspec) -> str | None:
+    def first_error(self, spec: Jobspec) -> str | None:
         return next(self._among(spec.resources, None, False, spec.skips_levels), None)
 
     def _among(

@@ -14,8 +14,8 @@ class Booking:
     def resources(self) -> dict[str, Resource]: ...
     def vertices(self) -> dict[int, tuple[int, bool]]: ...
 
-class Timetable:
-    """Who has which vertex when. No vertex may be added to the store, or removed, while this lives."""
+class Planner:
+    """Who has which vertex when. No vertex may be added to the store, or removed, while the planner lives."""
 
     def __init__(self, store: Store, policy: Policy) -> None: ...
     def book(self, spec: Jobspec, now: int, or_later: bool) -> Booking | None: ...
@@ -23,7 +23,7 @@ class Timetable:
     def shortages(self, spec: Jobspec, now: int) -> list[tuple[str, int, int, int]]:
         """For a jobspec that does not fit: the type, the vertex that lacks it, wanted and found. Widest first."""
     def barred(self, spec: Jobspec) -> int:
-        """How many nodes its constraint rules out."""
+        """How many nodes the jobspec's constraint rules out."""
     def changed(self, vertex: int) -> None:
-        """Its status or properties did."""
+        """The vertex's status or properties changed."""
     def rescore(self) -> None: ...

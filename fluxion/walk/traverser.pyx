@@ -1,6 +1,6 @@
 """The depth-first walk. docs/matcher.md states its rules.
 
-Visiting a spot leaves *candidates* on a stack: the spot itself if it serves a request, the slots that it
+Visiting a vertex leaves *candidates* on a stack: the vertex itself if it serves a request, the slots that it
 forms, or what it passes up from below. The vertex above sorts them by merit and chooses.
 
 Fluxion visits everything and sorts at the root. But nothing beneath a candidate adds to its merit, so we visit
@@ -14,11 +14,11 @@ from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport free
 
 from fluxion.memory cimport regrow, stack_clear, stack_push, zeroed
-from fluxion.walk.atlas cimport NONE, Atlas, Ranked, Span, Spot, goes_before, sort_ranked
+from fluxion.walk.graph cimport NONE, ResourceGraph, Ranked, Span, Vertex, goes_before, sort_ranked
 from fluxion.walk.query cimport BLOCK_BITS, RUN_BITS, SLOT, Ask, Asks, Query, largest_within
 
 cdef enum:
-    TWO = -2  # as the request that a spot matches
+    TWO = -2  # as the request that a vertex matches
 
 
 cdef inline int64_t _plus(int64_t total, int64_t more) noexcept nogil:
@@ -33,10 +33,10 @@ cdef inline int _match(const Ask* all, Asks asks, int type) noexcept nogil:
     return found
 
 
-cdef class Walker:
-    def __cinit__(self, Atlas atlas not None):
-        self.atlas, self.spots = atlas, atlas.spots
-        self.met_at = <int*>zeroed(atlas.size if atlas.has_twins else 1, sizeof(int))
+cdef class Traverser:
+    def __cinit__(self, ResourceGraph graph not None):
+        self.graph, self.vertices = graph, graph.vertices
+        self.met_at = <int*>zeroed(graph.size if graph.has_twins else 1, sizeof(int))
 
     def __dealloc__(self):
         free(self.candidates)
@@ -51,7 +51,7 @@ cdef class Walker:
         self.asks, self.now, self.start, self.end, self.idle = query.asks, now, start, end, idle
         for number in range(self.twins_met.size):
             self.met_at[self.twins_met.at[number]] = 0
-        self.learning, self.twins_met.size = query.learns and not (idle or self.atlas.has_twins), 0
+        self.learning, self.twins_met.size = query.learns and not (idle or self.graph.has_twins), 0
         if self.learning:
             if now < query.since or end - start < query.duration:
                 query.forget()
@@ -67,11 +67,11 @@ cdef class Walker:
         return self._choose(0, query.top, 0, 0)
 
     cdef Shortage explain(self) noexcept nogil:
-        """After a failed search: what one of the spots that failed lacks, if anything."""
-        cdef int spot = self.query.example
+        """After a failed search: what one of the vertices that failed lacks, if anything."""
+        cdef int vertex = self.query.example
         self.learning, self.shortage.ask = False, NONE
-        if spot != NONE:
-            self._visit(spot, self.query.top, False, True)
+        if vertex != NONE:
+            self._visit(vertex, self.query.top, False, True)
         return self.shortage
 
     # The top level
@@ -80,7 +80,7 @@ cdef class Walker:
         cdef Ask* ask = &self.asks[number]
         cdef int64_t* not_before = self.query.not_before
         cdef int64_t least, supply = 0
-        cdef int block, place, spot, before
+        cdef int block, place, vertex, before
         cdef Ranked worst = Ranked(INT64_MAX, INT64_MAX, NONE)  # of enough slots, once there are enough
         for block in range((ask.n_ranked >> BLOCK_BITS) + 1):
             if self.learning and ask.blocks[block] > self.start:
@@ -89,113 +89,113 @@ cdef class Walker:
             for place in range(block << BLOCK_BITS, min((block + 1) << BLOCK_BITS, ask.n_ranked)):
                 if ask.sites != NULL and goes_before(&worst, &ask.sites[place]):
                     return
-                spot = ask.ranking[place] if ask.sites == NULL else ask.sites[place].item
+                vertex = ask.ranking[place] if ask.sites == NULL else ask.sites[place].item
                 before = self.n_candidates
-                if not (self.learning and not_before[spot] > self.start):
+                if not (self.learning and not_before[vertex] > self.start):
                     self.soonest = INT64_MAX
-                    if self._is_reachable(spot):
-                        self._visit(spot, self.query.top, False, True)
-                    self._learn(spot, before, INT64_MAX)
+                    if self._is_reachable(vertex):
+                        self._visit(vertex, self.query.top, False, True)
+                    self._learn(vertex, before, INT64_MAX)
                 if ask.sites != NULL:
                     self._cull(ask, &worst)
                 elif self.n_candidates > before:
-                    supply = _plus(supply, self.spots[spot].size)
-                    if supply >= ask.most:
+                    supply = _plus(supply, self.vertices[vertex].size)
+                    if supply >= ask.maximum:
                         return
-                least = min(least, not_before[spot])
+                least = min(least, not_before[vertex])
             if self.learning:
                 ask.blocks[block] = least
 
     cdef void _cull(self, Ask* ask, Ranked* worst) noexcept nogil:
         """Keep only the best slots: when there first are enough, and then whenever they have doubled."""
-        if self.n_candidates >> (worst.item != NONE) >= ask.most:
+        if self.n_candidates >> (worst.item != NONE) >= ask.maximum:
             sort_ranked(self.candidates, self.n_candidates, sizeof(Candidate))
-            self.n_candidates = ask.most
-            worst[0] = (<Ranked*>&self.candidates[ask.most - 1])[0]
+            self.n_candidates = ask.maximum
+            worst[0] = (<Ranked*>&self.candidates[ask.maximum - 1])[0]
 
-    cdef bint _is_reachable(self, int spot) noexcept nogil:
+    cdef bint _is_reachable(self, int vertex) noexcept nogil:
         """Whether a walk from the root would pass through all its ancestors."""
-        spot = self.spots[spot].parent
-        while spot != NONE:
-            if self.asks[0].sites == NULL and _match(self.asks, self.query.top, self.spots[spot].type) != NONE:
+        vertex = self.vertices[vertex].parent
+        while vertex != NONE:
+            if self.asks[0].sites == NULL and _match(self.asks, self.query.top, self.vertices[vertex].type) != NONE:
                 return False
-            if not self._is_available(spot, False):
+            if not self._is_available(vertex, False):
                 self.query.depends_above |= self.soonest != INT64_MAX
                 return False
-            spot = self.spots[spot].parent
+            vertex = self.vertices[vertex].parent
         return True
 
-    cdef void _visit_top(self, int spot) noexcept nogil:
+    cdef void _visit_top(self, int vertex) noexcept nogil:
         cdef int64_t outer = self.soonest
         cdef int before = self.n_candidates
-        if self.learning and self.query.not_before[spot] > self.start:
-            self.soonest = min(outer, self.query.not_before[spot])
+        if self.learning and self.query.not_before[vertex] > self.start:
+            self.soonest = min(outer, self.query.not_before[vertex])
         else:
             self.soonest = INT64_MAX
-            self._visit(spot, self.query.top, False, True)
-            self._learn(spot, before, outer)
+            self._visit(vertex, self.query.top, False, True)
+            self._learn(vertex, before, outer)
 
-    cdef void _learn(self, int spot, int before, int64_t outer) noexcept nogil:
+    cdef void _learn(self, int vertex, int before, int64_t outer) noexcept nogil:
         """A failure at a later start says nothing of the times before it, unless those are known to fail."""
         if self.learning and self.n_candidates == before:
-            if self.start == self.now or self.start == self.query.not_before[spot]:
-                self.query.not_before[spot] = self.soonest
-                self.query.learnt_below = max(self.query.learnt_below, spot + 1)
+            if self.start == self.now or self.start == self.query.not_before[vertex]:
+                self.query.not_before[vertex] = self.soonest
+                self.query.learnt_below = max(self.query.learnt_below, vertex + 1)
         self.soonest = min(self.soonest, outer)
 
-    # One spot
+    # One vertex
 
-    cdef void _visit(self, int spot, Asks asks, bint exclusive, bint top) noexcept nogil:
-        cdef Spot* here = &self.spots[spot]
+    cdef void _visit(self, int vertex, Asks asks, bint exclusive, bint top) noexcept nogil:
+        cdef Vertex* here = &self.vertices[vertex]
         cdef int number = _match(self.asks, asks, here.type)
         cdef int choice, base = self.n_candidates, choices = self.n_choices
         cdef bint passable = top or self.query.skips_levels
-        if number == TWO or (number == NONE and not passable) or (here.has_twin and self._met_its_twin(spot)):
+        if number == TWO or (number == NONE and not passable) or (here.has_twin and self._met_its_twin(vertex)):
             return
         if number == NONE or self.asks[number].type == SLOT:
-            if not self._is_available(spot, exclusive):
+            if not self._is_available(vertex, exclusive):
                 return
-            if number != NONE and self.query.can_form(spot, number):
-                self._form(spot, number)
+            if number != NONE and self.query.can_form(vertex, number):
+                self._form(vertex, number)
                 if top and self.n_candidates == base:
-                    self.query.example = spot
+                    self.query.example = vertex
             elif passable:
-                self._gather(spot, asks, 1, exclusive, top)
+                self._gather(vertex, asks, 1, exclusive, top)
             return
         cdef Ask* ask = &self.asks[number]
         if exclusive and ask.exclusive == 0:
             return
         exclusive |= ask.exclusive == 1
-        if not self._is_available(spot, exclusive):
+        if not self._is_available(vertex, exclusive):
             return
-        choice = self._new_choice(spot, exclusive or self.query.whole[here.type])
-        if ask.slot != NONE and self.query.can_form(spot, ask.slot):
-            self._form(spot, ask.slot)
+        choice = self._new_choice(vertex, exclusive or self.query.whole[here.type])
+        if ask.slot != NONE and self.query.can_form(vertex, ask.slot):
+            self._form(vertex, ask.slot)
         elif ask.inner.count:
-            self._gather(spot, ask.inner, 1, exclusive, False)
-        if self._choose(spot, ask.inner, base, choice):
+            self._gather(vertex, ask.inner, 1, exclusive, False)
+        if self._choose(vertex, ask.inner, base, choice):
             self.ticks += 1
-            self._offer(Candidate(here.merit, _tie(self, spot), choice, number, here.size))
+            self._offer(Candidate(here.merit, _tie(self, vertex), choice, number, here.size))
         else:
             self.n_choices = choices
-            self.query.example = spot if top else self.query.example
+            self.query.example = vertex if top else self.query.example
 
-    cdef bint _met_its_twin(self, int spot) noexcept nogil:
-        """A walk visits a vertex once, by whichever parent it comes to it first."""
-        cdef int home = self.spots[spot].home
-        if self.met_at[home] == 0:  # the root, which is spot 0, has no twin
-            self.met_at[home] = spot
+    cdef bint _met_its_twin(self, int vertex) noexcept nogil:
+        """A walk visits a stored vertex once, under the parent that the walk reaches first."""
+        cdef int home = self.vertices[vertex].home
+        if self.met_at[home] == 0:  # the root, which is vertex 0, has no twin
+            self.met_at[home] = vertex
             stack_push(&self.twins_met, home)
-        return self.met_at[home] != spot
+        return self.met_at[home] != vertex
 
-    cdef bint _is_available(self, int spot, bint exclusive) noexcept nogil:
-        cdef Spot* here = &self.spots[spot]
-        if here.is_node and self.query.barred != NULL and self.query.barred[spot]:
+    cdef bint _is_available(self, int vertex, bint exclusive) noexcept nogil:
+        cdef Vertex* here = &self.vertices[vertex]
+        if here.is_node and self.query.barred != NULL and self.query.barred[vertex]:
             return False
         if self.idle:
             return True
         if here.has_twin:
-            here = &self.spots[here.home]
+            here = &self.vertices[here.home]
         if not (here.up and self._is_clear(here.holds)):
             return False
         return not (exclusive or self.query.whole[here.type]) or self._is_clear(here.touches)
@@ -204,26 +204,26 @@ cdef class Walker:
         while span != NULL:
             if span.start < self.end and self.start < span.end:
                 self.soonest = min(self.soonest, span.end)
-                if span.start > self.start:  # a shorter job might have got in before it
+                if span.start > self.start:  # a shorter job might have ended before the span
                     self.query.duration = max(self.query.duration, span.start - self.start + 1)
                 return False
             span = span.next
         return True
 
-    cdef void _gather(self, int spot, Asks asks, int64_t runs, bint exclusive, bint top) noexcept nogil:
+    cdef void _gather(self, int vertex, Asks asks, int64_t runs, bint exclusive, bint top) noexcept nogil:
         """Visit the children, until each request has so many runs of its largest count; 0 visits them all."""
-        cdef Spot* here = &self.spots[spot]
+        cdef Vertex* here = &self.vertices[vertex]
         cdef int place, child, number, before, open = asks.count, base = self.tallies.size
         cdef int64_t* tally  # for each ask, its whole runs and what has been gathered towards the next
         for _ in range(2 * asks.count):
             stack_push(&self.tallies, 0)
         for place in range(here.first_child, here.first_child + here.children):
-            child, before = self.atlas.order[place], self.n_candidates
+            child, before = self.graph.order[place], self.n_candidates
             if top and self.learning and self.query.not_before[child] > self.start:
                 self.soonest = min(self.soonest, self.query.not_before[child])
                 continue
-            number = _match(self.asks, asks, self.spots[child].type)
-            if number >= 0 and self.atlas.weights == NULL and self.asks[number].type == SLOT:
+            number = _match(self.asks, asks, self.vertices[child].type)
+            if number >= 0 and self.graph.weights == NULL and self.asks[number].type == SLOT:
                 runs = 0  # slots do not come in order of merit
             if runs and number >= 0 and self.tallies.at[base + 2 * (number - asks.first)] >= runs:
                 continue
@@ -234,21 +234,21 @@ cdef class Walker:
             for number in range(before, self.n_candidates if runs else before):
                 tally = self.tallies.at + base + 2 * (self.candidates[number].ask - asks.first)
                 tally[1] = _plus(tally[1], self.candidates[number].size)
-                if tally[1] >= self.asks[self.candidates[number].ask].most:
+                if tally[1] >= self.asks[self.candidates[number].ask].maximum:
                     tally[0], tally[1] = tally[0] + 1, 0
                     open -= tally[0] == runs
             if runs and open == 0:
                 break
         self.tallies.size = base
 
-    cdef void _form(self, int spot, int slot) noexcept nogil:
+    cdef void _form(self, int vertex, int slot) noexcept nogil:
         """Cut each member type's candidates into runs. Slot i is run i of every type."""
         cdef Asks members = self.asks[slot].inner
         cdef int number, place, end, run, base = self.n_candidates, slots = 0, first = base
         cdef int64_t supply, count, got
-        self._gather(spot, members, 0 if self.atlas.weights == NULL else self.asks[slot].most, True, False)
+        self._gather(vertex, members, 0 if self.graph.weights == NULL else self.asks[slot].maximum, True, False)
         cdef int top = self.n_candidates
-        if self.atlas.cuts_worst_first:
+        if self.graph.cuts_worst_first:
             for place in range(base, top):
                 self.candidates[place].merit *= -1
         for number in range(members.first, members.first + members.count):
@@ -261,7 +261,8 @@ cdef class Walker:
                     self.ticks += 1
                     self._offer(
                         Candidate(
-                            -1 if self.atlas.high else 1, _tie(self, spot) + run, self._new_choice(NONE, False), slot, 1
+                            -1 if self.graph.high else 1, _tie(self, vertex) + run, self._new_choice(NONE, False),
+                            slot, 1
                         )
                     )
                     slots += 1
@@ -269,7 +270,7 @@ cdef class Walker:
                     break
                 self._adopt(self.candidates[top + run].choice, self.candidates[place].choice)
                 self.candidates[top + run].merit += self.candidates[place].merit * (
-                    -1 if self.atlas.cuts_worst_first else 1
+                    -1 if self.graph.cuts_worst_first else 1
                 )
                 got = _plus(got, self.candidates[place].size)
                 if got >= count:
@@ -277,7 +278,7 @@ cdef class Walker:
             slots, first = run, end
             if slots == 0:
                 if self.shortage.ask == NONE:
-                    self.shortage = Shortage(number, spot, self.asks[number].least, supply)
+                    self.shortage = Shortage(number, vertex, self.asks[number].minimum, supply)
                 break
         for run in range(slots):
             self.candidates[base + run] = self.candidates[top + run]
@@ -295,8 +296,8 @@ cdef class Walker:
         sort_ranked(self.candidates + base, end - base, sizeof(Candidate))
         return end
 
-    cdef bint _choose(self, int spot, Asks asks, int base, int choice) noexcept nogil:
-        """Give `choice` the best candidates for each request. They leave the stack either way."""
+    cdef bint _choose(self, int vertex, Asks asks, int base, int choice) noexcept nogil:
+        """Give `choice` the best candidates for each request. The candidates leave the stack either way."""
         cdef int number, end, first = base
         cdef int64_t supply, count = 1
         for number in range(asks.first, asks.first + asks.count):
@@ -304,7 +305,7 @@ cdef class Walker:
             count = largest_within(&self.asks[number], supply)
             if count == 0:
                 if self.shortage.ask == NONE:
-                    self.shortage = Shortage(number, spot, self.asks[number].least, supply)
+                    self.shortage = Shortage(number, vertex, self.asks[number].minimum, supply)
                 self.n_candidates = base
                 return False
             while count > 0:
@@ -314,13 +315,13 @@ cdef class Walker:
         self.n_candidates = base
         return True
 
-    cdef int _new_choice(self, int spot, bint exclusive) noexcept nogil:
+    cdef int _new_choice(self, int vertex, bint exclusive) noexcept nogil:
         if self.n_choices == self.choice_room:
             self.choice_room = 2 * self.choice_room + 256
             self.choices = <Choice*>regrow(
                 self.choices, self.n_choices * sizeof(Choice), self.choice_room * sizeof(Choice)
             )
-        self.choices[self.n_choices] = Choice(spot, exclusive, NONE, NONE)
+        self.choices[self.n_choices] = Choice(vertex, exclusive, NONE, NONE)
         self.n_choices += 1
         return self.n_choices - 1
 
@@ -337,6 +338,6 @@ cdef class Walker:
         self.n_candidates += 1
 
 
-cdef inline int64_t _tie(Walker walker, int spot) noexcept nogil:
+cdef inline int64_t _tie(Traverser walk, int vertex) noexcept nogil:
     """Equal merits keep the order of Fluxion's walk, which is ours only where the policy stops early."""
-    return (walker.ticks if walker.atlas.weights != NULL else <int64_t>walker.spots[spot].vertex) << RUN_BITS
+    return (walk.ticks if walk.graph.weights != NULL else <int64_t>walk.vertices[vertex].stored) << RUN_BITS

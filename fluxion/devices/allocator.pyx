@@ -1,13 +1,13 @@
 """Enumerates the ways in which one node can serve one pod's claims.
 
 The search is depth first: claim by claim, request by request, option by option, device by device. So way 0
-is the first fit, and a request's earlier options come before its later ones. It changes no books.
+is the first fit, and a request's earlier options come before its later ones. No books change.
 
-Plain enumeration loses: 4 of 8 alike GPUs can be had in 70 ways, and the gang's search would try them all
-before it gave up on the node. Three rules leave only ways that matter:
+Plain enumeration loses: 4 of 8 alike GPUs can be had in 70 ways, and the gang's search would try them all.
+Three rules leave only ways that matter:
 
-1. A request takes its devices in shelf order, so permutations never arise.
-2. Of twins, it takes the first that is left. Any way can be turned into one that obeys this rule by swapping
+1. A request takes its devices in slice order, so permutations never arise.
+2. Of twins, a request takes the first left. Any way can be turned into one that obeys this rule by swapping
    twins, so none is lost.
 3. Ways that occupy the same number of each set of twins count as one, whichever request took which.
 
@@ -18,7 +18,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 
 from fluxion.memory cimport Ints, ints_clear, ints_cover
-from fluxion.devices.stock cimport Device, Stock, scramble
+from fluxion.devices.inventory cimport Device, Inventory, scramble
 
 cdef enum:
     BUDGET = 20000  # devices picked
@@ -32,9 +32,9 @@ cdef inline int position_of(const Picks* picks, int device) noexcept nogil:
     return -1
 
 
-cdef class Ways:
-    def __cinit__(self, Stock stock not None):
-        self.stock = stock
+cdef class Allocator:
+    def __cinit__(self, Inventory inventory not None):
+        self.inventory = inventory
 
     def __dealloc__(self):
         free(self.picks)
@@ -53,8 +53,8 @@ cdef class Ways:
 
     # Counting
 
-    cdef int at_most(self, Demand* demand, int node, int most, bint idle) noexcept nogil:
-        """An upper bound on how many such pods the node can serve. It is 0 if even one is proved too many."""
+    cdef int at_most(self, Demand* demand, int node, int maximum, bint idle) noexcept nogil:
+        """An upper bound on how many such pods the node can serve. 0 if even one pod is proved too many."""
         cdef int claim, request, option, times
         for claim in range(demand.n_claims):
             if self.served.at[claim]:
@@ -62,44 +62,44 @@ cdef class Ways:
             for request in range(demand.claims[claim].first_request, demand.claims[claim].end_request):
                 times = 0
                 for option in range(demand.first_option.at[request], demand.first_option.at[request + 1]):
-                    times += self._times(&demand.options[option], node, most - times, idle)
+                    times += self._times(&demand.options[option], node, maximum - times, idle)
                 if times == 0:
                     return 0
                 if demand.claims[claim].shared == NOT_SHARED:
-                    most = times
+                    maximum = times
         if demand.plain:
-            return most
+            return maximum
         if not self._gather(demand, node, idle):
-            return most
-        most = self._by_total(most)
-        return most if most and self.find(demand, node, 0, idle) != EXHAUSTED else 0
+            return maximum
+        maximum = self._by_total(maximum)
+        return maximum if maximum and self.find(demand, node, 0, idle) != EXHAUSTED else 0
 
-    cdef int _times(self, OptionSpec* option, int node, int most, bint idle) noexcept nogil:
+    cdef int _times(self, OptionSpec* option, int node, int maximum, bint idle) noexcept nogil:
         """How often the option could be served if nothing else were asked for."""
         if option.count == ON_SITE:
-            return most if self.stock.value(option.column, node) else 0
-        cdef Ints* reach = self.stock.reach(node)
+            return maximum if self.inventory.value(option.column, node) else 0
+        cdef Ints* reach = self.inventory.reach(node)
         cdef Ints* devices
-        cdef int shelf, index, device, found = 0
+        cdef int slice, index, device, found = 0
         cdef int count = 1 if option.count == ALL else option.count
-        cdef long enough = count if option.admin else <long>count * most
-        for shelf in range(reach.size):
-            devices = &self.stock.shelf(reach.at[shelf]).devices
+        cdef long enough = count if option.admin else <long>count * maximum
+        for slice in range(reach.size):
+            devices = &self.inventory.slice(reach.at[slice]).devices
             for index in range(devices.size):
                 device = devices.at[index]
-                if self.stock.value(option.column, device):
-                    found += idle or option.admin or not self.stock.device(device).holders
+                if self.inventory.value(option.column, device):
+                    found += idle or option.admin or not self.inventory.device(device).holders
                     if found >= enough:
-                        return min(most, 1) if option.count == ALL and not option.admin else most
+                        return min(maximum, 1) if option.count == ALL and not option.admin else maximum
         return min(found, 1) if option.count == ALL else found // count
 
-    cdef int _by_total(self, int most) noexcept nogil:
+    cdef int _by_total(self, int maximum) noexcept nogil:
         """Requests compete for devices, so each pod needs at least the sum of their least counts."""
         cdef Demand* demand = self.demand
         cdef OptionSpec* spec
         cdef int claim, request, option, least, each = 0, spare = 0
         for option in range(self.n_candidates):
-            spare += self.idle or not self.stock.device(self.candidates.at[option]).holders
+            spare += self.idle or not self.inventory.device(self.candidates.at[option]).holders
         for claim in range(demand.n_claims):
             if self.served.at[claim]:
                 continue
@@ -114,7 +114,7 @@ cdef class Ways:
                     spare -= least
         if spare < 0:
             return 0
-        return min(most, spare // each) if each else most
+        return min(maximum, spare // each) if each else maximum
 
     # Searching
 
@@ -128,21 +128,21 @@ cdef class Ways:
 
     cdef bint _gather(self, Demand* demand, int node, bint idle) noexcept nogil:
         """List the devices that the node reaches and some option selects. False when memory is short."""
-        cdef Ints* reach = self.stock.reach(node)
+        cdef Ints* reach = self.inventory.reach(node)
         cdef Ints* devices
         cdef OptionSpec* spec
-        cdef int shelf, index, option
-        if not ints_cover(&self.candidates, self.stock.devices.used):
+        cdef int slice, index, option
+        if not ints_cover(&self.candidates, self.inventory.devices.used):
             return False
         self.demand, self.node, self.idle = demand, node, idle
         self.n_candidates, self.partial = 0, False
-        for shelf in range(reach.size):
-            self.partial |= self.stock.shelf(reach.at[shelf]).partial
-            devices = &self.stock.shelf(reach.at[shelf]).devices
+        for slice in range(reach.size):
+            self.partial |= self.inventory.slice(reach.at[slice]).partial
+            devices = &self.inventory.slice(reach.at[slice]).devices
             for index in range(devices.size):
                 for option in range(demand.n_options):
                     spec = &demand.options[option]
-                    if spec.count != ON_SITE and self.stock.value(spec.column, devices.at[index]):
+                    if spec.count != ON_SITE and self.inventory.value(spec.column, devices.at[index]):
                         self.candidates.at[self.n_candidates] = devices.at[index]
                         self.n_candidates += 1
                         break
@@ -170,7 +170,7 @@ cdef class Ways:
                 outcome = self._all(claim, request, option)
             elif spec.count != ON_SITE:
                 outcome = self._some(claim, request, option, 0, spec.count)
-            elif self.stock.value(spec.column, self.node):
+            elif self.inventory.value(spec.column, self.node):
                 self._push(claim, option, NO_DEVICE)
                 outcome = self._request(claim, request + 1)
             if outcome != EXHAUSTED:
@@ -184,7 +184,7 @@ cdef class Ways:
             return EXHAUSTED
         for position in range(self.n_candidates):
             device = self.candidates.at[position]
-            if self.stock.value(self.demand.options[option].column, device):
+            if self.inventory.value(self.demand.options[option].column, device):
                 if self.picks[claim].count == MAX_PICKS or not self._usable(claim, option, device):
                     return EXHAUSTED
                 self._push(claim, option, device)
@@ -226,8 +226,8 @@ cdef class Ways:
                 if picks.devices[index] == NO_DEVICE:
                     effect += scramble(salt + picks.options[index]) if shared else 0
                 elif shared or not admin:
-                    device = self.stock.device(picks.devices[index])
-                    effect += scramble(salt + device.looks + device.shelf)
+                    device = self.inventory.device(picks.devices[index])
+                    effect += scramble(salt + device.looks + device.slice)
         for index in range(self.n_seen):
             if self.seen[index] == effect:
                 return EXHAUSTED
@@ -257,7 +257,7 @@ cdef class Ways:
         for position in range(start, self.n_candidates):
             device = self.candidates.at[position]
             if self._usable(claim, option, device):
-                values[found] = device if column < 0 else self.stock.value(column, device)
+                values[found] = device if column < 0 else self.inventory.value(column, device)
                 index = 0
                 while values[index] != values[found]:
                     index += 1
@@ -269,7 +269,7 @@ cdef class Ways:
     cdef bint _usable(self, int claim, int option, int device) noexcept nogil:
         cdef OptionSpec* spec = &self.demand.options[option]
         cdef Picks* picks = &self.picks[claim]
-        if not self.stock.value(spec.column, device) or position_of(picks, device) >= 0:
+        if not self.inventory.value(spec.column, device) or position_of(picks, device) >= 0:
             return False
         if not (spec.admin or self._free(claim, device)):
             return False
@@ -278,12 +278,12 @@ cdef class Ways:
         while bit < 32 and spec.constraints >> bit:
             if spec.constraints >> bit & 1:
                 constraint = &self.demand.claims[claim].constraints[bit]
-                value = self.stock.value(constraint.column, device)
+                value = self.inventory.value(constraint.column, device)
                 if not value:
                     return False
                 for index in range(picks.count):
                     if self.demand.options[picks.options[index]].constraints >> bit & 1:
-                        if (self.stock.value(constraint.column, picks.devices[index]) == value) == (
+                        if (self.inventory.value(constraint.column, picks.devices[index]) == value) == (
                             constraint.distinct
                         ):
                             return False
@@ -291,9 +291,9 @@ cdef class Ways:
         return True
 
     cdef bint _free(self, int claim, int device) noexcept nogil:
-        """Whether neither a grant nor one of the pod's earlier claims occupies it."""
+        """Whether neither an allocation nor one of the pod's earlier claims occupies the device."""
         cdef int earlier, index
-        if self.stock.device(device).holders and not self.idle:
+        if self.inventory.device(device).holders and not self.idle:
             return False
         for earlier in range(claim):
             index = position_of(&self.picks[earlier], device)
@@ -303,13 +303,13 @@ cdef class Ways:
 
     cdef bint _has_earlier_twin(self, int claim, int position) noexcept nogil:
         cdef int number = self.candidates.at[position], earlier, other
-        cdef Device* device = self.stock.device(number)
+        cdef Device* device = self.inventory.device(number)
         for earlier in range(position - 1, -1, -1):
             other = self.candidates.at[earlier]
-            if self.stock.device(other).shelf != device.shelf:
+            if self.inventory.device(other).slice != device.slice:
                 break
             if (
-                self.stock.device(other).looks == device.looks
+                self.inventory.device(other).looks == device.looks
                 and position_of(&self.picks[claim], other) < 0
                 and self._free(claim, other) == self._free(claim, number)
             ):

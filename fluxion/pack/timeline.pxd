@@ -10,11 +10,11 @@ ctypedef struct Ending:
     int seat
 
 
-cdef class Future:
+cdef class Timeline:
     cdef Tables tables
     cdef Ending* endings  # of the seats that are not suspended, soonest first, then oldest first
     cdef int size
-    cdef int passed  # this many are supposed to have ended
+    cdef int passed  # this many seats are supposed to have ended
 
     cdef void pass_to(self, int count) noexcept nogil
     cdef int ended_by(self, double moment) noexcept nogil

@@ -1,0 +1,136 @@
+"""Room kept for waiting gangs, and what is left for other gangs."""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t
+
+from fluxion.memory cimport slab_add, slab_drop, zeroed
+from fluxion.pack.tables cimport AT_MOST, MAX_LAYERS, MAX_ROOM, NONE, Index, Reservation, Seat, capacity_of, includes
+
+from fluxion.pack import model
+
+cdef double UNKNOWN = model.UNKNOWN
+
+
+cdef class Reservations:
+    def __cinit__(self):
+        self.records = {}
+
+    cdef long add(self, Tables tables, dict pods, double at, double end, int priority, bint firm) except -1:
+        """`pods` has a count for each node and shape."""
+        cdef int number
+        self.made += 1
+        numbers = self.records[self.made] = []
+        for (node, shape), count in pods.items():
+            number = slab_add(&tables.reserved)
+            tables.reservation(number)[0] = Reservation(
+                at, end, node, shape, count, priority, tables.nodes[node].first_reservation, firm
+            )
+            tables.nodes[node].first_reservation = number
+            tables.shape(shape).users += 1
+            numbers.append(number)
+        return self.made
+
+    cdef int remove(self, Tables tables, key) except -1:
+        for number in self.records.pop(key):
+            _drop(tables, number)
+        return 0
+
+    cdef int remove_node(self, Tables tables, int node) except -1:
+        for numbers in self.records.values() if tables.nodes[node].first_reservation != NONE else ():
+            for number in [each for each in numbers if tables.reservation(each).node == node]:
+                numbers.remove(number)
+                _drop(tables, number)
+        return 0
+
+    cdef list periods(self, Tables tables):
+        firsts = [numbers[0] for numbers in self.records.values() if numbers]
+        return [(tables.reservation(first).at, tables.reservation(first).end) for first in firsts]
+
+    cdef int veto(self, Tables tables, const Shape* shape, int priority, double end, uint8_t** vetoed) except -1:
+        """Mark the nodes where a pod of the shape would bar a reserved pod, by a rule of either pod."""
+        cdef Reservation* reservation
+        for numbers in self.records.values() if shape.n_rules or shape.marks.size else ():
+            for number in numbers:
+                reservation = tables.reservation(number)
+                if reservation.firm and reservation.priority >= priority and reservation.at < end:
+                    _bar(tables, vetoed, shape, tables.shape(reservation.shape), reservation.node)
+                    _bar(tables, vetoed, tables.shape(reservation.shape), shape, reservation.node)
+        return 0
+
+
+cdef void _drop(Tables tables, int number) noexcept:
+    cdef Reservation* reservation = tables.reservation(number)
+    cdef int* link = &tables.nodes[reservation.node].first_reservation
+    while link[0] != number:
+        link = &tables.reservation(link[0]).next
+    link[0] = reservation.next
+    tables.forget_shape(reservation.shape)
+    slab_drop(&tables.reserved, number)
+
+
+cdef int _bar(Tables tables, uint8_t** vetoed, const Shape* ruling, const Shape* marked, int node) except -1:
+    cdef Index* index
+    cdef int place, member, domain
+    for place in range(ruling.n_rules):
+        if ruling.rules[place].bound == AT_MOST and includes(&marked.marks, ruling.rules[place].counter):
+            tables.refresh_counter(ruling.rules[place].counter)
+            index = tables.index(tables.counter(ruling.rules[place].counter).index)
+            domain = index.domain_of[node]
+            if vetoed[0] == NULL:
+                vetoed[0] = <uint8_t*>zeroed(tables.span, 1)
+            if domain != NONE and not vetoed[0][node]:
+                for member in range(index.starts[domain], index.starts[domain + 1]):
+                    vetoed[0][index.members[member]] = True
+    return 0
+
+
+cdef inline bint _heeds(Asker asker, const Reservation* reservation) noexcept nogil:
+    return reservation.priority >= asker.priority and (reservation.firm or asker.is_estimate)
+
+
+cdef inline int64_t _amount(const Shape* shape, int pool) noexcept nogil:
+    cdef int place
+    for place in range(shape.n_amounts):
+        if shape.amounts[place].pool == pool:
+            return shape.amounts[place].amount
+    return 0
+
+
+cdef int unreserved_room(Tables tables, const Shape* shape, int node, Asker asker) noexcept nogil:
+    """Use rises only where a reservation starts, so only those moments are checked."""
+    cdef int place, room = MAX_ROOM, number = tables.nodes[node].first_reservation
+    cdef int64_t spare
+    cdef Reservation* other
+    while number != NONE:
+        other = tables.reservation(number)
+        number = other.next
+        if not (_heeds(asker, other) and asker.now < other.end and (other.at < asker.end or other.at == UNKNOWN)):
+            continue
+        for place in range(MAX_LAYERS if shape.layered else 0):  # layers have no timeline, so none is shared
+            if shape.demands[place] != NONE and tables.shape(other.shape).demands[place] != NONE:
+                return 0
+        for place in range(shape.n_amounts):
+            spare = _free_at(tables, asker, node, shape.amounts[place].pool, max(other.at, asker.now))
+            room = min(room, max(spare, 0) // shape.amounts[place].amount)
+    return room
+
+
+cdef int64_t _free_at(Tables tables, Asker asker, int node, int pool, double moment) noexcept nogil:
+    """Nobody knows what will have ended by UNKNOWN, so a node drains: every seat counts."""
+    cdef int64_t spare = capacity_of(tables.pool(pool), node)
+    cdef double horizon = -INFINITY if moment == UNKNOWN else moment
+    cdef int number = tables.nodes[node].first_seat
+    cdef Seat* seat
+    cdef Reservation* other
+    while number != NONE:
+        seat = tables.seat_at(number)
+        if seat.end > horizon and not seat.suspensions:
+            spare -= _amount(tables.shape(seat.shape), pool)
+        number = seat.next
+    number = tables.nodes[node].first_reservation
+    while number != NONE:
+        other = tables.reservation(number)
+        if _heeds(asker, other) and (other.at == moment or other.at < moment < other.end):
+            spare -= other.pods * _amount(tables.shape(other.shape), pool)
+        number = other.next
+    return spare

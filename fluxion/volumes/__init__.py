@@ -1,0 +1,1 @@
+"""Layers for attach limits and ReadWriteOncePod volumes."""
