@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from tests.support.sim.clock import now, simulate
-from tests.support.sim.world import World
+from tests.support.sim.cluster import SimCluster
 
 NODES = 512
 
@@ -50,12 +50,12 @@ def workload(count: int, slack: float) -> list[Job]:
 
 async def play(policy: str, jobs: list[Job]) -> float:
     """Returns when the run began. Under strict FIFO a job is shown to the scheduler once the last has started."""
-    world = World({"backfill": {"enabled": policy == "backfill", "estimates": 0}})
-    server, loop, by_name = world.server, asyncio.get_running_loop(), {job.name: job for job in jobs}
+    sim = SimCluster({"backfill": {"enabled": policy == "backfill", "estimates": 0}})
+    server, loop, by_name = sim.server, asyncio.get_running_loop(), {job.name: job for job in jobs}
     bound, started, template = Counter(), asyncio.Event(), b.typed(b.pod("p", gpus=8))
 
     def end(job: Job) -> None:
-        world.remove(*(f"{job.name}-{i}" for i in range(job.nodes)))
+        sim.remove(*(f"{job.name}-{i}" for i in range(job.nodes)))
         server.remove(kinds.POD_GROUP, f"default/{job.name}")
 
     def on_bind(pod: object) -> None:
@@ -78,8 +78,8 @@ async def play(policy: str, jobs: list[Job]) -> float:
 
     server.on_bind = on_bind
     server.create(b.nodes(NODES, gpus=8))
-    world.start()
-    world.parts.reporter.report, world.parts.reporter.event = report, lambda *_: None
+    sim.start()
+    sim.parts.reporter.report, sim.parts.reporter.event = report, lambda *_: None
     began = now()
     for job in jobs:
         await asyncio.sleep(max(began + job.arrival - now(), 0))
@@ -91,7 +91,7 @@ async def play(policy: str, jobs: list[Job]) -> float:
             await until_started(job)
     for job in jobs:
         await until_started(job)
-    await world.settle()
+    await sim.settle()
     return began
 
 

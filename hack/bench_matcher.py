@@ -19,9 +19,9 @@ from kubeflux.lab.processes import KUBEFLUX
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.core import PodSpec
-from sidecar import wire
+from sidecar.api import wire
+from sidecar.api.settings import Settings
 from sidecar.engine import Engine
-from sidecar.settings import Settings
 
 BLOCK = "example.com/block"
 
@@ -63,7 +63,7 @@ def timed(name: str, engine: Engine, tree: wire.Part, gpus: int = 1) -> dict[str
     def place() -> None:
         placed = engine.attempt(attempt, "benchmark")
         assert isinstance(placed, wire.Placed), placed
-        engine.tenancy.cancel(engine.ledger.get(placed.jobid))
+        engine.allocations.cancel(engine.ledger.get(placed.jobid))
 
     for _ in range(31):
         place()

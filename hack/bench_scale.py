@@ -9,9 +9,9 @@ from measuring import median_seconds, memory_mib, print_table
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
-from sidecar import wire
+from sidecar.api import wire
+from sidecar.api.settings import Settings
 from sidecar.engine import Engine
-from sidecar.settings import Settings
 
 
 class Stream(StaticCache):
@@ -41,7 +41,7 @@ def main() -> None:
         placed = engine.attempt(
             wire.Attempt("key", "gang", [wire.Shape("default", {b.GPU: 4})], tree), "benchmark"
         )
-        engine.tenancy.cancel(engine.ledger.get(placed.jobid))
+        engine.allocations.cancel(engine.ledger.get(placed.jobid))
 
     for nodes in sorted(parser.parse_args().nodes):
         for i in range(len(engine.context.hosts), nodes):

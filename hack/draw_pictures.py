@@ -6,7 +6,7 @@ from pathlib import Path
 
 import drawsvg
 
-from kubeflux.answers.rehearsal import Rehearsal
+from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.timeline import draw_timeline
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
@@ -33,8 +33,8 @@ async def timeline() -> str:
             each["metadata"]["creationTimestamp"] = format_time(NOW - 60 * age)
             each["spec"] |= {"nodeName": f"n{first + number - 1}"} if number and first is not None else {}
             manifests.append(each)
-    rehearsal = Rehearsal(StaticCache(map(b.typed, manifests)), Config(), NOW)
-    return draw_timeline(running=rehearsal.running(), waiting=await rehearsal.waiting(), now=NOW)
+    dry_run = DryRun(StaticCache(map(b.typed, manifests)), Config(), NOW)
+    return draw_timeline(running=dry_run.running(), waiting=await dry_run.waiting(), now=NOW)
 
 
 def throughput() -> str:

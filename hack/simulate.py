@@ -10,7 +10,7 @@ from rich.progress import track
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.support.sim.ordeal import broken_promises, first_catch
+from tests.support.sim.faults import broken_promises, first_catch
 from tests.support.sim.safeguards import SAFEGUARDS
 
 

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Meta
 
 from jobspec.documents import load_document
-from sidecar.annotations import parse_duration
-from sidecar.settings import Duration, Positive, Section, Settings
+from sidecar.api.annotations import parse_duration
+from sidecar.api.settings import Duration, Positive, Section, Settings
 
 NotNegative = Annotated[int, Meta(ge=0)]
 _NAME = r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?"

@@ -13,26 +13,26 @@ from fluxion.pack.model import NEVER, UNKNOWN, Refusal, Terms
 from fluxion.store import Store
 from kuberuntime.cache import Cache
 from kuberuntime.objects.meta import format_time
-from sidecar import wire
-from sidecar.compiler import Compiled, Compiler
-from sidecar.facet import Context, Facet, Unmet, hooked
+from sidecar.api import wire
+from sidecar.api.phrases import listed
+from sidecar.api.settings import Settings
+from sidecar.api.wire import Attempt, Placed, Refused, Seat, SessionLost, Verdict
+from sidecar.facets.base import Context, Facet, Unmet, hooked
+from sidecar.facets.compiler import Compiled, Compiler
 from sidecar.facets.devices.facet import Devices
+from sidecar.facets.inter_pod import InterPodRules
 from sidecar.facets.levels import Levels
-from sidecar.facets.neighbours import Neighbours
-from sidecar.facets.nodes import NodeFilters
+from sidecar.facets.min_resources import word_shortage
+from sidecar.facets.node_rules import NodeRules
 from sidecar.facets.nominees import Nominees
-from sidecar.facets.numa.facet import Zones
+from sidecar.facets.numa.facet import NumaFacet
 from sidecar.facets.volumes.facet import Volumes
-from sidecar.min_resources import word_shortage
-from sidecar.mirror import Mirror
-from sidecar.news import News
-from sidecar.phrases import listed
-from sidecar.planner import Planner
-from sidecar.preemption import Preemption
-from sidecar.records import Recipe, Tenant
-from sidecar.settings import Settings
-from sidecar.tenancy import Tenancy
-from sidecar.wire import Attempt, Placed, Refused, Seat, SessionLost, Verdict
+from sidecar.policy.backfill import Backfill
+from sidecar.policy.preemption import Preemption
+from sidecar.state.allocations import Allocations
+from sidecar.state.events import ClusterEvents
+from sidecar.state.mirror import Mirror
+from sidecar.state.records import PodInfo, Recipe
 from sidecar.wording import word_refusal
 
 _ABOVE_ALL = 2**31 - 1
@@ -43,26 +43,26 @@ _KEPT_SHIMS = 64
 class Engine:
     def __init__(self, cache: Cache, settings: Settings, clock: Callable[[], float] = time.time) -> None:
         self.ledger = Ledger(Store(), first_jobid(clock()))
-        self.news = News()
-        self.context = context = Context(cache, self.ledger.pools, settings, clock, self.news)
+        self.events = ClusterEvents()
+        self.context = context = Context(cache, self.ledger.pools, settings, clock, self.events)
         self.levels = levels = Levels(context)
         self.facets: list[Facet] = [
             levels,
-            NodeFilters(context),
-            Neighbours(context),
-            Zones(context),
+            NodeRules(context),
+            InterPodRules(context),
+            NumaFacet(context),
             Devices(context),
             Volumes(context),
             Nominees(context),
         ]
         for index, facet in enumerate(self.facets):
             facet.index = index
-        self.tenancy = Tenancy(context, self.ledger, self.facets)
+        self.allocations = Allocations(context, self.ledger, self.facets)
         self.compiler = Compiler(context, self.facets, levels)
-        self.planner = Planner(context, self.tenancy)
-        self.mirror = Mirror(context, self.tenancy, self.facets)
+        self.backfill = Backfill(context, self.allocations)
+        self.mirror = Mirror(context, self.allocations, self.facets)
         self.session = ""
-        self._preemption = Preemption(context, self.tenancy, self.mirror.ends)
+        self._preemption = Preemption(context, self.allocations, self.mirror.ends)
         self._book, self._clock = context.book, clock
         self._fill, self._refused = hooked(self.facets, "fill"), hooked(self.facets, "refused")
         self._gave_up = hooked(self.facets, "gave_up")
@@ -80,14 +80,14 @@ class Engine:
         fenced = set(request.fenced if request.fenced_in == self.session else ())
         self._sessions += 1
         self.session, self._shim = f"{self._epoch}-{self._sessions}", _SHIM + request.shim
-        self.planner.clear()
-        self.news.take()
+        self.backfill.clear()
+        self.events.take()
         restated = {seat.uid for each in request.restated for seat in each.seats}
         orphans = []
         for hold in self.ledger.holds():
-            for slot in self.tenancy.slots_of(hold) if hold.expires is None else ():
+            for slot in self.allocations.slots_of(hold) if hold.expires is None else ():
                 if slot.uid in restated or (hold.owner == self._shim) or slot.uid in fenced:
-                    self.tenancy.evict(slot)
+                    self.allocations.remove(slot)
                 else:
                     volumes = slot.member.volumes if slot.member else []
                     orphans.append(wire.Orphan(slot.uid, slot.namespace, slot.name, slot.host.name, volumes))
@@ -99,7 +99,7 @@ class Engine:
         self.check(request.session)
         self.mirror.drop_stand_ins()
         if request.replan:
-            self.planner.clear()
+            self.backfill.clear()
         outcomes = []
         for attempt in request.attempts:
             outcomes.append(outcome := self.attempt(attempt, self._shim, request))
@@ -127,17 +127,17 @@ class Engine:
         except (Unmet, ValueError):
             return wire.Preempted()
         if seats and not compiled.padded:
-            self.planner.drop(attempt.gang)
+            self.backfill.drop(attempt.gang)
         return wire.Preempted(seats, victims)
 
     def release(self, request: wire.Release) -> None:
         self.check(request.session)
         for key in request.holds:
             if hold := self.ledger.find(key):
-                self.tenancy.cancel(hold)
+                self.allocations.cancel(hold)
         for uid in request.slots:
-            if slot := self.tenancy.slot(uid):
-                self.tenancy.evict(slot)
+            if slot := self.allocations.slot(uid):
+                self.allocations.remove(slot)
         self.mirror.drop_stand_ins()
 
     def check(self, session: str) -> None:
@@ -148,7 +148,7 @@ class Engine:
         """Do what is due. Returns when something next will be."""
         now = self._clock()
         while (hold := self.ledger.overdue(now)) is not None:
-            self.tenancy.cancel(hold)
+            self.allocations.cancel(hold)
         dues = [
             self.ledger.next_expiry(),
             self.mirror.ends.tick(now),
@@ -163,9 +163,9 @@ class Engine:
         if attempt.ttl and (hold := self.ledger.find(attempt.key)):
             self.ledger.renew(hold, self._clock() + attempt.ttl)
             return Placed(
-                hold.jobid, [Seat(slot.uid, slot.host.name) for slot in self.tenancy.slots_of(hold)]
+                hold.jobid, [Seat(slot.uid, slot.host.name) for slot in self.allocations.slots_of(hold)]
             )
-        self.planner.drop(attempt.gang)
+        self.backfill.drop(attempt.gang)
         try:
             compiled = self.compiler.compile(attempt)
             with self._without(self._replaced(attempt)) as replaced:
@@ -176,9 +176,9 @@ class Engine:
                 return self._commit(attempt, compiled, plan, terms, owner, replaced)
         except Unmet as unmet:
             verdict = Verdict.ERROR if unmet.error else Verdict.NOT_NOW if unmet.for_now else Verdict.NEVER
-            return Refused(verdict, unmet.cause, unmet.message, self.news.revision)
+            return Refused(verdict, unmet.cause, unmet.message, self.events.revision)
         except ValueError as error:
-            return Refused(Verdict.ERROR, "error", str(error), self.news.revision)
+            return Refused(Verdict.ERROR, "error", str(error), self.events.revision)
 
     def terms(self, attempt: Attempt) -> Terms:
         now = self._clock()
@@ -202,22 +202,22 @@ class Engine:
             return word_refusal(own, compiled, len(self.context.hosts))
         return "resources", word_shortage(self._book, attempt.spare)
 
-    def _replaced(self, attempt: Attempt) -> list[Tenant]:
+    def _replaced(self, attempt: Attempt) -> list[PodInfo]:
         """The slots that these pods may use: their own, and those that were held for them."""
         tenants, slots = self.context.tenants, {}
         for key in (attempt.key, *attempt.replaces):
-            slots.update({slot.uid: slot for slot in self.tenancy.slots_of(self.ledger.find(key))})
-        slots.update({uid: slot for uid in attempt.vacated if (slot := self.tenancy.slot(uid))})
+            slots.update({slot.uid: slot for slot in self.allocations.slots_of(self.ledger.find(key))})
+        slots.update({uid: slot for uid in attempt.vacated if (slot := self.allocations.slot(uid))})
         for leaf in attempt.tree.leaves():
             for member in leaf.members:
-                if slot := self.tenancy.slot(member.uid):
+                if slot := self.allocations.slot(member.uid):
                     slots[member.uid] = slot
                 elif member.uid in tenants or member.uid in self.mirror.homeless:
                     raise Unmet("gang", f"pod {member.name} has just been bound", for_now=True)
         return list(slots.values())
 
     @contextmanager
-    def _without(self, slots: list[Tenant]) -> Iterator[list[Tenant]]:
+    def _without(self, slots: list[PodInfo]) -> Iterator[list[PodInfo]]:
         """Suppose that they were free. Those that are evicted meanwhile must be taken out of the list."""
         if slots:
             self._book.suspend([slot.seat for slot in slots])
@@ -234,7 +234,7 @@ class Engine:
         plan: Plan,
         terms: Terms,
         owner: str,
-        replaced: list[Tenant],
+        replaced: list[PodInfo],
     ) -> Placed:
         seats = self._book.commit(plan, terms.end, attempt.priority)
         chosen = [
@@ -248,16 +248,16 @@ class Engine:
             )
         hold = self.ledger.open(attempt.key, owner, terms.now + attempt.ttl if attempt.ttl else None)
         hold.start, hold.end = terms.now, terms.end
-        add_slot, priority, gang = self.tenancy.add_slot, attempt.priority, attempt.gang
+        add_slot, priority, gang = self.allocations.add_slot, attempt.priority, attempt.gang
         slots = [add_slot(hold, *each, priority, terms.end, gang) for each in chosen]
         placed = [(slot, Seat(slot.uid, slot.host.name)) for slot in slots]
         for fill in self._fill:
             fill(placed)
         if attempt.ttl:
-            self.news.alarm()
+            self.events.alarm()
         return Placed(hold.jobid, [seat for _, seat in placed], plan.closeness)
 
-    def _use_up(self, attempt: Attempt, replaced: list[Tenant], sizes: dict[str, dict[str, int]]) -> None:
+    def _use_up(self, attempt: Attempt, replaced: list[PodInfo], sizes: dict[str, dict[str, int]]) -> None:
         """Each placed pod takes the place of its own slot, or else of one of its size."""
         earlier, own = self.ledger.find(attempt.key), {slot.uid for slot in replaced}
         unmatched = [size for uid, size in sizes.items() if uid not in own]
@@ -269,9 +269,9 @@ class Engine:
                     spare.append(slot)
                     continue
                 unmatched.remove(slot.recipe.shape.requests)
-            self.tenancy.evict(slot)
+            self.allocations.remove(slot)
         for slot in spare[: len(unmatched)]:  # admission may have changed the size that the template showed
-            self.tenancy.evict(slot)
+            self.allocations.remove(slot)
         replaced[:] = spare[len(unmatched) :]
 
     def _refuse(
@@ -280,7 +280,7 @@ class Engine:
         if any(gave_up(recipe) for gave_up in self._gave_up for recipe, _ in compiled.slots):
             refusal = replace(refusal, verdict=model.Verdict.GAVE_UP)
         cause, message = self._word(attempt, compiled, refusal, terms)
-        refused = Refused(Verdict(refusal.verdict.value), cause, message, self.news.revision)
+        refused = Refused(Verdict(refusal.verdict.value), cause, message, self.events.revision)
         refused.general = not any(key for recipe, _ in compiled.slots for key in recipe.keys)
         for recipe, _ in compiled.slots:
             for hook in self._refused:
@@ -288,7 +288,7 @@ class Engine:
         refused.preemptible = attempt.preempt and self._is_lagging(attempt, compiled)
         if refused.preemptible or refusal.verdict is not model.Verdict.NOT_NOW:
             return refused
-        ahead = self.planner.in_the_way(terms.priority)
+        ahead = self.backfill.in_the_way(terms.priority)
         if ahead and self._book.plan_minimum(
             compiled.gate, Terms(terms.now, terms.end, _ABOVE_ALL, terms.budget)
         ):
@@ -304,7 +304,7 @@ class Engine:
         # A preemptor's hold has only its pods, so it takes a reservation to keep the rest of its minResources.
         keeps_excess = attempt.urgent and compiled.padded
         if match and match.reservations and (keeps_excess or not (refused.preemptible or attempt.optional)):
-            self.planner.plan(attempt, compiled, terms, match, refused)
+            self.backfill.plan(attempt, compiled, terms, match, refused)
         return refused
 
     def _is_lagging(self, attempt: Attempt, compiled: Compiled) -> bool:
@@ -321,14 +321,14 @@ class Engine:
                 if (seat := seats.get(member.uid)) is None:
                     continue
                 if member.uid in self.context.tenants or member.uid in self.mirror.homeless:
-                    self.news.confirmed(member.uid)
+                    self.events.confirmed(member.uid)
                 else:
                     host = self.mirror.stand_in(seat.node)
                     if host.name in self.mirror.stand_ins:
-                        self.news.lost(member.uid)
+                        self.events.lost(member.uid)
                     hold = hold or self.ledger.find(attempt.key) or self.ledger.open(attempt.key, self._shim)
                     number = self._book.seat(host.vertex, recipe.id, end, attempt.priority)
-                    slot = self.tenancy.add_slot(
+                    slot = self.allocations.add_slot(
                         hold, member, recipe, host, number, attempt.priority, end, attempt.gang
                     )
                     for facet in self.facets:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from fluxion.pack.model import RESERVED, Refusal, Shortfall, Verdict
 from jobspec.tree import Request
 from kuberuntime.quantity import format_amount
-from sidecar.compiler import Compiled
-from sidecar.phrases import counted, listed
+from sidecar.api.phrases import counted, listed
+from sidecar.facets.compiler import Compiled
 
 _CAUSES_SHOWN = 5
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubeflux.answers.claims import make_claim
 from kubeflux.answers.controllers import expand
 from kubeflux.answers.manifests import Manifest
-from kubeflux.shim.templates import IMAGINED
+from kubeflux.workloads.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.keys import HOSTNAME
@@ -17,8 +17,8 @@ from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import ObjectMeta, format_time
 from kuberuntime.objects.storage import VolumeStatus
-from sidecar.annotations import EXPECTED_RUNTIME, expected_runtime
-from sidecar.groups import GROUP_LABELS
+from sidecar.api.annotations import EXPECTED_RUNTIME, expected_runtime
+from sidecar.api.groups import GROUP_LABELS
 
 MAX_ADDED = 100_000
 _KEPT = (kinds.PERSISTENT_VOLUME, kinds.RESOURCE_CLAIM)  # applying one again does not take it from its user

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kubeflux.shim.templates import IMAGINED
+from kubeflux.workloads.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.meta import ObjectMeta

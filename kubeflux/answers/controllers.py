@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from kubeflux.answers.claims import make_claim
 from kubeflux.answers.manifests import Manifest
-from kubeflux.shim.templates import Admission, job_labels
+from kubeflux.workloads.templates import Admission, job_labels
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
 from kuberuntime.objects.core import ClaimVolumeSource, Pod, PodTemplate, Volume
 from kuberuntime.objects.meta import ObjectMeta, OwnerReference
 from kuberuntime.objects.storage import PersistentVolumeClaim
-from sidecar.wire import MAX_IMAGINED
+from sidecar.api.wire import MAX_IMAGINED
 
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 

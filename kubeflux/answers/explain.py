@@ -3,19 +3,19 @@
 from msgspec import Struct
 
 from fluxion.pack.model import Refusal, Shortfall
-from kubeflux.answers.rehearsal import Rehearsal, Waiting
+from kubeflux.answers.dry_run import DryRun, Waiting
 from kubeflux.answers.remedies import Remedies
 from kubeflux.answers.snapshot import Snapshot
 from kubeflux.config import nearest
-from kubeflux.shim.assessment import live_pods
-from kubeflux.shim.roster import Record
+from kubeflux.shim.cache import GangInfo
+from kubeflux.shim.needs import live_pods
 from kuberuntime import kinds
 from kuberuntime.quantity import format_amount
-from sidecar.compiler import Compiled
-from sidecar.facet import Unmet
-from sidecar.min_resources import excess
-from sidecar.phrases import counted
-from sidecar.wire import Attempt, Part
+from sidecar.api.phrases import counted
+from sidecar.api.wire import Attempt, Part
+from sidecar.facets.base import Unmet
+from sidecar.facets.compiler import Compiled
+from sidecar.facets.min_resources import excess
 from sidecar.wording import tally
 
 
@@ -40,47 +40,47 @@ class Explanation(Struct, rename="camel"):
 
 async def explain(snapshot: Snapshot, namespace: str, name: str) -> Explanation:
     """`name` is that of a pod, an owner or a group, and may begin with its kind, as in job/train."""
-    rehearsal = Rehearsal(snapshot.cache(), snapshot.config, snapshot.taken)
-    record, roster = _find(rehearsal, namespace, name), rehearsal.parts.roster
-    running = {pod.metadata.name: pod.spec.node_name for pod in live_pods(roster, record.pods.values())}
-    found = Explanation(record.key, running, nodes=len(rehearsal.engine.context.hosts))
-    async for turn in rehearsal.turns():
+    dry_run = DryRun(snapshot.cache(), snapshot.config, snapshot.taken)
+    info, gang_cache = _find(dry_run, namespace, name), dry_run.parts.gang_cache
+    running = {pod.metadata.name: pod.spec.node_name for pod in live_pods(gang_cache, info.pods.values())}
+    found = Explanation(info.key, running, nodes=len(dry_run.engine.context.hosts))
+    async for turn in dry_run.turns():
         if isinstance(turn, Waiting):
-            found.waiting = turn if turn.gang == record.key else found.waiting
-        elif turn[0].record is not record:
-            rehearsal.decide(*turn)
+            found.waiting = turn if turn.gang == info.key else found.waiting
+        elif turn[0].info is not info:
+            dry_run.decide(*turn)
         else:
-            _examine(rehearsal, turn[1], found)
-            found.waiting = rehearsal.decide(*turn, wanted=True)
+            _examine(dry_run, turn[1], found)
+            found.waiting = dry_run.decide(*turn, wanted=True)
             break
     return found
 
 
-def _find(rehearsal: Rehearsal, namespace: str, name: str) -> Record:
+def _find(dry_run: DryRun, namespace: str, name: str) -> GangInfo:
     kind, _, name = name.lower().rpartition("/")
     kind = kind.partition(".")[0].removesuffix("s")
-    records = [record for record in rehearsal.parts.roster.gangs.values() if record.namespace == namespace]
-    for record in records:
-        if record.name == name and record.reader.kind.lower().endswith(kind):
-            return record
-    for record in sorted(records, key=lambda each: not each.unbound):
-        for pod in record.pods.values():
+    records = [info for info in dry_run.parts.gang_cache.by_id.values() if info.namespace == namespace]
+    for info in records:
+        if info.name == name and info.reader.kind.lower().endswith(kind):
+            return info
+    for info in sorted(records, key=lambda each: not each.unbound):
+        for pod in info.pods.values():
             owners = [(each.kind.lower(), each.name) for each in pod.metadata.owner_references]
             if any(
                 name == theirs and kind in ("", its) for its, theirs in (("pod", pod.metadata.name), *owners)
             ):
-                return record
-    if pod_found := rehearsal.cache.store(kinds.POD).get(f"{namespace}/{name}"):
+                return info
+    if pod_found := dry_run.cache.store(kinds.POD).get(f"{namespace}/{name}"):
         raise ValueError(
             f"pod {namespace}/{name} is for the scheduler {pod_found.spec.scheduler_name}; "
             "if that is a name of ours, give it with --scheduler-name"
         )
-    hint = f"; {nearest(name, sorted(record.name for record in records)[:1000])}"[:200] if records else ""
+    hint = f"; {nearest(name, sorted(info.name for info in records)[:1000])}"[:200] if records else ""
     raise ValueError(f"no pod of ours in the namespace {namespace} is, or belongs to, {name!r}{hint}")
 
 
-def _examine(rehearsal: Rehearsal, attempt: Attempt, found: Explanation) -> None:
-    engine = rehearsal.engine
+def _examine(dry_run: DryRun, attempt: Attempt, found: Explanation) -> None:
+    engine = dry_run.engine
     found.needs = _needs(attempt)
     try:
         compiled = engine.compiler.compile(attempt)
@@ -92,11 +92,11 @@ def _examine(rehearsal: Rehearsal, attempt: Attempt, found: Explanation) -> None
     for shortfall in [each for each in refusal.shortfalls if each.slot < len(compiled.slots)][:1]:
         requests = compiled.slots[shortfall.slot][0].shape.requests
         found.removed = [Removal(*each) for each in tally(shortfall.rejected, requests, shortfall.most_free)]
-        found.nearest_miss = _nearest_miss(rehearsal, compiled, shortfall)
+        found.nearest_miss = _nearest_miss(dry_run, compiled, shortfall)
     if refusal.topology and refusal.best_domain:
         domain, room = refusal.best_domain
         found.nearest_miss = f"{refusal.topology}={domain} has room for {counted(room, 'pod')}"
-    found.remedies = Remedies(rehearsal, attempt).find(refusal)
+    found.remedies = Remedies(dry_run, attempt).find(refusal)
 
 
 def _needs(attempt: Attempt) -> list[str]:
@@ -123,12 +123,12 @@ def _topology(part: Part, who: str) -> list[str]:
     return asks + [ask for each in part.parts for ask in _topology(each, "each group")]
 
 
-def _nearest_miss(rehearsal: Rehearsal, compiled: Compiled, shortfall: Shortfall) -> str | None:
+def _nearest_miss(dry_run: DryRun, compiled: Compiled, shortfall: Shortfall) -> str | None:
     if shortfall.nearest is None:
         return None
-    context = rehearsal.engine.context
+    context = dry_run.engine.context
     host, used = context.vertices[shortfall.nearest], context.book.used(shortfall.nearest)
-    recipe, terms = compiled.slots[shortfall.slot][0], rehearsal.engine.terms(Attempt("", "", [], Part(0)))
+    recipe, terms = compiled.slots[shortfall.slot][0], dry_run.engine.terms(Attempt("", "", [], Part(0)))
     room, cause = context.book.room(recipe.id, host.vertex, terms)
     lacking = [
         f"{format_amount(name, short)} {name}"

@@ -9,13 +9,13 @@ import msgspec
 from msgspec.structs import replace
 
 from kubeflux.answers.versions import upgraded
-from kubeflux.shim.templates import IMAGINED
+from kubeflux.workloads.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.kinds import Json, Kind
 from kuberuntime.objects.meta import Model, ObjectMeta, format_time
 from kuberuntime.objects.storage import PersistentVolumeClaim
 from kuberuntime.quantity import exact
-from sidecar.annotations import EXPECTED_RUNTIME, parse_duration
+from sidecar.api.annotations import EXPECTED_RUNTIME, parse_duration
 
 # Built-in kinds that make no pods. Those that scheduling reads are in the scheme, which comes first.
 _PODLESS_GROUPS = {

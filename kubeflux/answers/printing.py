@@ -4,12 +4,12 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
+from kubeflux.answers.dry_run import Running, Waiting
 from kubeflux.answers.explain import Explanation
-from kubeflux.answers.rehearsal import Running, Waiting
 from kubeflux.answers.whatif import WhatIf
 from kubeflux.cli.common import printable
 from kuberuntime.objects.meta import parse_time
-from sidecar.phrases import counted, listed
+from sidecar.api.phrases import counted, listed
 
 _NODES_SHOWN = 12
 

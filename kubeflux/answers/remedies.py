@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from fluxion.pack.model import UNKNOWN, Refusal
 from kubeflux.answers.changes import Clones
-from kubeflux.answers.rehearsal import Rehearsal
+from kubeflux.answers.dry_run import DryRun
 from kuberuntime.objects.core import Affinity, Toleration
-from sidecar.facet import Unmet
-from sidecar.min_resources import excess
-from sidecar.phrases import counted, listed
-from sidecar.records import Host
-from sidecar.wire import Attempt, Part, Shape
+from sidecar.api.phrases import counted, listed
+from sidecar.api.wire import Attempt, Part, Shape
+from sidecar.facets.base import Unmet
+from sidecar.facets.min_resources import excess
+from sidecar.state.records import NodeInfo
 
 _REPRIEVES = 16
 _TEMPLATES = 4
@@ -35,21 +35,21 @@ _RELAXATIONS: dict[str, Callable[[Shape], Shape]] = {
 
 
 class Remedies:
-    def __init__(self, rehearsal: Rehearsal, attempt: Attempt) -> None:
-        self._rehearsal, self._engine, self._attempt = rehearsal, rehearsal.engine, attempt
-        self._book = rehearsal.engine.context.book
+    def __init__(self, dry_run: DryRun, attempt: Attempt) -> None:
+        self._dry_run, self._engine, self._attempt = dry_run, dry_run.engine, attempt
+        self._book = dry_run.engine.context.book
 
     def find(self, refusal: Refusal) -> list[str]:
         own_changes = [*self._shorter(), *self._looser(), *self._smaller()]
-        if len(self._rehearsal.refused) > _MOST_AHEAD:
+        if len(self._dry_run.refused) > _MOST_AHEAD:
             return own_changes  # it would take too long to find out who would get new room
         remedies = [*self._endings(), *own_changes, *self._more_nodes(refusal)]
-        self._rehearsal.replan()
+        self._dry_run.replan()
         return remedies
 
     def _fits_in_turn(self) -> bool:
         """New room goes first to the gangs ahead."""
-        with self._rehearsal.retrying():
+        with self._dry_run.retrying():
             return self._fits(self._attempt)
 
     def _fits(self, attempt: Attempt) -> bool:
@@ -74,7 +74,7 @@ class Remedies:
             finally:
                 self._book.resume(gone)
 
-        in_the_way = (engine.tenancy.by_seat[seat].gang for seat in reversed(plan.after if plan else []))
+        in_the_way = (engine.allocations.by_seat[seat].gang for seat in reversed(plan.after if plan else []))
         # Another scheduler's nominee is in the way too, but is no tenant.
         gangs = [gang for gang in dict.fromkeys(in_the_way) if gang in seats and gang != attempt.gang]
         if gangs and enough(gangs):
@@ -84,8 +84,8 @@ class Remedies:
             yield f"fits once {listed(gangs)} {'ends' if len(gangs) == 1 else 'end'}"
 
     def _shorter(self) -> Iterator[str]:
-        starts = [planned.start for _, planned in self._engine.planner.in_the_way(self._attempt.priority)]
-        minutes = int((min(starts, default=UNKNOWN) - self._rehearsal.now) // 60)
+        starts = [planned.start for _, planned in self._engine.backfill.in_the_way(self._attempt.priority)]
+        minutes = int((min(starts, default=UNKNOWN) - self._dry_run.now) // 60)
         if 0 < minutes < 10**7 and self._fits(replace(self._attempt, runtime=minutes * 60.0)):
             yield f"fits with a kubeflux.io/expected-runtime of {minutes}m or less"
 
@@ -109,10 +109,10 @@ class Remedies:
             yield f"fits with a minimum of {counted(most, 'pod')}"
 
     def _more_nodes(self, refusal: Refusal) -> Iterator[str]:
-        ahead = sum(len(leaf.members) for each in self._rehearsal.refused for leaf in each.tree.leaves())
+        ahead = sum(len(leaf.members) for each in self._dry_run.refused for leaf in each.tree.leaves())
         most = min(ahead + self._attempt.tree.minimum + sum(excess(self._attempt).values()), _MOST_NEW_NODES)
         for host in self._templates(refusal):
-            clones = Clones(self._rehearsal.cache, host.name)
+            clones = Clones(self._dry_run.cache, host.name)
 
             def enough(count: int, clones: Clones = clones) -> bool:
                 clones.resize(count)
@@ -124,7 +124,7 @@ class Remedies:
                 yield f"needs {counted(count, 'more node')} like {host.name}"
                 return
 
-    def _templates(self, refusal: Refusal) -> list[Host]:
+    def _templates(self, refusal: Refusal) -> list[NodeInfo]:
         """One node of each of the few kinds that are likeliest to help."""
         context, shape = (
             self._engine.context,
@@ -132,7 +132,7 @@ class Remedies:
         )
         nearest = {each.nearest for each in refusal.shortfalls}
         best = refusal.best_domain and refusal.best_domain[0]
-        kinds: dict[object, Host] = {}
+        kinds: dict[object, NodeInfo] = {}
         ranked = sorted(
             context.hosts.values(),
             key=lambda host: (

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
 from kubeflux.config import Config, parse_config
 from kubeflux.installation import installed_config
-from kubeflux.shim.gangs.late import LATE_ANNOTATIONS
-from kubeflux.shim.gangs.rank import RANK_KEYS
+from kubeflux.workloads.late import LATE_ANNOTATIONS
+from kubeflux.workloads.rank import RANK_KEYS
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.client import Client
@@ -20,7 +20,7 @@ from kuberuntime.errors import ApiError, NotFound
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import format_time, parse_time
 from kuberuntime.objects.storage import DEFAULT_CLASS_KEYS
-from sidecar.annotations import PLACEMENT
+from sidecar.api.annotations import PLACEMENT
 
 VERSION = 1
 _MAX_BYTES = 4096 * MIB

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import drawsvg
 
+from kubeflux.answers.dry_run import Running, Waiting
 from kubeflux.answers.printing import shortened, span
-from kubeflux.answers.rehearsal import Running, Waiting
 from kubeflux.cli.common import printable
 from kuberuntime.objects.meta import parse_time
-from sidecar.phrases import counted
+from sidecar.api.phrases import counted
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _ROW = 960, 290, 30, 56, 22
 _NAME_SIZE, _NAME_LENGTH = 11, 40  # in a font of fixed width, so that any name fits left of the bars

@@ -7,12 +7,12 @@ from typing import Any
 from msgspec import Struct
 
 from kubeflux.answers import changes
+from kubeflux.answers.dry_run import DryRun, Waiting
 from kubeflux.answers.manifests import read_manifests
-from kubeflux.answers.rehearsal import Rehearsal, Waiting
 from kubeflux.answers.snapshot import Snapshot
-from kubeflux.shim.gangs.model import Incomplete
-from kubeflux.shim.roster import Roster
-from kubeflux.shim.templates import IMAGINED
+from kubeflux.shim.cache import GangCache
+from kubeflux.workloads.model import Incomplete
+from kubeflux.workloads.templates import IMAGINED
 
 
 class Shift(Struct):
@@ -43,7 +43,7 @@ async def what_if(
     read = [
         each for source, documents in manifests for each in read_manifests(source, documents, namespace, now)
     ]
-    before = {row.gang: row for row in await Rehearsal(snapshot.cache(), config, now).waiting()}
+    before = {row.gang: row for row in await DryRun(snapshot.cache(), config, now).waiting()}
     cache, names = snapshot.cache(), [profile.scheduler_name for profile in config.profiles]
     for like, count in _totals(added).items():
         changes.Clones(cache, like).resize(count)
@@ -51,11 +51,11 @@ async def what_if(
     submitted = changes.submit(cache, read, names)
     if manifests and not submitted.sources:
         submitted.notes.append("The manifests make no pod that waits to be scheduled.")
-    rehearsal = Rehearsal(cache, config, now)
-    _refuse_unreadable(rehearsal.parts.roster, submitted.sources)
+    dry_run = DryRun(cache, config, now)
+    _refuse_unreadable(dry_run.parts.gang_cache, submitted.sources)
     uids = [*submitted.sources, *(f"{IMAGINED}{pod.metadata.key}" for pod in evicted)]
-    records = {record for uid in uids if (record := rehearsal.parts.roster.record_of(uid))}
-    after, new = await rehearsal.waiting(records), {record.key for record in records}
+    records = {info for uid in uids if (info := dry_run.parts.gang_cache.info_of(uid))}
+    after, new = await dry_run.waiting(records), {info.key for info in records}
     shifts = [
         Shift(row.gang, before[row.gang].start, row.start)
         for row in after
@@ -85,12 +85,12 @@ def _totals(added: Sequence[tuple[str, int]]) -> Counter[str]:
     return totals
 
 
-def _refuse_unreadable(roster: Roster, sources: Mapping[str, str]) -> None:
+def _refuse_unreadable(gang_cache: GangCache, sources: Mapping[str, str]) -> None:
     """A gang whose labels or annotations make no sense is bad input, and not a gang that must wait."""
-    for record, source in {roster.record_of(uid): source for uid, source in sources.items()}.items():
+    for info, source in {gang_cache.info_of(uid): source for uid, source in sources.items()}.items():
         if (
-            record
-            and isinstance(found := roster.read(record), Incomplete)
+            info
+            and isinstance(found := gang_cache.read(info), Incomplete)
             and found.reason == "SchedulerError"
         ):
             raise ValueError(f"{source}: {found.message}")

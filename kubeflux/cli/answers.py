@@ -108,12 +108,12 @@ def queue(
     import asyncio
 
     from graphs.writer import write_file
+    from kubeflux.answers.dry_run import DryRun
     from kubeflux.answers.printing import queue_lines
-    from kubeflux.answers.rehearsal import Rehearsal
 
     async def show(found: "Snapshot", last: object) -> object:
-        rehearsal = Rehearsal(found.cache(), found.config, found.taken)
-        running, waiting = rehearsal.running(), await rehearsal.waiting()
+        dry_run = DryRun(found.cache(), found.config, found.taken)
+        running, waiting = dry_run.running(), await dry_run.waiting()
         live = watch and output is Format.TEXT and sys.stdout.isatty()
         if svg is not None:
             from kubeflux.answers.timeline import draw_timeline

@@ -9,7 +9,7 @@ from kubeflux.cli.common import ConfigFile, Context, Http, Insecure, Kubeconfig,
 from kubeflux.cli.serve import LeaderElect
 
 if TYPE_CHECKING:
-    from kubeflux.daemon import Daemon
+    from kubeflux.daemon.process import Daemon
 
 commands = typer.Typer()
 
@@ -49,12 +49,12 @@ def dispatch(
     from kubeflux.controllers.dispatch.adapters import adapters_for
     from kubeflux.controllers.dispatch.manager import Dispatcher, originals
     from kubeflux.controllers.dispatch.worker import Worker
-    from kubeflux.daemon import Options, run_daemon
+    from kubeflux.daemon.process import Options, run_daemon
     from kuberuntime import kinds
     from kuberuntime.backlog import Backlog
     from kuberuntime.events import EventRecorder
-    from sidecar.access import Access
-    from sidecar.annotations import parse_duration
+    from sidecar.api.annotations import parse_duration
+    from sidecar.rpc.access import Access
 
     async def assemble(daemon: "Daemon") -> None:
         clients = {name: daemon.client_for(path) for name, path in paths.items()}

@@ -63,11 +63,11 @@ def export(
     from graphs.usage import NodeUse
     from graphs.writer import write_file, write_graph
     from kubeflux.cli.answers import Source
-    from sidecar.access import Access
-    from sidecar.client import over_grpc
     from sidecar.engine import Engine
     from sidecar.proto.matcher_pb2 import GetGraphRequest
     from sidecar.public.export import cluster_graph, cluster_usage
+    from sidecar.rpc.access import Access
+    from sidecar.rpc.client import over_grpc
 
     if file == usage:
         raise ValueError(f"{file}: the graph and its usage need a file each")
@@ -111,7 +111,7 @@ def publish(
     from rich.progress import track
 
     from graphs import load_graph
-    from kubeflux.controllers.publish import publish, topologies
+    from kubeflux.answers.graph_nodes import publish, topologies
     from kuberuntime.client import Client
     from kuberuntime.credentials import load_credentials
 

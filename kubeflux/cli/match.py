@@ -25,8 +25,8 @@ from kubeflux.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from sidecar.access import Access
-    from sidecar.client import Call
+    from sidecar.rpc.access import Access
+    from sidecar.rpc.client import Call
 
 group = typer.Typer(help="Match a Flux jobspec, on a sidecar or a graph file.", no_args_is_help=True)
 commands = typer.Typer()
@@ -75,8 +75,8 @@ def allocate(
 
     Example: kubeflux match allocate --graph cluster.json job.yaml
     """
-    from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import MatchAllocateRequest
+    from sidecar.rpc.access import Access
 
     text = _read(jobspec, graph)
     call = _caller(sidecar, graph, policy, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))
@@ -124,8 +124,8 @@ def satisfy(
 
     Example: kubeflux match satisfy --graph cluster.json job.yaml
     """
-    from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import SatisfyRequest
+    from sidecar.rpc.access import Access
 
     request = SatisfyRequest(jobspec=_read(jobspec, graph))
     reply = _caller(sidecar, graph, policy, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))(
@@ -157,8 +157,8 @@ def cancel(
 
     Example: kubeflux cancel 1798196400000001
     """
-    from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import CancelRequest
+    from sidecar.rpc.access import Access
 
     call = _caller(sidecar, None, None, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))
     cancelled = call("Cancel", CancelRequest(jobid=jobid)).cancelled
@@ -185,8 +185,8 @@ def jobs(
 
     Example: kubeflux jobs --sidecar 127.0.0.1:4242
     """
-    from sidecar.access import Access
     from sidecar.proto.matcher_pb2 import ListJobsRequest
+    from sidecar.rpc.access import Access
 
     held = _caller(sidecar, None, None, kubeconfig, context, Access(tls_cert, tls_key, tls_ca, insecure))(
         "ListJobs", ListJobsRequest()
@@ -220,7 +220,7 @@ def _caller(
     context: str | None,
     access: "Access",
 ) -> "Call":
-    from sidecar import client
+    from sidecar.rpc import client
 
     def in_cluster(method: str, request: Any) -> Any:
         from kubeflux.cli.tunnel import sidecar_address

@@ -19,7 +19,7 @@ from kubeflux.cli.common import (
 
 if TYPE_CHECKING:
     from kubeflux.config import Config
-    from kubeflux.daemon import Daemon
+    from kubeflux.daemon.process import Daemon
 
 commands = typer.Typer()
 
@@ -66,10 +66,10 @@ def run(
 
     Example: kubeflux run --kubeconfig ~/.kube/config
     """
-    from kubeflux.daemon import Options, run_daemon
-    from kubeflux.shim_service import add_shim
-    from kubeflux.sidecar_service import add_cluster_sidecar
-    from sidecar.access import Access
+    from kubeflux.daemon.process import Options, run_daemon
+    from kubeflux.daemon.shim import add_shim
+    from kubeflux.daemon.sidecar import add_cluster_sidecar
+    from sidecar.rpc.access import Access
 
     async def assemble(daemon: "Daemon") -> None:
         _warn_of_policy(policy)
@@ -105,9 +105,9 @@ def sidecar(
 
     Example: kubeflux sidecar --graph cluster.json --listen 127.0.0.1:4242
     """
-    from kubeflux.daemon import Options, run_daemon
-    from kubeflux.sidecar_service import add_cluster_sidecar, add_graph_sidecar
-    from sidecar.access import Access
+    from kubeflux.daemon.process import Options, run_daemon
+    from kubeflux.daemon.sidecar import add_cluster_sidecar, add_graph_sidecar
+    from sidecar.rpc.access import Access
 
     async def assemble(daemon: "Daemon") -> None:
         if graph is None:
@@ -149,17 +149,17 @@ def shim(
     Example: kubeflux shim --sidecar 127.0.0.1:4242 --leader-elect
     """
     from kubeflux.config import load_config
-    from kubeflux.daemon import Options, run_daemon
-    from kubeflux.shim_service import add_shim
-    from sidecar.access import Access
-    from sidecar.channels import connect_async
-    from sidecar.private import RemoteBooks
+    from kubeflux.daemon.process import Options, run_daemon
+    from kubeflux.daemon.shim import add_shim
+    from sidecar.rpc.access import Access
+    from sidecar.rpc.channels import connect_async
+    from sidecar.rpc.private import RemoteAllocator
 
     async def assemble(daemon: "Daemon") -> None:
         to_sidecar = Access(insecure=insecure) if plain_sidecar else access
         channel = await daemon.stack.enter_async_context(connect_async(sidecar, to_sidecar))
         client, cache = await daemon.connect(settings.lease if leader_elect else None)
-        add_shim(daemon, client, cache, RemoteBooks(channel, sidecar), extender)
+        add_shim(daemon, client, cache, RemoteAllocator(channel, sidecar), extender)
 
     access, settings = Access(tls_cert, tls_key, tls_ca, insecure), load_config(config).named(scheduler_name)
     run_daemon(Options(settings, access, http, kubeconfig, context), assemble)

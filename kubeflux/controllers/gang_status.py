@@ -6,15 +6,15 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from kubeflux.shim.gangs.model import Declaration
-from kubeflux.shim.gangs.succeeded import COLLECTED, carries_on, has_succeeded, note, noted_on
-from kubeflux.shim.parts import Parts
-from kubeflux.shim.roster import Record
+from kubeflux.shim.build import Parts
+from kubeflux.shim.cache import GangInfo
+from kubeflux.workloads.model import Declaration
+from kubeflux.workloads.succeeded import COLLECTED, carries_on, has_succeeded, note, noted_on
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGang, PodGroup
 from kuberuntime.objects.meta import format_time
-from sidecar.wire import Placed
+from sidecar.api.wire import Placed
 
 _SETTLING = 0.5
 _WITH_STATUS = ("PodGroup", "PodGang")
@@ -74,7 +74,7 @@ class GangStatus:
         parts.on_placed.append(self._on_placed)
 
     async def run(self) -> None:
-        self._parts.roster.subscribe(self._on_pod)
+        self._parts.gang_cache.subscribe(self._on_pod)
         self._groups.subscribe(partial(self._on_object, "PodGroup"))
         self._gangs.subscribe(partial(self._on_object, "PodGang"))
         while True:
@@ -83,30 +83,30 @@ class GangStatus:
             self._wake.clear()
             due, self._due = self._due, set()
             for name in due:
-                if record := self._parts.roster.gangs.get(" ".join(name)):
-                    self._note_collected(record)
+                if info := self._parts.gang_cache.by_id.get(" ".join(name)):
+                    self._note_collected(info)
                 if name[0] in _WITH_STATUS and self._changes(*name):
                     self._parts.backlog.submit(name, partial(self._write, *name))
 
-    def _note_collected(self, record: Record) -> None:
+    def _note_collected(self, info: GangInfo) -> None:
         """On a few bound members that carry on, where our successor finds it."""
-        members = [pod for pod in record.pods.values() if pod.spec.node_name and carries_on(pod)]
+        members = [pod for pod in info.pods.values() if pod.spec.node_name and carries_on(pod)]
         members.sort(key=lambda pod: COLLECTED not in pod.metadata.annotations)
         for pod in members[:_NOTE_KEEPERS]:
-            if noted_on(pod) != record.collected:
-                change = {"metadata": {"uid": pod.uid, "annotations": {COLLECTED: note(record.collected)}}}
+            if noted_on(pod) != info.collected:
+                change = {"metadata": {"uid": pod.uid, "annotations": {COLLECTED: note(info.collected)}}}
                 write = partial(
                     self._parts.api.patch, kinds.POD, pod.metadata.key, change, subresource="status"
                 )
                 self._parts.backlog.submit((pod.uid, COLLECTED), write)
 
-    def _on_placed(self, record: Record, placed: Placed, first: bool) -> None:
-        if first and record.reader.kind == "PodGang":
-            self._scores[f"{record.namespace}/{record.name}"] = round(placed.closeness, 3)
+    def _on_placed(self, info: GangInfo, placed: Placed, first: bool) -> None:
+        if first and info.reader.kind == "PodGang":
+            self._scores[f"{info.namespace}/{info.name}"] = round(placed.closeness, 3)
 
-    def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
-        if record.reader.kind in _WITH_STATUS or record.collected:
-            self._due.add((record.reader.kind, f"{record.namespace}/{record.name}"))
+    def _on_pod(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
+        if info.reader.kind in _WITH_STATUS or info.collected:
+            self._due.add((info.reader.kind, f"{info.namespace}/{info.name}"))
             self._wake.set()
 
     def _on_object(self, kind: str, old: PodGroup | PodGang | None, new: PodGroup | PodGang | None) -> None:
@@ -114,15 +114,15 @@ class GangStatus:
         if new is None and old is not None:
             self._scores.pop(old.metadata.key, None)
             self._due.discard((kind, old.metadata.key))
-        elif new is not None and (record := self._parts.roster.gangs.get(f"{kind} {new.metadata.key}")):
-            self._on_pod(record, None, None)
+        elif new is not None and (info := self._parts.gang_cache.by_id.get(f"{kind} {new.metadata.key}")):
+            self._on_pod(info, None, None)
 
     def _changes(self, kind: str, key: str) -> dict[str, Any]:
-        record = self._parts.roster.gangs.get(f"{kind} {key}")
-        pods = record.pods.values() if record else ()
+        info = self._parts.gang_cache.by_id.get(f"{kind} {key}")
+        pods = info.pods.values() if info else ()
         if kind == "PodGroup":
             group = self._groups.get(key)
-            declared = self._parts.roster.read(record) if record else None
+            declared = self._parts.gang_cache.read(info) if info else None
             collected = declared.collected if isinstance(declared, Declaration) else 0
             return pod_group_status(group, pods, self._parts.clock(), collected) if group else {}
         gang = self._gangs.get(key)

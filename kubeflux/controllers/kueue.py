@@ -4,18 +4,18 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from kubeflux.controllers.holds import HoldController, Holds
 from kubeflux.controllers.workload import awaits_topology, has_quota, is_true, pod_sets, true_since
-from kubeflux.shim.gangs.readers import HOLD
-from kubeflux.shim.holds import HoldController, Holds
-from kubeflux.shim.parts import Parts
-from kubeflux.shim.roster import Record
+from kubeflux.shim.build import Parts
+from kubeflux.shim.cache import GangInfo
+from kubeflux.workloads.readers import HOLD
 from kuberuntime.controller import Controller
 from kuberuntime.kinds import Json, Kind, metadata_of, register
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time, parse_time
-from sidecar.annotations import parse_duration
-from sidecar.phrases import counted
-from sidecar.wire import Placed, Refused
+from sidecar.api.annotations import parse_duration
+from sidecar.api.phrases import counted
+from sidecar.api.wire import Placed, Refused
 
 CONTROLLER = "kubeflux.io/fit"
 _API = "kueue.x-k8s.io/v1beta2"
@@ -54,7 +54,7 @@ class KueueFit:
         self._workloads.index("uid", lambda workload: (workload["metadata"]["uid"],))
         self._workloads.subscribe(self._on_workload)
         self._checks.subscribe(self._on_check)
-        parts.roster.subscribe(self._on_pod)
+        parts.gang_cache.subscribe(self._on_pod)
 
     async def _restore(self) -> set[str]:
         for workload in list(self._workloads.values()):
@@ -69,7 +69,7 @@ class KueueFit:
                     promise.lost = str(error)
         return {*self._workloads.keys(), *self._promises}
 
-    def _on_pod(self, _: Record, old: Pod | None, new: Pod | None) -> None:
+    def _on_pod(self, _: GangInfo, old: Pod | None, new: Pod | None) -> None:
         """A pod may be bound, end and be deleted between two looks at its Workload."""
         if new and HOLD in new.metadata.labels and new.spec.node_name and not (old and old.spec.node_name):
             for workload in self._workloads.lookup("uid", new.metadata.labels[HOLD]):
@@ -189,7 +189,7 @@ class KueueFit:
     async def _take(self, workload: Json) -> Placed | Refused:
         meta = metadata_of(workload)
         flavors = {name: flavor.get("spec", {}) for name, flavor in self._flavors.items()}
-        owner = self._parts.roster.readers.owners.of(Pod(meta))  # its pods will have the same
+        owner = self._parts.gang_cache.readers.owners.of(Pod(meta))  # its pods will have the same
         sets = list(pod_sets(workload, flavors, owner))
         # The last renewal comes before admission, and the hold must last for the whole duration after that.
         ttl = 2 * self._duration + 1

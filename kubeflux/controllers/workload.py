@@ -7,9 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from kubeflux.shim.foresight import PodSet, inherited
-from kubeflux.shim.gangs.owners import Owner
-from kubeflux.shim.gangs.readers import HOLD
-from kubeflux.shim.templates import job_labels
+from kubeflux.workloads.owners import Owner
+from kubeflux.workloads.readers import HOLD
+from kubeflux.workloads.templates import job_labels
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import parse_time

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 import msgspec
 import structlog
 
+from kubeflux.shim.cache import PREEMPTED, GangCache
 from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION, Mark, goes_whole, read_mark
-from kubeflux.shim.roster import PREEMPTED, Roster
 from kubeflux.shim.writes import fence, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
@@ -29,8 +29,8 @@ from kuberuntime.events import EventRecorder
 from kuberuntime.objects.apps import Job
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Condition, find_condition, format_time
-from sidecar.annotations import read_placement
-from sidecar.groups import declared_gang
+from sidecar.api.annotations import read_placement
+from sidecar.api.groups import declared_gang
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
 _CONDITION = "DisruptionTarget"
@@ -69,12 +69,12 @@ class Disruptor:
         self,
         api: Api,
         cache: Cache,
-        roster: Roster,
+        gang_cache: GangCache,
         recorders: Mapping[str, EventRecorder],
         identity: str,
         clock: Callable[[], float],
     ) -> None:
-        self._api, self._roster, self._recorders = api, roster, recorders
+        self._api, self._gang_cache, self._recorders = api, gang_cache, recorders
         self._identity, self._clock = identity, clock
         self._name = next(iter(recorders))[:63].rstrip("-.")  # as a label's value
         self._marked = cache.store(kinds.POD, labels=f"{DISRUPTED_BY}={self._name}")
@@ -116,8 +116,8 @@ class Disruptor:
         return _is_live(pod) and not (mark and mark.by == self._identity)
 
     def _gang_of(self, pod: Pod) -> str:
-        if record := self._roster.record_of(pod.uid):
-            return record.key
+        if info := self._gang_cache.info_of(pod.uid):
+            return info.key
         return declared_gang(pod) or _job_of(pod) or _owner_of_peers(pod) or pod.uid
 
     async def _finish_gang(self, marked: Pod) -> None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from kubeflux.shim.gangs.model import Declaration, Incomplete, Role, positive
-from kubeflux.shim.gangs.owners import GROUP_SIZE, OPT_OUT
-from kubeflux.shim.gangs.readers import LonePod, Readers
-from kubeflux.shim.gangs.topology import constrain
-from kubeflux.shim.templates import Admission
+from kubeflux.workloads.model import Declaration, Incomplete, Role, positive
+from kubeflux.workloads.owners import GROUP_SIZE, OPT_OUT
+from kubeflux.workloads.readers import LonePod, Readers
+from kubeflux.workloads.templates import Admission
+from kubeflux.workloads.topology import constrain
 from kuberuntime.objects.core import Pod, PodTemplate
 from kuberuntime.objects.meta import ObjectMeta
-from sidecar.annotations import POD_GROUP
-from sidecar.wire import MAX_IMAGINED
+from sidecar.api.annotations import POD_GROUP
+from sidecar.api.wire import MAX_IMAGINED
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from kubeflux.shim.roster import PREEMPTED
+from kubeflux.shim.cache import PREEMPTED
 from kuberuntime.objects.core import Pod
 
 DISRUPTED_BY = "kubeflux.io/disrupted-by"

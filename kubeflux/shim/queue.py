@@ -14,9 +14,9 @@ from typing import Any
 
 from msgspec.msgpack import encode
 
-from kubeflux.shim.assessment import Candidate
-from kubeflux.shim.roster import Record
-from sidecar.wire import Attempt, Changes, Part, Refused, Verdict
+from kubeflux.shim.cache import GangInfo
+from kubeflux.shim.needs import Candidate
+from sidecar.api.wire import Attempt, Changes, Part, Refused, Verdict
 
 _PROMOTED = 2
 _LOCKSTEP = 32
@@ -40,10 +40,10 @@ class GangQueue:
     def __init__(self, planned: int) -> None:
         """`planned` is how many of the first blocked gangs get a start estimate."""
         self._most_planned = planned
-        self._entries: dict[Record, Entry] = {}
+        self._entries: dict[GangInfo, Entry] = {}
         self._active: list[Entry] = []  # a heap; entries that are no longer active are skipped
         self._lines: dict[Hashable, list[Entry]] = {}
-        self._planned: dict[Record, Entry] = {}
+        self._planned: dict[GangInfo, Entry] = {}
         self._news = Changes()
         self._sweep_at = math.inf
         self._paused_until = -math.inf
@@ -56,17 +56,17 @@ class GangQueue:
 
     def add(self, candidate: Candidate, sort_key: Any) -> None:
         """Half-bound gangs go before everything else."""
-        record = candidate.record
-        entry = Entry(candidate, (record.forming is None, not candidate.urgent, sort_key, record.key))
-        self.remove(record)
-        self._entries[record] = entry
+        info = candidate.info
+        entry = Entry(candidate, (info.forming is None, not candidate.urgent, sort_key, info.key))
+        self.remove(info)
+        self._entries[info] = entry
         self.activate(entry)
 
-    def remove(self, record: Record) -> None:
-        if (entry := self._entries.pop(record, None)) is not None:
+    def remove(self, info: GangInfo) -> None:
+        if (entry := self._entries.pop(info, None)) is not None:
             entry.active = False
             self._leave_line(entry)
-            if self._planned.pop(record, None) is not None:
+            if self._planned.pop(info, None) is not None:
                 self.sweep_by(-math.inf)
 
     def pop(self) -> Entry | None:
@@ -88,15 +88,15 @@ class GangQueue:
     def placed(self, entry: Entry) -> None:
         if entry.refused is None and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
-        self.remove(entry.candidate.record)
+        self.remove(entry.candidate.info)
 
     def park(self, entry: Entry, attempt: Attempt, refused: Refused) -> None:
-        record = entry.candidate.record
-        if self._entries.get(record) is not entry:
+        info = entry.candidate.info
+        if self._entries.get(info) is not entry:
             return
         if entry.refused is None and refused.verdict is Verdict.NOT_NOW and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
-        line = line_of(attempt, refused) or record
+        line = line_of(attempt, refused) or info
         if line != entry.line:
             self._leave_line(entry)
             entry.line = line
@@ -105,9 +105,9 @@ class GangQueue:
         if refused.reserved:
             self._lockstep = 0
         if refused.start is not None or refused.reserved:
-            self._planned[record] = entry
+            self._planned[info] = entry
         else:
-            self._planned.pop(record, None)
+            self._planned.pop(info, None)
         if self._is_stale(refused):
             self.sweep_by(-math.inf)
 
@@ -123,8 +123,8 @@ class GangQueue:
         self.sweep_by(-math.inf)
 
     def clear(self) -> None:
-        for record in list(self._entries):
-            self.remove(record)
+        for info in list(self._entries):
+            self.remove(info)
         self._news = Changes()
 
     def sweep_by(self, moment: float) -> None:
@@ -158,7 +158,7 @@ class GangQueue:
             self.activate(entry)
 
     def activate(self, entry: Entry) -> None:
-        if not entry.active and self._entries.get(entry.candidate.record) is entry:
+        if not entry.active and self._entries.get(entry.candidate.info) is entry:
             heapq.heappush(self._active, entry)
             entry.active = True
 

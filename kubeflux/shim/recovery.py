@@ -6,13 +6,13 @@ from functools import partial
 
 import structlog
 
-from kubeflux.shim import forming
-from kubeflux.shim.assessment import live_pods, waiting_pods
-from kubeflux.shim.parts import Parts
+from kubeflux.shim import partial_bind
+from kubeflux.shim.build import Parts
+from kubeflux.shim.cache import GangInfo
+from kubeflux.shim.needs import live_pods, waiting_pods
 from kubeflux.shim.plugins.volumes import fence_volumes
-from kubeflux.shim.roster import Record
 from kubeflux.shim.writes import fence
-from sidecar.wire import Orphan
+from sidecar.api.wire import Orphan
 
 _REFUSAL_TIME = 0.05
 
@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 
 async def open_session(parts: Parts) -> None:
-    await parts.link.open(partial(_fence_orphans, parts))
+    await parts.session.open(partial(_fence_orphans, parts))
 
 
 async def open_first_session(parts: Parts) -> None:
@@ -37,19 +37,19 @@ async def open_first_session(parts: Parts) -> None:
 
 async def take_over(parts: Parts) -> bool:
     """True if binds or allocations may have landed while it ran."""
-    roster, half_bound = parts.roster, []
-    for record in list(roster.gangs.values()):
-        record.forming = forming.recover(roster, record, parts.airfield.timeout, parts.clock())
-        waiting = waiting_pods(roster, record)
-        record.nominated = any(pod.status.nominated_node_name for pod in waiting)
-        if record.forming is not None:
-            log.info("found half bound", gang=record.key, unbound=len(waiting))
-            half_bound.append(record)
+    gang_cache, half_bound = parts.gang_cache, []
+    for info in list(gang_cache.by_id.values()):
+        info.forming = partial_bind.recover(gang_cache, info, parts.binder.timeout, parts.clock())
+        waiting = waiting_pods(gang_cache, info)
+        info.nominated = any(pod.status.nominated_node_name for pod in waiting)
+        if info.forming is not None:
+            log.info("found half bound", gang=info.key, unbound=len(waiting))
+            half_bound.append(info)
     await asyncio.gather(
         parts.disruptor.finish_left_behind(),
         *(
-            forming.finish_preemption(parts.disruptor, roster, record)
-            for record in list(roster.gangs.values())
+            partial_bind.finish_preemption(parts.disruptor, gang_cache, info)
+            for info in list(gang_cache.by_id.values())
         ),
     )
     if half_bound:
@@ -58,20 +58,20 @@ async def take_over(parts: Parts) -> bool:
     return bool(half_bound) or any(swept)
 
 
-async def _fence_members(parts: Parts, half_bound: Sequence[Record]) -> None:
+async def _fence_members(parts: Parts, half_bound: Sequence[GangInfo]) -> None:
     """Our predecessor may have been binding these gangs, or releasing them."""
-    roster = parts.roster
+    gang_cache = parts.gang_cache
     await asyncio.gather(
         *(
             fence(parts.api, pod.metadata.key, pod.uid, bound=bool(pod.spec.node_name))
-            for record in half_bound
-            for pod in (*waiting_pods(roster, record), *live_pods(roster, record.pods.values()))
+            for info in half_bound
+            for pod in (*waiting_pods(gang_cache, info), *live_pods(gang_cache, info.pods.values()))
         )
     )
     await parts.cache.catch_up()
-    for record in half_bound:  # an overdue gang's last chance begins only now
-        again = forming.recover(roster, record, parts.airfield.timeout, parts.clock())
-        record.forming = again or record.forming
+    for info in half_bound:  # an overdue gang's last chance begins only now
+        again = partial_bind.recover(gang_cache, info, parts.binder.timeout, parts.clock())
+        info.forming = again or info.forming
 
 
 async def _fence_orphans(parts: Parts, orphans: Sequence[Orphan]) -> None:

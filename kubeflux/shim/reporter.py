@@ -8,16 +8,16 @@ from typing import Any
 
 import structlog
 
-from kubeflux.shim.assessment import waiting_pods
-from kubeflux.shim.roster import ESTIMATED_START, Record, Roster
+from kubeflux.shim.cache import ESTIMATED_START, GangCache, GangInfo
+from kubeflux.shim.needs import waiting_pods
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.backlog import Backlog
 from kuberuntime.events import EventRecorder
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import find_condition, format_time
-from sidecar.phrases import listed
-from sidecar.wire import Refused
+from sidecar.api.phrases import listed
+from sidecar.api.wire import Refused
 
 _GATHERING = (
     1.0  # a gang's pods are seldom made further apart, so most are never told that they wait for the rest
@@ -94,23 +94,23 @@ class Reporter:
         self,
         api: Api,
         backlog: Backlog,
-        roster: Roster,
+        gang_cache: GangCache,
         recorders: Mapping[str, EventRecorder],
         clock: Callable[[], float],
     ) -> None:
         """Only pods whose scheduler name has a recorder are written to."""
-        self._api, self._backlog, self._roster, self._recorders, self._clock = (
+        self._api, self._backlog, self._gang_cache, self._recorders, self._clock = (
             api,
             backlog,
-            roster,
+            gang_cache,
             recorders,
             clock,
         )
-        self._said: dict[Record, _Said] = {}
-        roster.subscribe(self._on_pod)
+        self._said: dict[GangInfo, _Said] = {}
+        gang_cache.subscribe(self._on_pod)
 
-    def report(self, record: Record, report: Report) -> None:
-        said, now = self._said.setdefault(record, _Said()), self._clock()
+    def report(self, info: GangInfo, report: Report) -> None:
+        said, now = self._said.setdefault(info, _Said()), self._clock()
         old, said.later = said.report, report
         report.start = said.steadied(report.start, now)
         if report.reason == "WaitingForGang" and not (old and old.reason == report.reason):
@@ -118,23 +118,23 @@ class Reporter:
         else:
             delay = said.at + _REWORDING - now if old and old != report and old.gist() == report.gist() else 0
         if delay <= 0:
-            self._publish(record, said)
+            self._publish(info, said)
         elif said.timer is None:
-            said.timer = asyncio.get_running_loop().call_later(delay, self._publish, record, said)
+            said.timer = asyncio.get_running_loop().call_later(delay, self._publish, info, said)
 
-    def latest(self, record: Record) -> Report | None:
-        said = self._said.get(record)
+    def latest(self, info: GangInfo) -> Report | None:
+        said = self._said.get(info)
         return (said.later or said.report) if said else None
 
-    def clear(self, record: Record) -> None:
-        if (said := self._said.pop(record, None)) and said.timer:
+    def clear(self, info: GangInfo) -> None:
+        if (said := self._said.pop(info, None)) and said.timer:
             said.timer.cancel()
 
     def event(self, pod: Pod, reason: str, note: str, action: str, warning: bool = False) -> None:
         if recorder := self._recorders.get(pod.spec.scheduler_name):
             recorder.record(kinds.POD, pod.metadata, reason, note, action=action, warning=warning)
 
-    def _publish(self, record: Record, said: _Said) -> None:
+    def _publish(self, info: GangInfo, said: _Said) -> None:
         if said.timer is not None:
             said.timer.cancel()
         report, said.later, said.timer = said.later, None, None
@@ -145,31 +145,31 @@ class Reporter:
             said.at = self._clock()
         news = old is None or (old.reason, old.cause) != (report.reason, report.cause)
         if news:
-            log.info("waiting", gang=record.key, cause=report.cause, why=report.text)
-        for pod in waiting_pods(self._roster, record):
+            log.info("waiting", gang=info.key, cause=report.cause, why=report.text)
+        for pod in waiting_pods(self._gang_cache, info):
             if self._patch_for(pod, report) is not None:
                 self._backlog.submit(pod.metadata.uid, partial(self._write, pod.metadata.uid))
                 condition = find_condition(pod.status.conditions, "PodScheduled")
                 if news or condition is None:
                     self.event(pod, "FailedScheduling", report.text, "Scheduling", warning=True)
 
-    def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
+    def _on_pod(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
         """A write that met a newer version of the pod is made again."""
-        said = self._said.get(record)
+        said = self._said.get(info)
         if said and said.report and old and new and self._patch_for(new, said.report) is not None:
             self._backlog.submit(new.metadata.uid, partial(self._write, new.metadata.uid))
 
     async def _write(self, uid: str) -> None:
-        record = self._roster.record_of(uid)
-        said = self._said.get(record) if record else None
-        if record and said and said.report and (patch := self._patch_for(record.pods[uid], said.report)):
-            key = record.pods[uid].metadata.key
+        info = self._gang_cache.info_of(uid)
+        said = self._said.get(info) if info else None
+        if info and said and said.report and (patch := self._patch_for(info.pods[uid], said.report)):
+            key = info.pods[uid].metadata.key
             await self._api.patch(kinds.POD, key, patch, strategy="strategic", subresource="status")
 
     def _patch_for(self, pod: Pod, report: Report) -> dict[str, Any] | None:
         """None if the pod shows the report already, or is not ours to tell."""
         meta, spec = pod.metadata, pod.spec
-        if self._roster.node_of(pod) or spec.scheduling_gates or meta.deletion_timestamp or pod.finished:
+        if self._gang_cache.node_of(pod) or spec.scheduling_gates or meta.deletion_timestamp or pod.finished:
             return None
         start = None if report.start is None else format_time(report.start)
         if spec.scheduler_name not in self._recorders:

@@ -11,19 +11,19 @@ import structlog
 
 from kubeflux import metrics
 from kubeflux.framework import Status
-from kubeflux.shim import forming
-from kubeflux.shim.assessment import Candidate, assess, live_pods, waiting_pods
-from kubeflux.shim.draft import Draft, Rejected
-from kubeflux.shim.flight import Flight
-from kubeflux.shim.gangs.model import Incomplete
-from kubeflux.shim.parts import Parts
+from kubeflux.shim import partial_bind
+from kubeflux.shim.binding import BindingCycle
+from kubeflux.shim.build import Parts
+from kubeflux.shim.cache import GangInfo, PartialBind
+from kubeflux.shim.cycle import CycleState, Rejected
+from kubeflux.shim.needs import Candidate, assess, live_pods, waiting_pods
 from kubeflux.shim.plugins.preemption import AGAIN_AFTER
 from kubeflux.shim.queue import Entry
 from kubeflux.shim.recovery import open_first_session, open_session, take_over
 from kubeflux.shim.reporter import Report
-from kubeflux.shim.roster import Forming, Record
+from kubeflux.workloads.model import Incomplete
 from kuberuntime.objects.core import Pod
-from sidecar.wire import Changes, Placed, Refused, SessionLost
+from sidecar.api.wire import Changes, Placed, Refused, SessionLost
 
 _BATCH_PODS = 256
 _PODS_IN_FLIGHT = 512
@@ -39,17 +39,17 @@ log = structlog.get_logger()
 class Scheduler:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._config, self._clock = parts, parts.config, parts.clock
-        self._roster, self._queue, self._link, self._reporter = (
-            parts.roster,
+        self._gang_cache, self._queue, self._session, self._reporter = (
+            parts.gang_cache,
             parts.queue,
-            parts.link,
+            parts.session,
             parts.reporter,
         )
         self._wake = parts.wake
         self._flights: set[asyncio.Task[None]] = set()
         self._in_flight = 0
         self._starting, self._stopping = True, False
-        parts.roster.subscribe(self._on_pod)
+        parts.gang_cache.subscribe(self._on_pod)
         parts.on_victims_refused.append(self._preempt_afresh)
 
     async def run(self) -> None:
@@ -60,29 +60,29 @@ class Scheduler:
                 try:
                     await (open_session if taken_over else open_first_session)(self._parts)
                     if not taken_over:
-                        taken_over, self._roster.on_dirty = True, self._wake.set
+                        taken_over, self._gang_cache.on_dirty = True, self._wake.set
                         binds_may_have_landed = await take_over(self._parts)
                         self._parts.spawn(self._parts.disruptor.run())
                         if binds_may_have_landed:
                             continue  # so that the sidecar catches up with the binds that landed meanwhile
-                    log.info("scheduling", names=list(self._parts.profiles), session=self._link.session)
+                    log.info("scheduling", names=list(self._parts.profiles), session=self._session.id)
                     complaint = ""
                     await self._work_in_session()
                 except* SessionLost as lost:
                     if not complaint:
                         log.warning("waiting for the sidecar", why=(complaint := str(lost.exceptions[0])))
-                self._link.session = ""
-                for record in [each for each in self._roster.dirty if not each.pods]:  # lest they pile up
-                    del self._roster.dirty[record]
-                    self._review(record)
+                self._session.id = ""
+                for info in [each for each in self._gang_cache.dirty if not each.pods]:  # lest they pile up
+                    del self._gang_cache.dirty[info]
+                    self._review(info)
                 await asyncio.sleep(0.05)
 
     async def stop(self) -> None:
         """Start nothing more, and finish the binds in flight."""
         self._stopping = True
-        for record in self._roster.gangs.values():
-            if record.interrupt is not None:
-                record.interrupt()
+        for info in self._gang_cache.by_id.values():
+            if info.interrupt is not None:
+                info.interrupt()
         while self._flights:
             await asyncio.wait(self._flights)
 
@@ -90,18 +90,18 @@ class Scheduler:
         for restore in self._parts.on_session:
             await restore()
         self._queue.clear()
-        for record in self._roster.gangs.values():
-            if record.unbound:
-                self._roster.touch(record)
+        for info in self._gang_cache.by_id.values():
+            if info.unbound:
+                self._gang_cache.touch(info)
         async with asyncio.TaskGroup() as session:
-            session.create_task(self._link.follow(self._on_changes))
+            session.create_task(self._session.follow(self._on_changes))
             while True:
                 self._wake.clear()
                 if not await self._step():
                     if self._starting:
                         self._starting = False
                         self._parts.backlog.resume()
-                    await self._link.flush()
+                    await self._session.flush()
                     await self._sleep()
 
     async def _sleep(self) -> None:
@@ -114,11 +114,11 @@ class Scheduler:
         """False if there was nothing to do."""
         if self._stopping:
             return False
-        dirty = self._roster.dirty
+        dirty = self._gang_cache.dirty
         while dirty:  # all of them before any match, or the queue's order would be that of arrival
-            for record in list(dirty)[:_REVIEWS]:
-                del dirty[record]
-                self._review(record)
+            for info in list(dirty)[:_REVIEWS]:
+                del dirty[info]
+                self._review(info)
             if len(dirty) < _REVIEWS:
                 continue
             await asyncio.sleep(0)
@@ -139,131 +139,131 @@ class Scheduler:
 
     # Reviewing
 
-    def _review(self, record: Record) -> None:
-        self._queue.remove(record)
-        if record.busy or self._watch_forming(record):
+    def _review(self, info: GangInfo) -> None:
+        self._queue.remove(info)
+        if info.busy or self._watch_forming(info):
             return
-        if not record.pods:
-            self._settle(record)
-            if record.kept_until > self._clock():
-                self._touch_at(record, record.kept_until)
+        if not info.pods:
+            self._settle(info)
+            if info.kept_until > self._clock():
+                self._touch_at(info, info.kept_until)
             else:
-                self._roster.forget(record)
+                self._gang_cache.forget(info)
             return
-        profile = self._parts.profile_of(record)
-        if self._parts.passes_through(record):
+        profile = self._parts.profile_of(info)
+        if self._parts.passes_through(info):
             return
         try:
-            found = assess(self._roster, record, profile.held_back)
-            if isinstance(found, Candidate) and record.not_before > self._clock():
-                self._touch_at(record, record.not_before)
+            found = assess(self._gang_cache, info, profile.held_back)
+            if isinstance(found, Candidate) and info.not_before > self._clock():
+                self._touch_at(info, info.not_before)
             elif isinstance(found, Candidate):
                 self._queue.add(found, self._parts.sort_key(found.gang))
         except Rejected as error:
-            self._fail(record, error)
+            self._fail(info, error)
             return
         if isinstance(found, Candidate):
-            for pod, placement in forming.amendments(self._roster, found):
-                write = partial(forming.rewrite_placement, self._parts.api, pod, placement)
+            for pod, placement in partial_bind.amendments(self._gang_cache, found):
+                write = partial(partial_bind.rewrite_placement, self._parts.api, pod, placement)
                 self._parts.backlog.submit((pod.uid, "placement"), write)
         elif found is None:
-            self._settle(record)
+            self._settle(info)
         elif isinstance(found, Incomplete):
-            self._let_go(record)
-            self._reporter.report(record, Report(found.reason, "gang", found.message))
+            self._let_go(info)
+            self._reporter.report(info, Report(found.reason, "gang", found.message))
             if profile.polls:
-                self._touch_at(record, self._clock() + _LONGEST_BACKOFF)
+                self._touch_at(info, self._clock() + _LONGEST_BACKOFF)
 
-    def _watch_forming(self, record: Record) -> bool:
+    def _watch_forming(self, info: GangInfo) -> bool:
         """True if the gang's time is up, and it is being released."""
-        if record.forming is None:
+        if info.forming is None:
             return False
-        if forming.is_settled(self._roster, record):
-            record.forming = None
-            self._let_go(record)
-        elif self._clock() < record.forming.deadline:
-            self._touch_at(record, record.forming.deadline)
+        if partial_bind.is_settled(self._gang_cache, info):
+            info.forming = None
+            self._let_go(info)
+        elif self._clock() < info.forming.deadline:
+            self._touch_at(info, info.forming.deadline)
         else:
-            record.busy = True
-            self._parts.spawn(self._disband(record, record.forming))
-        return record.busy
+            info.busy = True
+            self._parts.spawn(self._roll_back(info, info.forming))
+        return info.busy
 
-    async def _disband(self, record: Record, half: Forming) -> None:
-        latest = self._reporter.latest(record)
+    async def _roll_back(self, info: GangInfo, half: PartialBind) -> None:
+        latest = self._reporter.latest(info)
         waited = half.deadline - half.since
         error = latest.message if latest else half.error or "its other members could not be bound"
-        why = f"{record.key} was released after {waited:.0f}s half bound: {error}"
-        log.warning("releasing", gang=record.key, why=why)
+        why = f"{info.key} was released after {waited:.0f}s half bound: {error}"
+        log.warning("releasing", gang=info.key, why=why)
         metrics.RELEASED.inc()
-        if await forming.disband(self._parts.disruptor, self._roster, record, why):
-            record.forming = None
-            record.not_before = record.kept_until = self._clock() + min(waited, _AFTER_RELEASE)
+        if await partial_bind.roll_back(self._parts.disruptor, self._gang_cache, info, why):
+            info.forming = None
+            info.not_before = info.kept_until = self._clock() + min(waited, _AFTER_RELEASE)
         else:
             half.deadline = self._clock() + _RELEASE_AGAIN
-        record.busy = False
-        self._let_go(record)
-        self._roster.touch(record)
+        info.busy = False
+        self._let_go(info)
+        self._gang_cache.touch(info)
 
-    def _settle(self, record: Record) -> None:
+    def _settle(self, info: GangInfo) -> None:
         """No pod of it waits."""
-        self._let_go(record)
-        self._reporter.clear(record)
+        self._let_go(info)
+        self._reporter.clear(info)
 
-    def _let_go(self, record: Record) -> None:
+    def _let_go(self, info: GangInfo) -> None:
         """Release what was kept for it, unless it is half bound."""
-        record.nominated = False
-        if record.kept and record.forming is None:
-            self._link.release(record.kept)
-            record.kept = frozenset()
+        info.nominated = False
+        if info.kept and info.forming is None:
+            self._session.release(info.kept)
+            info.kept = frozenset()
 
-    def _preempt_afresh(self, record: Record) -> None:
+    def _preempt_afresh(self, info: GangInfo) -> None:
         """A victim cannot be deleted, so the room that is held for the gang will never be free."""
-        if record.nominated:
-            self._let_go(record)
-            record.preempt_after = 0
-            self._roster.touch(record)
+        if info.nominated:
+            self._let_go(info)
+            info.preempt_after = 0
+            self._gang_cache.touch(info)
 
-    def _fail(self, record: Record, error: Rejected) -> None:
-        self._queue.remove(record)
-        self._let_go(record)
-        if record.forming is not None:
-            record.forming.error = str(error)
-        record.failures += 1
-        longest = 2 if record.forming else _LONGEST_BACKOFF
-        record.not_before = self._clock() + min(0.25 * 2 ** min(record.failures, 8), longest)
-        self._touch_at(record, record.not_before)
-        metrics.ATTEMPTS.labels(self._parts.profile_of(record).name, "error").inc()
-        self._reporter.report(record, Report(error.reason, error.cause, f"{record.key}: {error}"))
+    def _fail(self, info: GangInfo, error: Rejected) -> None:
+        self._queue.remove(info)
+        self._let_go(info)
+        if info.forming is not None:
+            info.forming.error = str(error)
+        info.failures += 1
+        longest = 2 if info.forming else _LONGEST_BACKOFF
+        info.not_before = self._clock() + min(0.25 * 2 ** min(info.failures, 8), longest)
+        self._touch_at(info, info.not_before)
+        metrics.ATTEMPTS.labels(self._parts.profile_of(info).name, "error").inc()
+        self._reporter.report(info, Report(error.reason, error.cause, f"{info.key}: {error}"))
 
-    def _touch_at(self, record: Record, moment: float) -> None:
-        if record.forming is not None:
-            moment = min(moment, record.forming.deadline)
-        if record.timer is not None:
-            record.timer.cancel()
-        record.timer = asyncio.get_running_loop().call_later(
-            moment - self._clock() + 0.001, self._roster.touch, record
+    def _touch_at(self, info: GangInfo, moment: float) -> None:
+        if info.forming is not None:
+            moment = min(moment, info.forming.deadline)
+        if info.timer is not None:
+            info.timer.cancel()
+        info.timer = asyncio.get_running_loop().call_later(
+            moment - self._clock() + 0.001, self._gang_cache.touch, info
         )
 
     # Matching
 
-    async def _next_batch(self) -> list[tuple[Entry, Draft]]:
+    async def _next_batch(self) -> list[tuple[Entry, CycleState]]:
         batch, pods = [], 0
         while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
             try:
-                batch.append((entry, await self._parts.draft(entry.candidate)))
+                batch.append((entry, await self._parts.prefilter(entry.candidate)))
                 pods += len(entry.candidate.gang.pods)
             except Rejected as error:
-                self._fail(entry.candidate.record, error)
+                self._fail(entry.candidate.info, error)
             if self._queue.ends_batch(entry):
                 break
         return batch
 
-    async def _match(self, batch: list[tuple[Entry, Draft]]) -> int:
+    async def _match(self, batch: list[tuple[Entry, CycleState]]) -> int:
         """Returns how many gangs were placed."""
         backfill, began = self._config.backfill, self._clock()
         replan, self._queue.replan = self._queue.replan, False
         attempts = [cycle.attempt for _, cycle in batch]
-        outcomes = await self._link.match(
+        outcomes = await self._session.match(
             attempts, replan, backfill.depth * backfill.enabled, backfill.estimates
         )
         metrics.MATCH_TIME.observe((self._clock() - began) / max(len(outcomes), 1))
@@ -281,25 +281,25 @@ class Scheduler:
                 await self._refuse(entry, cycle, outcome)
         return sum(isinstance(outcome, Placed) for outcome in outcomes)
 
-    async def _refuse(self, entry: Entry, cycle: Draft, refused: Refused) -> None:
-        record, cycle.refused = entry.candidate.record, refused
-        profile = self._parts.profile_of(record)
+    async def _refuse(self, entry: Entry, cycle: CycleState, refused: Refused) -> None:
+        info, cycle.refused = entry.candidate.info, refused
+        profile = self._parts.profile_of(info)
         metrics.ATTEMPTS.labels(profile.name, "unschedulable").inc()
         metrics.REFUSALS.labels(refused.cause).inc()
         try:
             await profile.post_filter(cycle, Status.unschedulable(refused.message))
         except Rejected as error:
-            self._fail(record, error)
+            self._fail(info, error)
             return
         now = self._clock()
         self._queue.park(entry, cycle.attempt, refused)
         if refused.preemptible:
-            record.preempt_after = now + AGAIN_AFTER
-        if record.nominated and cycle.attempt.preempt and not cycle.seats:
-            self._let_go(record)
-            self._roster.touch(record)
-        elif record.nominated:
-            self._touch_at(record, record.preempt_after)
+            info.preempt_after = now + AGAIN_AFTER
+        if info.nominated and cycle.attempt.preempt and not cycle.seats:
+            self._let_go(info)
+            self._gang_cache.touch(info)
+        elif info.nominated:
+            self._touch_at(info, info.preempt_after)
             if not cycle.seats:
                 return
         elif refused.preemptible:  # no victims would do after all, so let it have an estimate
@@ -308,47 +308,47 @@ class Scheduler:
             self._queue.sweep_by(max(refused.start + 1, now + _RECHECK))
         elif refused.behind and not cycle.attempt.drain:
             self._queue.sweep_by(entry.candidate.since + self._parts.drain_after)
-        report = Report.of(record.key, refused)
+        report = Report.of(info.key, refused)
         report.nominated = {uid: seat.node for uid, seat in cycle.seats.items()}
-        self._reporter.report(record, report)
+        self._reporter.report(info, report)
 
     # Binding
 
-    def _launch(self, entry: Entry, cycle: Draft, placed: Placed) -> None:
-        record = entry.candidate.record
+    def _launch(self, entry: Entry, cycle: CycleState, placed: Placed) -> None:
+        info = entry.candidate.info
         cycle.seats = {seat.uid: seat for seat in placed.seats}
-        self._link.release(record.kept - cycle.seats.keys())
-        record.busy, record.nominated, record.kept = True, False, frozenset()
-        record.in_flight = cycle.seats
+        self._session.release(info.kept - cycle.seats.keys())
+        info.busy, info.nominated, info.kept = True, False, frozenset()
+        info.in_flight = cycle.seats
         self._queue.placed(entry)
-        self._reporter.clear(record)
+        self._reporter.clear(info)
         for listener in self._parts.on_placed:
-            listener(record, placed, not entry.candidate.need.counted)
-        task = self._parts.spawn(self._fly(record, cycle))
+            listener(info, placed, not entry.candidate.need.counted)
+        task = self._parts.spawn(self._fly(info, cycle))
         self._flights.add(task)
         task.add_done_callback(self._flights.discard)
 
-    async def _fly(self, record: Record, cycle: Draft) -> None:
-        profile = self._parts.profile_of(record)
-        flight = Flight(self._parts.airfield, profile, cycle)
+    async def _fly(self, info: GangInfo, cycle: CycleState) -> None:
+        profile = self._parts.profile_of(info)
+        flight = BindingCycle(self._parts.binder, profile, cycle)
         await flight.prepare()
         await self._ahead_of_reports(flight.bind(), len(cycle.seats))
-        record.busy, record.in_flight = False, ()
+        info.busy, info.in_flight = False, ()
         self._release_gone(cycle)
-        if record.forming is not None and not live_pods(self._roster, record.pods.values()):
-            record.forming = None
-        record.kept = frozenset(flight.unbound)
-        self._let_go(record)
+        if info.forming is not None and not live_pods(self._gang_cache, info.pods.values()):
+            info.forming = None
+        info.kept = frozenset(flight.unbound)
+        self._let_go(info)
         if flight.failure is not None:
-            self._fail(record, flight.failure)
+            self._fail(info, flight.failure)
         elif not flight.unbound:
-            record.failures = 0
+            info.failures = 0
             metrics.ATTEMPTS.labels(profile.name, "scheduled").inc()
             metrics.TIME_TO_SCHEDULE.observe(self._clock() - cycle.candidate.since)
             nodes = len({seat.node for seat in cycle.seats.values()})
-            log.info("placed", gang=record.key, pods=len(cycle.seats), nodes=nodes)
-        if record.forming or not record.pods or waiting_pods(self._roster, record):
-            self._roster.touch(record)
+            log.info("placed", gang=info.key, pods=len(cycle.seats), nodes=nodes)
+        if info.forming or not info.pods or waiting_pods(self._gang_cache, info):
+            self._gang_cache.touch(info)
 
     async def _ahead_of_reports(self, binds: Coroutine[Any, Any, None], pods: int) -> None:
         self._in_flight += pods
@@ -368,27 +368,27 @@ class Scheduler:
         for listener in self._parts.on_changes:
             listener(changes)
         for uid in changes.lost:
-            if record := self._roster.record_of(uid):
-                self._roster.touch(record)
-                if record.interrupt is not None:
-                    record.interrupt()
+            if info := self._gang_cache.info_of(uid):
+                self._gang_cache.touch(info)
+                if info.interrupt is not None:
+                    info.interrupt()
         if self._queue.next_sweep < math.inf:
             self._wake.set()
 
-    def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
+    def _on_pod(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
-        if pod is None or (uid := pod.metadata.uid) not in self._link.held:
+        if pod is None or (uid := pod.metadata.uid) not in self._session.held:
             return
         gone = new is None or new.finished
-        if (gone or pod.metadata.deletion_timestamp) and record.interrupt is not None:
-            record.interrupt()
-        may_be_replaced = not pod.spec.node_name and (uid in record.in_flight or uid in record.kept)
+        if (gone or pod.metadata.deletion_timestamp) and info.interrupt is not None:
+            info.interrupt()
+        may_be_replaced = not pod.spec.node_name and (uid in info.in_flight or uid in info.kept)
         if gone and not may_be_replaced:
-            self._link.release([uid])  # neither watch need ever have shown it bound
+            self._session.release([uid])  # neither watch need ever have shown it bound
 
-    def _release_gone(self, cycle: Draft) -> None:
+    def _release_gone(self, cycle: CycleState) -> None:
         """Pods that were bound, and ended before the flight did."""
         for uid in cycle.bound:
-            pod = self._roster.pod(uid)
+            pod = self._gang_cache.pod(uid)
             if pod is None or pod.finished:
-                self._link.release([uid])
+                self._session.release([uid])

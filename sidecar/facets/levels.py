@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from kuberuntime import kinds
 from kuberuntime.keys import HOSTNAME, REGION, ZONE
-from sidecar.facet import Context, Facet
-from sidecar.records import Host
+from sidecar.facets.base import Context, Facet
+from sidecar.state.records import NodeInfo
 
 _FABRICS = (  # widest first
     tuple(f"cloud.google.com/gce-topology-{level}" for level in ("block", "subblock", "host")),
@@ -34,11 +34,11 @@ class Levels(Facet):
         for store in self._topologies:
             store.subscribe(lambda _old, _new: self._forget())
 
-    def node_added(self, host: Host) -> None:
+    def node_added(self, host: NodeInfo) -> None:
         if not self._seen.issuperset(host.labels):
             self._forget()
 
-    def node_changed(self, host: Host) -> None:
+    def node_changed(self, host: NodeInfo) -> None:
         self.node_added(host)
 
     def settle(self) -> list[tuple[str, ...]]:

@@ -12,11 +12,11 @@ from msgspec import Struct
 from fluxion.pack.model import UNKNOWN
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
-from kuberuntime.requests import pod_requests
-from sidecar.facet import Context, Facet
-from sidecar.groups import declared_gang
-from sidecar.records import Host, Tenant
-from sidecar.wire import Attempt
+from kuberuntime.pod_resources import pod_requests
+from sidecar.api.groups import declared_gang
+from sidecar.api.wire import Attempt
+from sidecar.facets.base import Context, Facet
+from sidecar.state.records import NodeInfo, PodInfo
 
 _NOMINATED = "spec.nodeName=,status.nominatedNodeName!="
 _WATCH_LAG = 1.0
@@ -36,7 +36,7 @@ class _Nominee(Struct, frozen=True, gc=False):
 class Nominees(Facet):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._seated: dict[str, Tenant] = {}  # by uid
+        self._seated: dict[str, PodInfo] = {}  # by uid
         self._ignored: set[int] = set()  # the seats that are suspended
         self._lapses: dict[str, float] = {}  # by uid, the soonest first
         self._nominees = context.cache.digest(kinds.POD, _digest, _NOMINATED)
@@ -57,18 +57,18 @@ class Nominees(Facet):
             self.context.book.suspend(ignored - self._ignored)
             self._ignored = ignored
 
-    def node_added(self, host: Host) -> None:
+    def node_added(self, host: NodeInfo) -> None:
         for nominee in self._nominees.lookup("node", host.name):
             self._seat(nominee)
 
-    def node_removed(self, host: Host) -> None:
+    def node_removed(self, host: NodeInfo) -> None:
         for uid in [uid for uid, each in self._seated.items() if each.host is host]:
             self._free(uid)
 
-    def seated(self, tenant: Tenant) -> None:
+    def seated(self, tenant: PodInfo) -> None:
         self._free(tenant.uid)
 
-    def bound(self, tenant: Tenant) -> None:
+    def bound(self, tenant: PodInfo) -> None:
         self._free(tenant.uid)
 
     def tick(self, now: float) -> float | None:
@@ -82,7 +82,7 @@ class Nominees(Facet):
             self._seat(new)
         elif old is not None and old.uid in self._seated:
             self._lapses[old.uid] = self.context.clock() + _WATCH_LAG
-            self.context.news.alarm()
+            self.context.events.alarm()
 
     def _seat(self, nominee: _Nominee) -> None:
         context, host = self.context, self.context.hosts.get(nominee.node)
@@ -91,7 +91,7 @@ class Nominees(Facet):
         shape = context.book.add_shape({**nominee.requests, "pods": 1})
         seat = context.book.seat(host.vertex, shape, UNKNOWN, nominee.priority)
         context.book.drop_shape(shape)  # the seat keeps what it needs
-        self._seated[nominee.uid] = context.by_seat[seat] = Tenant(
+        self._seated[nominee.uid] = context.by_seat[seat] = PodInfo(
             nominee.uid,
             nominee.namespace,
             nominee.name,
@@ -102,7 +102,7 @@ class Nominees(Facet):
             UNKNOWN,
             nominee.gang,
         )
-        context.news.moved()
+        context.events.moved()
 
     def _free(self, uid: str) -> None:
         if (tenant := self._seated.pop(uid, None)) is None:
@@ -111,7 +111,7 @@ class Nominees(Facet):
         self._ignored.discard(tenant.seat)
         del self.context.by_seat[tenant.seat]
         self.context.book.free(tenant.seat)
-        self.context.news.freed()
+        self.context.events.freed()
 
 
 def _digest(pod: Pod) -> _Nominee | None:

@@ -4,7 +4,7 @@ from graphs import Graph, GraphBuilder
 from graphs.usage import NodeUse
 from kuberuntime.keys import HOSTNAME
 from sidecar.engine import Engine
-from sidecar.mirror import CORDON
+from sidecar.state.mirror import CORDON
 
 GPU = "nvidia.com/gpu"
 _MAX_UNITS = 4096  # of cores or GPUs on one node; more than that are written as one pool

@@ -13,12 +13,12 @@ from google.protobuf.descriptor import ServiceDescriptor
 from fluxion.results import NoFit
 from graphs.writer import dump_graph
 from jobspec import parse_jobspec
+from sidecar.api.settings import Limits
+from sidecar.api.wire import MAX_IMAGINED, group_hold
 from sidecar.proto import fluxcli_pb2 as fluxcli
 from sidecar.proto import matcher_pb2 as pb
 from sidecar.proto import service_pb2 as plugin
-from sidecar.public.desk import Desk, Job, Pods
-from sidecar.settings import Limits
-from sidecar.wire import MAX_IMAGINED, group_hold
+from sidecar.public.backend import Backend, Job, Pods
 
 _MAX_KEY = 512
 
@@ -32,34 +32,34 @@ class Refusal(Exception):
 class MatcherService:
     descriptor = pb.DESCRIPTOR.services_by_name["Matcher"]
 
-    def __init__(self, desk: Desk, limits: Limits) -> None:
-        self._desk, self._limits = desk, limits
+    def __init__(self, backend: Backend, limits: Limits) -> None:
+        self._backend, self._limits = backend, limits
         self._cancelled: dict[str, None] = {}  # keys, so that a late MatchAllocate takes nothing
 
     def MatchAllocate(self, request: pb.MatchAllocateRequest, client: str) -> pb.MatchAllocateResponse:
         key = _checked(request.key)
         if key in self._cancelled:
             raise Refusal(grpc.StatusCode.FAILED_PRECONDITION, f"the key {key!r} was cancelled")
-        outcome: Job | NoFit | None = self._desk.find(key) if key else None
+        outcome: Job | NoFit | None = self._backend.find(key) if key else None
         if outcome is None:
             spec = parse_jobspec(request.jobspec)
-            _admit(self._desk, client, self._limits)
-            outcome = self._desk.allocate(spec, request.or_reserve, key, client)
+            _admit(self._backend, client, self._limits)
+            outcome = self._backend.allocate(spec, request.or_reserve, key, client)
         if isinstance(outcome, NoFit):
             return pb.MatchAllocateResponse(
                 no_fit=pb.NoFit(reason=outcome.reason, satisfiable=outcome.satisfiable)
             )
         job = _message(outcome)
-        for path, each in self._desk.resources(outcome.jobid).items():
+        for path, each in self._backend.resources(outcome.jobid).items():
             job.resources.add(path=path, amount=each.amount, exclusive=each.exclusive)
-        job.jgf = self._desk.jgf(outcome.jobid).decode() if request.want_jgf else ""
+        job.jgf = self._backend.jgf(outcome.jobid).decode() if request.want_jgf else ""
         return pb.MatchAllocateResponse(job=job)
 
     def Cancel(self, request: pb.CancelRequest, client: str) -> pb.CancelResponse:
         if bool(request.jobid) == bool(_checked(request.key)):
             raise ValueError("give either jobid or key")
-        found = self._desk.find(request.key) if request.key else None
-        job = self._desk.cancel(found.jobid if found else request.jobid)
+        found = self._backend.find(request.key) if request.key else None
+        job = self._backend.cancel(found.jobid if found else request.jobid)
         if key := request.key or (job and job.key):
             self._cancelled[key] = None
             if len(self._cancelled) > self._limits.tombstones:
@@ -67,25 +67,25 @@ class MatcherService:
         return pb.CancelResponse(cancelled=job is not None)
 
     def Satisfy(self, request: pb.SatisfyRequest, client: str) -> pb.SatisfyResponse:
-        reason = self._desk.unsatisfiable(parse_jobspec(request.jobspec))
+        reason = self._backend.unsatisfiable(parse_jobspec(request.jobspec))
         return pb.SatisfyResponse(satisfiable=reason is None, reason=reason)
 
     def ListJobs(self, request: pb.ListJobsRequest, client: str) -> pb.ListJobsResponse:
-        return pb.ListJobsResponse(jobs=map(_message, self._desk.jobs()))
+        return pb.ListJobsResponse(jobs=map(_message, self._backend.jobs()))
 
     async def GetGraph(self, request: pb.GetGraphRequest, client: str) -> pb.GetGraphResponse:
-        usage = self._desk.usage() if request.want_usage else {}
+        usage = self._backend.usage() if request.want_usage else {}
         nodes = {
             node: pb.NodeUse(fraction=use.fraction, jobs=map(str, use.jobs)) for node, use in usage.items()
         }
-        return pb.GetGraphResponse(jgf=await _dump(self._desk), usage=nodes)
+        return pb.GetGraphResponse(jgf=await _dump(self._backend), usage=nodes)
 
 
 class FluxcliService:
     descriptor = fluxcli.DESCRIPTOR.services_by_name["FluxcliService"]
 
-    def __init__(self, desk: Desk, limits: Limits) -> None:
-        self._desk, self._limits = desk, limits
+    def __init__(self, backend: Backend, limits: Limits) -> None:
+        self._backend, self._limits = backend, limits
 
     def Match(self, request: fluxcli.MatchRequest, client: str) -> fluxcli.MatchResponse:
         spec = request.ps
@@ -94,37 +94,37 @@ class FluxcliService:
         if spec.cpu < 1 or min(spec.memory, spec.gpu, spec.storage) < 0:
             raise ValueError("ps.cpu must be at least 1, and ps.memory, ps.gpu and ps.storage not negative")
         key = group_hold(_checked(spec.id)) if spec.id else ""
-        if earlier := self._desk.find(key) if key else None:  # its reply may have been lost
-            self._desk.cancel(earlier.jobid)
-        _admit(self._desk, client, self._limits)
+        if earlier := self._backend.find(key) if key else None:  # its reply may have been lost
+            self._backend.cancel(earlier.jobid)
+        _admit(self._backend, client, self._limits)
         pods = Pods(request.count, spec.cpu, spec.memory, spec.gpu, spec.storage, "zone" in spec.labels)
-        job = self._desk.allocate_pods(pods, key, client)
+        job = self._backend.allocate_pods(pods, key, client)
         if isinstance(job, NoFit):
             raise Refusal(grpc.StatusCode.UNKNOWN, f"Allocation was not possible: {job.reason}")
         nodes = [fluxcli.NodeAlloc(nodeID=node, tasks=1) for node in job.nodes]
         return fluxcli.MatchResponse(podID=spec.id, nodelist=nodes, jobID=job.jobid)
 
     def Cancel(self, request: fluxcli.CancelRequest, client: str) -> fluxcli.CancelResponse:
-        self._desk.cancel(request.jobID)
+        self._backend.cancel(request.jobID)
         return fluxcli.CancelResponse(jobID=request.jobID)
 
 
 class ExternalPluginService:
     descriptor = plugin.DESCRIPTOR.services_by_name["ExternalPluginService"]
 
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
 
     async def GetResources(self, request: plugin.ResourceRequest, client: str) -> plugin.ResourceResponse:
-        return plugin.ResourceResponse(graph=await _dump(self._desk))
+        return plugin.ResourceResponse(graph=await _dump(self._backend))
 
     def ListGroups(self, request: plugin.GroupRequest, client: str) -> plugin.GroupResponse:
         prefix = group_hold("")
-        names = [job.key.removeprefix(prefix) for job in self._desk.jobs() if job.key.startswith(prefix)]
+        names = [job.key.removeprefix(prefix) for job in self._backend.jobs() if job.key.startswith(prefix)]
         return plugin.GroupResponse(name=",".join(names), size=len(names))
 
     def GetGroup(self, request: plugin.GroupRequest, client: str) -> plugin.GroupResponse:
-        job = self._desk.find(group_hold(request.group))
+        job = self._backend.find(group_hold(request.group))
         return (
             plugin.GroupResponse(name=request.group, size=len(job.nodes)) if job else plugin.GroupResponse()
         )
@@ -188,8 +188,8 @@ def _client(context: grpc.aio.ServicerContext[Any, Any]) -> str:
     return address.rpartition(":")[0] if scheme.startswith("ipv") else scheme
 
 
-def _admit(desk: Desk, client: str, limits: Limits) -> None:
-    if desk.held_by(client) >= limits.holds_per_client:
+def _admit(backend: Backend, client: str, limits: Limits) -> None:
+    if backend.held_by(client) >= limits.holds_per_client:
         message = f"{client} has {limits.holds_per_client} holds, which is the limit (limits.holdsPerClient)"
         raise Refusal(grpc.StatusCode.RESOURCE_EXHAUSTED, message)
 
@@ -206,5 +206,5 @@ def _message(job: Job) -> pb.Job:
     )
 
 
-async def _dump(desk: Desk) -> str:
-    return (await asyncio.to_thread(dump_graph, desk.graph())).decode()
+async def _dump(backend: Backend) -> str:
+    return (await asyncio.to_thread(dump_graph, backend.graph())).decode()

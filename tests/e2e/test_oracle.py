@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from kubeflux.answers.rehearsal import Rehearsal
+from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.snapshot import take_snapshot
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
@@ -172,7 +172,7 @@ async def our_node(cluster, spec):
     await cluster.create(b.pod("ours", **spec))
     snapshot = await take_snapshot(cluster.client, Config())
     await cluster.remove("ours")
-    (row,) = await Rehearsal(snapshot.cache(), snapshot.config, snapshot.taken).waiting()
+    (row,) = await DryRun(snapshot.cache(), snapshot.config, snapshot.taken).waiting()
     return row.placement.get("ours"), row.message
 
 

@@ -11,9 +11,9 @@ from tests.support.commands import kubeflux
 FAULTY_DAEMON = """
 import sys
 from kubeflux.config import Config
-from kubeflux.daemon import Options, run_daemon
+from kubeflux.daemon.process import Options, run_daemon
 from kuberuntime.kinds import NAMESPACE
-from sidecar.access import Access
+from sidecar.rpc.access import Access
 
 async def assemble(daemon):
     _, cache = await daemon.connect()

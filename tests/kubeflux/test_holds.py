@@ -8,14 +8,14 @@ import pytest
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
+from kubeflux.controllers.holds import Holds
 from kubeflux.controllers.kueue import ADMISSION_CHECK, CONTROLLER, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
-from kubeflux.shim.gangs.readers import HOLD
-from kubeflux.shim.holds import Holds
+from kubeflux.workloads.readers import HOLD
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
 from tests.support.sim.clock import now
-from tests.support.sim.stories import story
+from tests.support.sim.scenarios import scenario
 
 RACKS = [b.node(f"{rack}0", gpus=8, rack=rack) for rack in "ab"]
 ONE_RACK = {b.REQUIRED_TOPOLOGY: b.RACK}
@@ -24,15 +24,15 @@ ONE_RACK = {b.REQUIRED_TOPOLOGY: b.RACK}
 class Kueue:
     """One Workload, and the controllers that answer it. Kueue's objects go straight into the shim's cache."""
 
-    def __init__(self, world):
-        self.world, self.workload, self.states, self._tasks = world, None, [], []
+    def __init__(self, sim):
+        self.sim, self.workload, self.states, self._tasks = sim, None, [], []
 
     async def restart(self):
         for task in self._tasks:
             task.cancel()
-        self.world.kill("shim")
-        self.world.start_shim()
-        parts = self.world.parts
+        self.sim.kill("shim")
+        self.sim.start_shim()
+        parts = self.sim.parts
         parts.api = self
         for name, controller in {"fit": CONTROLLER, "fit-too": CONTROLLER, "other": "other"}.items():
             check = {"metadata": {"name": name}, "spec": {"controllerName": controller}}
@@ -53,7 +53,7 @@ class Kueue:
             "spec": {"podSets": [{"name": "main", "count": count, "template": template, **dict(pod_set)}]},
             "status": {"conditions": [], "admissionChecks": entries},
         }
-        self.world.server.create(job or [])
+        self.sim.server.create(job or [])
         await self.restart()
         await self.become("QuotaReserved")
 
@@ -72,135 +72,135 @@ class Kueue:
             entries = self.workload["status"]["admissionChecks"]
             entries[[each["name"] for each in entries].index(new["name"])] = new
         self.states.append(new["state"])
-        self.world.parts.cache.put(copy.deepcopy(self.workload), WORKLOAD)
+        self.sim.parts.cache.put(copy.deepcopy(self.workload), WORKLOAD)
 
     async def patch(self, kind, key, change):
         self.states.append(change["metadata"]["annotations"][marks.ANSWER])
 
     async def _publish(self):
         if self.workload:
-            self.world.parts.cache.put(copy.deepcopy(self.workload), WORKLOAD)
-        await self.world.settle()
+            self.sim.parts.cache.put(copy.deepcopy(self.workload), WORKLOAD)
+        await self.sim.settle()
 
     @property
     def message(self):
         return self.workload["status"]["admissionChecks"][0]["message"]
 
 
-async def on(world, *manifests):
-    world.server.create(*manifests)
-    return Kueue(world)
+async def on(sim, *manifests):
+    sim.server.create(*manifests)
+    return Kueue(sim)
 
 
-async def free_nodes(world, count):
+async def free_nodes(sim, count):
     """Where so many whole-node pods of another job get to."""
-    world.server.create(b.pod(f"probe-{index}", gpus=8) for index in range(count))
-    await world.settle()
-    nodes = sorted(world.placed("probe").values())
-    world.remove(*(f"probe-{index}" for index in range(count)))
-    await world.settle()
+    sim.server.create(b.pod(f"probe-{index}", gpus=8) for index in range(count))
+    await sim.settle()
+    nodes = sorted(sim.placed("probe").values())
+    sim.remove(*(f"probe-{index}" for index in range(count)))
+    await sim.settle()
     return nodes
 
 
-@story()
-async def test_the_wait_for_room_runs_from_quota(world):
-    kueue = await on(world, b.node("n0", gpus=4))
+@scenario()
+async def test_the_wait_for_room_runs_from_quota(sim):
+    kueue = await on(sim, b.node("n0", gpus=4))
     await kueue.reserve(queued_for=3600)
-    await world.settle(290)
+    await sim.settle(290)
     assert kueue.states == ["Pending"]
-    await world.settle(15)
+    await sim.settle(15)
     assert kueue.states == ["Pending", "Retry"]
     assert kueue.workload["status"]["admissionChecks"][0]["requeueAfterSeconds"] == 1  # quota is kept so long
 
 
-@story()
-async def test_a_check_that_may_bring_nodes_is_given_its_time(world):
-    kueue = await on(world, b.node("n0", gpus=4))
+@scenario()
+async def test_a_check_that_may_bring_nodes_is_given_its_time(sim):
+    kueue = await on(sim, b.node("n0", gpus=4))
     await kueue.reserve(checks=("fit", "other"))
-    await world.settle(3600)
+    await sim.settle(3600)
     await kueue.pass_other_check()
-    await world.settle(290)
+    await sim.settle(290)
     assert "Retry" not in kueue.states
-    await world.settle(15)
+    await sim.settle(15)
     assert kueue.states[-1] == "Retry"
 
 
-@story()
-async def test_the_hold_lasts_while_another_check_is_pending_and_then_for_its_whole_time(world):
-    kueue = await on(world, b.node("n0", gpus=8))
+@scenario()
+async def test_the_hold_lasts_while_another_check_is_pending_and_then_for_its_whole_time(sim):
+    kueue = await on(sim, b.node("n0", gpus=8))
     await kueue.reserve(checks=("fit", "other"))
-    world.server.create(b.pod("thief", gpus=8))
-    await world.settle(3600)
+    sim.server.create(b.pod("thief", gpus=8))
+    await sim.settle(3600)
     await kueue.restart()
-    await world.settle(3600)
+    await sim.settle(3600)
     await kueue.pass_other_check()
     await kueue.become("Admitted")
-    await world.settle(290)
-    assert (kueue.states, world.placed()) == (["Ready"], {})
-    await world.settle(15)
-    assert (kueue.states, world.placed()) == (["Ready", "Retry"], {"thief": "n0"})
+    await sim.settle(290)
+    assert (kueue.states, sim.placed()) == (["Ready"], {})
+    await sim.settle(15)
+    assert (kueue.states, sim.placed()) == (["Ready", "Retry"], {"thief": "n0"})
 
 
-@story()
-async def test_the_hold_follows_what_another_check_adds(world):
-    kueue = await on(world, RACKS[0])
+@scenario()
+async def test_the_hold_follows_what_another_check_adds(sim):
+    kueue = await on(sim, RACKS[0])
     await kueue.reserve(checks=("fit", "other"))
     await kueue.pass_other_check(podSetUpdates=[{"name": "main", "nodeSelector": {b.RACK: "b"}}])
     assert kueue.states == ["Ready", "Pending"]
-    world.server.create(RACKS[1])
-    await world.settle()
-    assert (kueue.states[-1], await free_nodes(world, 2)) == ("Ready", ["a0"])
+    sim.server.create(RACKS[1])
+    await sim.settle()
+    assert (kueue.states[-1], await free_nodes(sim, 2)) == ("Ready", ["a0"])
 
 
-@story()
-async def test_a_hold_that_loses_its_node_before_admission_is_not_ready(world):
-    kueue = await on(world, RACKS)
+@scenario()
+async def test_a_hold_that_loses_its_node_before_admission_is_not_ready(sim):
+    kueue = await on(sim, RACKS)
     await kueue.reserve(2, checks=("fit", "other"))
-    world.server.remove(kinds.NODE, "a0")
-    await world.settle(160)
-    assert (kueue.states, await free_nodes(world, 1)) == (["Ready", "Pending"], ["b0"])
+    sim.server.remove(kinds.NODE, "a0")
+    await sim.settle(160)
+    assert (kueue.states, await free_nodes(sim, 1)) == (["Ready", "Pending"], ["b0"])
 
 
-@story()
-async def test_two_checks_of_ours_get_one_answer(world):
-    kueue = await on(world, RACKS)
+@scenario()
+async def test_two_checks_of_ours_get_one_answer(sim):
+    kueue = await on(sim, RACKS)
     await kueue.reserve(checks=("fit", "fit-too"))
     assert [each["state"] for each in kueue.workload["status"]["admissionChecks"]] == ["Ready", "Ready"]
 
 
 @pytest.mark.parametrize("restarts", ["nothing", "shim", "sidecar"])
 @pytest.mark.parametrize("ran_for", [0, 3600])
-@story()
-async def test_a_workload_between_pods_is_not_evicted(world, restarts, ran_for):
-    kueue = await on(world, b.node("n0", gpus=8))
+@scenario()
+async def test_a_workload_between_pods_is_not_evicted(sim, restarts, ran_for):
+    kueue = await on(sim, b.node("n0", gpus=8))
     await kueue.reserve()
     await kueue.become("Admitted")
-    world.server.create(b.pod("w-0", gpus=8, labels={HOLD: "u"}))
-    await world.settle(0.5 + ran_for)
-    assert world.placed() == {"w-0": "n0"}
-    world.remove("w-0")
-    world.server.create(b.pod("next", gpus=8))
-    await world.settle()
+    sim.server.create(b.pod("w-0", gpus=8, labels={HOLD: "u"}))
+    await sim.settle(0.5 + ran_for)
+    assert sim.placed() == {"w-0": "n0"}
+    sim.remove("w-0")
+    sim.server.create(b.pod("next", gpus=8))
+    await sim.settle()
     if restarts == "shim":
         await kueue.restart()
     elif restarts == "sidecar":
-        world.kill("sidecar")
-        world.start_sidecar()
-    await world.settle(3600)
-    assert (kueue.states, world.placed()) == (["Ready"], {"next": "n0"})
+        sim.kill("sidecar")
+        sim.start_sidecar()
+    await sim.settle(3600)
+    assert (kueue.states, sim.placed()) == (["Ready"], {"next": "n0"})
 
 
-@story()
-async def test_a_restart_keeps_the_room_of_an_admitted_workload_for_the_rest_of_its_time(world):
-    kueue = await on(world, b.node("n0", gpus=8))
+@scenario()
+async def test_a_restart_keeps_the_room_of_an_admitted_workload_for_the_rest_of_its_time(sim):
+    kueue = await on(sim, b.node("n0", gpus=8))
     await kueue.reserve()
     await kueue.become("Admitted")
-    world.server.create(b.pod("thief", gpus=8))
+    sim.server.create(b.pod("thief", gpus=8))
     await kueue.restart()
-    await world.settle(280)
-    assert world.placed() == {}
-    await world.settle(30)
-    assert (kueue.states, world.placed()) == (["Ready"], {"thief": "n0"})
+    await sim.settle(280)
+    assert sim.placed() == {}
+    await sim.settle(30)
+    assert (kueue.states, sim.placed()) == (["Ready"], {"thief": "n0"})
 
 
 def labelled(job, labels):
@@ -246,51 +246,51 @@ JOBS = {
 
 
 @pytest.mark.parametrize(("job", "beside", "held"), JOBS.values(), ids=JOBS)
-@story()
-async def test_a_workload_is_held_what_its_pods_will_ask_for(world, job, beside, held):
-    kueue = await on(world, RACKS, beside)
+@scenario()
+async def test_a_workload_is_held_what_its_pods_will_ask_for(sim, job, beside, held):
+    kueue = await on(sim, RACKS, beside)
     await kueue.reserve(job["spec"]["parallelism"], job=job)
     assert kueue.states == ["Ready" if held else "Pending"]
     assert (f"held for {held} pods" if held else "room for") in kueue.message
 
 
-@story()
-async def test_pods_that_avoid_their_own_job_are_held_apart(world):
+@scenario()
+async def test_pods_that_avoid_their_own_job_are_held_apart(sim):
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}}
-    kueue = await on(world, RACKS)
+    kueue = await on(sim, RACKS)
     await kueue.reserve(3, job=b.job("w", 3, affinity=affinity))
     assert kueue.states == ["Pending"]
 
 
-@story()
-async def test_each_job_of_a_jobsets_workload_has_its_own_rack(world):
-    kueue = await on(world, RACKS)
+@scenario()
+async def test_each_job_of_a_jobsets_workload_has_its_own_rack(sim):
+    kueue = await on(sim, RACKS)
     replicated = {"subGroupIndexLabel": "jobset.sigs.k8s.io/job-index", "subGroupCount": 2}
     await kueue.reserve(4, gpus=4, annotations=ONE_RACK, pod_set={"topologyRequest": replicated})
     assert kueue.message == "room is held for 4 pods"
 
 
-async def offer(world, kind, job):
-    worker = Kueue(world)
+async def offer(sim, kind, job):
+    worker = Kueue(sim)
     await worker.restart()
     meta = job["metadata"] | {"uid": "u", "resourceVersion": "1"}
     meta["labels"] = meta.get("labels", {}) | {marks.ORIGIN: "manager"}
-    world.parts.cache.put({"metadata": meta, "spec": job["spec"] | {"suspend": True}}, kind)
-    await world.settle()
+    sim.parts.cache.put({"metadata": meta, "spec": job["spec"] | {"suspend": True}}, kind)
+    await sim.settle()
     return worker.states[0]
 
 
 @pytest.mark.parametrize(("job", "beside", "held"), JOBS.values(), ids=JOBS)
-@story()
-async def test_an_offer_is_held_what_its_pods_will_ask_for(world, job, beside, held):
-    world.server.create(RACKS, beside)
-    assert (marks.HELD if held else "room for") in await offer(world, kinds.JOB.raw, job)
+@scenario()
+async def test_an_offer_is_held_what_its_pods_will_ask_for(sim, job, beside, held):
+    sim.server.create(RACKS, beside)
+    assert (marks.HELD if held else "room for") in await offer(sim, kinds.JOB.raw, job)
 
 
 @pytest.mark.parametrize(("replicas", "pods", "answer"), [(2, 2, marks.HELD), (1, 4, "has room for 2")])
-@story()
-async def test_each_job_of_an_offered_jobset_has_its_own_rack(world, replicas, pods, answer):
-    world.server.create(RACKS)
+@scenario()
+async def test_each_job_of_an_offered_jobset_has_its_own_rack(sim, replicas, pods, answer):
+    sim.server.create(RACKS)
     spec = {"replicatedJobs": [{"replicas": replicas, "template": b.job("w", pods, gpus=4, asks=ONE_RACK)}]}
     jobset = {"metadata": {"name": "s", "namespace": "default"}, "spec": spec}
-    assert answer in await offer(world, JobSetAdapter.kind, jobset)
+    assert answer in await offer(sim, JobSetAdapter.kind, jobset)

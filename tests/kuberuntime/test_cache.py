@@ -4,7 +4,7 @@ from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.kinds import POD
 from kuberuntime.objects.meta import format_time, parse_time
-from kuberuntime.requests import pod_requests
+from kuberuntime.pod_resources import pod_requests
 
 
 def pod(name, uid="1", **spec):

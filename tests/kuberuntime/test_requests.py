@@ -4,7 +4,7 @@ import pytest
 
 from kuberuntime import quantity
 from kuberuntime.kinds import POD
-from kuberuntime.requests import pod_requests
+from kuberuntime.pod_resources import pod_requests
 
 
 def box(name="app", sidecar=False, **requests):

@@ -9,8 +9,8 @@ import pytest
 
 from kubeflux.installation import installed_config
 from kubeflux.lab.processes import free_port
-from kubeflux.status_page import StatusPage, serve_http, tls_for
-from sidecar.access import Access
+from kubeflux.web.health import StatusPage, serve_http, tls_for
+from sidecar.rpc.access import Access
 
 
 async def test_readiness_is_a_metric_too():

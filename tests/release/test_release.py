@@ -13,7 +13,7 @@ import msgspec
 
 from kubeflux import Matcher, load_graph, load_jobspec
 from kubeflux.controllers.dispatch import marks
-from sidecar.annotations import read_placement
+from sidecar.api.annotations import read_placement
 from tests.support.commands import kubeflux
 
 SAMPLES = Path(__file__).parent / "0.1.0"

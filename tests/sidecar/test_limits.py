@@ -2,10 +2,10 @@ import pytest
 
 from jobspec import parse_jobspec
 from kuberuntime.cache import StaticCache
+from sidecar.api.settings import Limits, Settings
 from sidecar.engine import Engine
-from sidecar.public.cluster_desk import ClusterDesk
+from sidecar.public.cluster_backend import ClusterBackend
 from sidecar.public.services import Gate, Refusal
-from sidecar.settings import Limits, Settings
 
 
 async def test_one_clients_calls_do_not_count_against_another():
@@ -28,4 +28,4 @@ def test_the_pods_of_all_a_jobspecs_requests_count_together():
     tasks = "[{command: [x], slot: s0, count: {per_slot: 1}}]"
     spec = parse_jobspec(f"{{version: 9999, resources: [{slots}], tasks: {tasks}, attributes: {{}}}}")
     with pytest.raises(ValueError, match="120000 pods are over the limit of 100000"):
-        ClusterDesk(Engine(StaticCache(), Settings())).allocate(spec, False, "", "me")
+        ClusterBackend(Engine(StaticCache(), Settings())).allocate(spec, False, "", "me")

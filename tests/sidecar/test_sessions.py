@@ -4,9 +4,9 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kuberuntime.cache import StaticCache
-from sidecar import wire
+from sidecar.api import wire
+from sidecar.api.settings import Settings
 from sidecar.engine import Engine
-from sidecar.settings import Settings
 
 
 @pytest.fixture

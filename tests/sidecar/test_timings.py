@@ -5,8 +5,8 @@ import pytest
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
+from sidecar.api.settings import Settings
 from sidecar.engine import Engine
-from sidecar.settings import Settings
 
 
 def stating(api_version, kind, **fields):

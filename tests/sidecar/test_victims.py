@@ -5,7 +5,7 @@ from collections import Counter
 from itertools import combinations
 from typing import NamedTuple
 
-from kubeflux.answers.rehearsal import Rehearsal
+from kubeflux.answers.dry_run import DryRun
 from kubeflux.lab import builders as b
 from tests.kubeflux.cli.test_answers import NOW, snapshot
 from tests.kubeflux.shim.test_preemption import budget
@@ -54,7 +54,7 @@ class Case:
             ),
             b.gang("vip", self.count, gpus=self.gpus, priority=9),
         )
-        (row,) = await Rehearsal(cluster.cache(), cluster.config, NOW).waiting()
+        (row,) = await DryRun(cluster.cache(), cluster.config, NOW).waiting()
         return [pod for pod in self.pods if f"default/{pod.name}" in row.victims]
 
     def will_do(self, gone):

@@ -3,19 +3,19 @@
 import pytest
 
 from kubeflux.lab import builders as b
-from tests.support.sim.stories import story
+from tests.support.sim.scenarios import scenario
 
 SLICES = "kubeflux.io/slice-topology"
 
 
-@story()
-async def test_two_shapes_that_each_fit_alone(world):
-    world.server.create(b.nodes(4, gpus=8), b.pod_group("a", 19))
-    world.server.create(b.pod(f"small-{i}", group="a", gpus=1) for i in range(16))
-    world.server.create(b.pod(f"large-{i}", group="a", gpus=8, cpu=2) for i in range(3))
-    await world.settle()
-    assert "the pods do not fit together; pods like large-0 would fit by themselves" in world.why("small-0")
-    assert "room for" not in world.why("small-0")
+@scenario()
+async def test_two_shapes_that_each_fit_alone(sim):
+    sim.server.create(b.nodes(4, gpus=8), b.pod_group("a", 19))
+    sim.server.create(b.pod(f"small-{i}", group="a", gpus=1) for i in range(16))
+    sim.server.create(b.pod(f"large-{i}", group="a", gpus=8, cpu=2) for i in range(3))
+    await sim.settle()
+    assert "the pods do not fit together; pods like large-0 would fit by themselves" in sim.why("small-0")
+    assert "room for" not in sim.why("small-0")
 
 
 @pytest.mark.parametrize(
@@ -35,10 +35,10 @@ async def test_two_shapes_that_each_fit_alone(world):
         ),
     ],
 )
-@story()
-async def test_topology(world, asks, said):
-    world.server.create(
+@scenario()
+async def test_topology(sim, asks, said):
+    sim.server.create(
         *(b.nodes(3, rack, gpus=8, rack=rack) for rack in "abc"), b.gang("g", 8, gpus=8, asks=asks)
     )
-    await world.settle()
-    assert world.why("g-0") == f"Unschedulable: PodGroup default/g waits: {said}"
+    await sim.settle()
+    assert sim.why("g-0") == f"Unschedulable: PodGroup default/g waits: {said}"

@@ -70,9 +70,7 @@ class Dispatcher:
                 return await self._wind_down(key, job, state)
             if state is None or FINALIZER not in metadata_of(job).finalizers:
                 finalizers = [*dict.fromkeys((*metadata_of(job).finalizers, FINALIZER))]
-                await self._record(
-                    adapter, job, state or State(job["metadata"]["uid"]), finalizers=finalizers
-                )
+                await self._info(adapter, job, state or State(job["metadata"]["uid"]), finalizers=finalizers)
             elif state.worker:
                 return await self._follow(key, job, state)
             else:
@@ -84,7 +82,7 @@ class Dispatcher:
     async def _choose(self, key: Key, job: Json, state: State) -> None:
         answers = {name: self._answer(worker, key, job, state) for name, worker in self._workers.items()}
         if winner := next((name for name, answer in answers.items() if answer == HELD), None):
-            await self._record(key[0], job, msgspec.structs.replace(state, worker=winner))
+            await self._info(key[0], job, msgspec.structs.replace(state, worker=winner))
             self._tell(key, job, "Dispatched", f"Runs in the cluster {winner}")
             return
         await self._mirror(key[0], job, {}, state)
@@ -152,10 +150,10 @@ class Dispatcher:
 
     async def _start_over(self, key: Key, job: Json, state: State, reason: str, why: str) -> None:
         failed = job.get("status", {}).get("failed", 0)
-        await self._record(key[0], job, State(state.uid, attempt=state.attempt + 1, failed=failed))
+        await self._info(key[0], job, State(state.uid, attempt=state.attempt + 1, failed=failed))
         self._tell(key, job, reason, why, warning=reason != "Suspended")
 
-    async def _record(self, adapter: Adapter, job: Json, state: State, **more: Any) -> None:
+    async def _info(self, adapter: Adapter, job: Json, state: State, **more: Any) -> None:
         meta = metadata_of(job)
         change = {
             "resourceVersion": meta.resource_version,

@@ -7,7 +7,7 @@ import msgspec
 import xxhash
 
 from kubeflux.controllers.dispatch.adapters import Adapter
-from kubeflux.shim.gangs.readers import HOLD
+from kubeflux.workloads.readers import HOLD
 from kuberuntime.kinds import Json
 
 T = TypeVar("T")

@@ -9,12 +9,12 @@ from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import ADAPTERS, Adapter, JobAdapter
 from kubeflux.controllers.dispatch.marks import ANSWER, COPY_OF, HELD, ORIGIN, CopyOf
 from kubeflux.controllers.dispatch.worker import Key
+from kubeflux.controllers.holds import HoldController, Holds
+from kubeflux.shim.build import Parts
 from kubeflux.shim.foresight import PodSet, inherited
-from kubeflux.shim.holds import HoldController, Holds
-from kubeflux.shim.parts import Parts
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
-from sidecar.wire import Placed
+from sidecar.api.wire import Placed
 
 _TTL = 120.0
 

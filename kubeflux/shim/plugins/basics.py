@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from kubeflux.framework import Gang, Pod, Status
-from kubeflux.shim.draft import Draft
-from kubeflux.shim.templates import spread_of
+from kubeflux.shim.cycle import CycleState
+from kubeflux.workloads.templates import spread_of
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.objects.core import Container, PodSpec
-from kuberuntime.requests import host_ports, pod_requests
+from kuberuntime.pod_resources import host_ports, pod_requests
 
 
 class PrioritySort:
@@ -26,7 +26,7 @@ class SchedulingGates:
 class NodeResources:
     per_shape = True
 
-    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         spec = pod.spec
         cycle.shape.requests = pod_requests(pod)
         cycle.shape.containers = PodSpec(
@@ -42,7 +42,7 @@ class NodeResources:
 class NodeRules:
     per_shape = True
 
-    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         cycle.shape.tolerations = list(pod.spec.tolerations)
         cycle.shape.node_selector = pod.spec.node_selector
         cycle.shape.affinity = pod.spec.affinity
@@ -51,7 +51,7 @@ class NodeRules:
 class PodRules:
     per_shape = True
 
-    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         cycle.shape.ports = host_ports(pod.spec)
         cycle.shape.spread = spread_of(pod)
 
@@ -60,7 +60,7 @@ class DefaultBinder:
     def __init__(self, api: Api, timeout: float) -> None:
         self._api, self._timeout = api, timeout
 
-    async def bind(self, cycle: Draft, pod: Pod, node: str, annotations: Mapping[str, str]) -> None:
+    async def bind(self, cycle: CycleState, pod: Pod, node: str, annotations: Mapping[str, str]) -> None:
         """The version makes the bind void once the pod has changed, which is what `fence` relies on."""
         meta = pod.metadata
         binding = {

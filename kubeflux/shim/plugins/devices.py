@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 
 from kubeflux.framework import Pod, Status
-from kubeflux.shim.draft import Draft, Rejected
-from kubeflux.shim.roster import Roster
-from kubeflux.shim.templates import IMAGINED
+from kubeflux.shim.cache import GangCache
+from kubeflux.shim.cycle import CycleState, Rejected
 from kubeflux.shim.writes import RoomWrites, fence, fence_version, persist
+from kubeflux.workloads.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, Conflict
 from kuberuntime.objects.dra import ClaimConsumer, ResourceClaim
-from kuberuntime.requests import claim_names
+from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
 
 _FINALIZER = "resource.kubernetes.io/delete-protection"
@@ -26,29 +26,29 @@ _CLAIM = kinds.RESOURCE_CLAIM
 
 
 class DynamicResources:
-    def __init__(self, api: Api, roster: Roster) -> None:
-        self._api, self._roster = api, roster
+    def __init__(self, api: Api, gang_cache: GangCache) -> None:
+        self._api, self._gang_cache = api, gang_cache
 
     def pre_enqueue(self, pod: Pod) -> Status | None:
         if pod.spec.resource_claims and None in claim_names(pod) and not pod.uid.startswith(IMAGINED):
             return Status.unschedulable(f"a ResourceClaim of pod {pod.metadata.name} has not been made yet")
         return None
 
-    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         if pod.spec.resource_claims:
             cycle.member.claims = [name for name in claim_names(pod) if name]
             if pod.uid.startswith(IMAGINED):
                 templates = (each.resource_claim_template_name for each in pod.spec.resource_claims)
                 cycle.member.claim_templates = [name for name in templates if name]
 
-    async def pre_bind(self, cycle: Draft) -> None:
+    async def pre_bind(self, cycle: CycleState) -> None:
         if claims := list(_claims_of(cycle)):
             cycle.state[_WRITES] = RoomWrites(self._api)
             outcomes = await asyncio.gather(*(self._reserve(cycle, *each) for each in claims))
             if failure := next(filter(None, outcomes), None):
                 raise Rejected(failure, cause="devices")
 
-    async def unreserve(self, cycle: Draft) -> None:
+    async def unreserve(self, cycle: CycleState) -> None:
         if writes := cycle.state.get(_WRITES):
             await writes.fence()
             await asyncio.gather(
@@ -66,7 +66,7 @@ class DynamicResources:
         """
         claims = await persist("list ResourceClaims", partial(self._api.list, _CLAIM), for_ever=False)
         waiting: dict[str, list[Pod]] = {}
-        for pod in (pod for store in self._roster.stores for pod in store.values()):
+        for pod in (pod for store in self._gang_cache.stores for pod in store.values()):
             for name in claim_names(pod) if pod.spec.resource_claims and not pod.spec.node_name else ():
                 waiting.setdefault(f"{pod.metadata.namespace}/{name}", []).append(pod)
         unfinished = [
@@ -88,7 +88,7 @@ class DynamicResources:
         await self._take_back(claim.metadata.key, unbound, allocated_by_us=bool(unbound))
 
     async def _reserve(
-        self, cycle: Draft, key: str, pods: list[Pod], allocation: dict[str, Any] | None
+        self, cycle: CycleState, key: str, pods: list[Pod], allocation: dict[str, Any] | None
     ) -> str | None:
         """Why it could not be done."""
         writes: RoomWrites = cycle.state[_WRITES]
@@ -117,7 +117,7 @@ class DynamicResources:
                 return f"cannot write ResourceClaim {key}: {str(error) or 'the API server did not answer in time'}"
         return f"ResourceClaim {key} keeps changing"
 
-    async def _out_of_reach(self, claim: ResourceClaim, cycle: Draft, pods: list[Pod]) -> str | None:
+    async def _out_of_reach(self, claim: ResourceClaim, cycle: CycleState, pods: list[Pod]) -> str | None:
         """One of the pods' nodes, if the sidecar chose it by an allocation that the claim no longer has."""
         selector = claim.status.allocation.node_selector if claim.status.allocation else None
         for name in dict.fromkeys(cycle.seats[pod.uid].node for pod in pods) if selector else ():
@@ -156,7 +156,7 @@ class DynamicResources:
         return await self._api.patch(_CLAIM, claim.metadata.key, patch, subresource="status")
 
 
-def _claims_of(cycle: Draft) -> Iterator[tuple[str, list[Pod], dict[str, Any] | None]]:
+def _claims_of(cycle: CycleState) -> Iterator[tuple[str, list[Pod], dict[str, Any] | None]]:
     """Each claim's key, its pods, and the allocation that the sidecar chose, if it chose one."""
     users: dict[str, list[Pod]] = {}
     for pod, _ in cycle.placement:

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from kubeflux import metrics
 from kubeflux.framework import Status
 from kubeflux.shim import disruption
+from kubeflux.shim.cache import GangCache, GangInfo
+from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.disruption import Disruptor, Target
-from kubeflux.shim.draft import Draft
-from kubeflux.shim.link import Link
-from kubeflux.shim.roster import Record, Roster
 from kubeflux.shim.running import running_below
-from sidecar.phrases import counted, listed
-from sidecar.wire import Victim
+from kubeflux.shim.session import Session
+from sidecar.api.phrases import counted, listed
+from sidecar.api.wire import Victim
 
 AGAIN_AFTER = 5.0
 _SPARED_FOR = 300.0  # after the API server has refused to delete a pod
@@ -27,37 +27,37 @@ class Preemption:
     def __init__(
         self,
         disruptor: Disruptor,
-        roster: Roster,
-        link: Link,
+        gang_cache: GangCache,
+        session: Session,
         spawn: Callable[[Coroutine[Any, Any, None]], object],
         clock: Callable[[], float],
-        on_refusal: Sequence[Callable[[Record], object]],
+        on_refusal: Sequence[Callable[[GangInfo], object]],
     ) -> None:
         """`on_refusal` are told of a preemptor whose victims cannot be deleted."""
-        self._disruptor, self._roster, self._link = disruptor, roster, link
+        self._disruptor, self._gang_cache, self._session = disruptor, gang_cache, session
         self._spawn, self._clock, self._on_refusal = spawn, clock, on_refusal
         self._deleting: set[str] = set()
         self._undeletable: dict[str, float] = {}  # by uid: when to try the pod again
 
-    async def post_filter(self, cycle: Draft, why: Status) -> Status | None:
+    async def post_filter(self, cycle: CycleState, why: Status) -> Status | None:
         if not cycle.refused.preemptible:
             return None
-        record = cycle.candidate.record
-        attempt = replace(cycle.attempt, key=f"{record.key} nominated")
+        info = cycle.candidate.info
+        attempt = replace(cycle.attempt, key=f"{info.key} nominated")
         now = self._clock()
         self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
-        running = running_below(self._roster, attempt.priority)
-        preempted = await self._link.preempt(attempt, running, list(self._undeletable))
+        running = running_below(self._gang_cache, attempt.priority)
+        preempted = await self._session.preempt(attempt, running, list(self._undeletable))
         if preempted.lagging:
-            cycle.seats = {uid: self._link.held[uid][1] for uid in record.kept if uid in self._link.held}
+            cycle.seats = {uid: self._session.held[uid][1] for uid in info.kept if uid in self._session.held}
             cycle.refused.cause = "preemption"
             cycle.refused.message = "preempted pods must end, and their devices and NUMA zones be shown free"
             return Status()
         if not preempted.seats:
             return None
         cycle.seats = {seat.uid: seat for seat in preempted.seats}
-        self._link.release(record.kept - cycle.seats.keys())
-        record.kept, record.nominated = frozenset(cycle.seats), True
+        self._session.release(info.kept - cycle.seats.keys())
+        info.kept, info.nominated = frozenset(cycle.seats), True
         gangs = list(dict.fromkeys(victim.gang for victim in preempted.victims))
         cycle.refused.cause = "preemption"
         cycle.refused.message = (
@@ -65,12 +65,12 @@ class Preemption:
         )
         victims = [each for each in preempted.victims if not (each.terminating or each.uid in self._deleting)]
         if victims:
-            log.info("preempting", gang=record.key, victims=gangs, pods=len(victims))
+            log.info("preempting", gang=info.key, victims=gangs, pods=len(victims))
             self._deleting.update(victim.uid for victim in victims)
-            self._spawn(self._delete(victims, record))
+            self._spawn(self._delete(victims, info))
         return Status()
 
-    async def _delete(self, victims: list[Victim], preemptor: Record) -> None:
+    async def _delete(self, victims: list[Victim], preemptor: GangInfo) -> None:
         targets = [Target(f"{each.namespace}/{each.name}", each.uid, each.whole) for each in victims]
         cause = disruption.preempted(f"Preempted by {preemptor.key} on node {{node}}")
         refused = await self._disruptor.delete_all(targets, cause)

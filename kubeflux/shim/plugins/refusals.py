@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 from kubeflux.framework import Pod
-from kubeflux.shim.draft import Draft
-from kubeflux.shim.roster import Record, Roster
-from sidecar.annotations import read_placement
+from kubeflux.shim.cache import GangCache, GangInfo
+from kubeflux.shim.cycle import CycleState
+from sidecar.api.annotations import read_placement
 
 _REFUSALS = (
     *("OutOf", "TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError"),
@@ -19,22 +19,22 @@ class KubeletRefusals:
     per_shape = True
 
     def __init__(
-        self, roster: Roster, duration: float, wake: Callable[[], object], clock: Callable[[], float]
+        self, gang_cache: GangCache, duration: float, wake: Callable[[], object], clock: Callable[[], float]
     ) -> None:
         self._duration, self._wake, self._clock = duration, wake, clock
         # By gang, and by owner, since a lone pod's successor is a new gang.
         self._avoided: dict[str, set[str]] = {}
-        for record in roster.gangs.values():
-            for pod in record.pods.values():
-                self._on_pod(record, None, pod)
-        roster.subscribe(self._on_pod)
+        for info in gang_cache.by_id.values():
+            for pod in info.pods.values():
+                self._on_pod(info, None, pod)
+        gang_cache.subscribe(self._on_pod)
 
-    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         if self._avoided:
-            names = _names(cycle.candidate.record, pod)
+            names = _names(cycle.candidate.info, pod)
             cycle.shape.avoid = sorted({node for name in names for node in self._avoided.get(name, ())})
 
-    def _on_pod(self, record: Record, old: Pod | None, new: Pod | None) -> None:
+    def _on_pod(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
         if new is None or new.status.phase != "Failed" or (old and old.finished):
             return
         reason, never_ran = new.status.reason, old is not None and old.status.phase == "Pending"
@@ -44,7 +44,7 @@ class KubeletRefusals:
         if old is None:  # it failed before we looked, and so soon after its bind
             placement = read_placement(new.metadata.annotations)
             seconds += (placement.at if placement else 0) - self._clock()
-        for name in _names(record, new) if seconds > 0 else ():
+        for name in _names(info, new) if seconds > 0 else ():
             self.avoid(name, new.spec.node_name, min(seconds, self._duration))
 
     def avoid(self, name: str, node: str, seconds: float) -> None:
@@ -58,6 +58,6 @@ class KubeletRefusals:
         self._wake()
 
 
-def _names(record: Record, pod: Pod) -> list[str]:
+def _names(info: GangInfo, pod: Pod) -> list[str]:
     owner = pod.metadata.controller
-    return [record.key, owner.uid] if owner else [record.key]
+    return [info.key, owner.uid] if owner else [info.key]

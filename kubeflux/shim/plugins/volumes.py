@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from kubeflux.framework import Node, Pod
-from kubeflux.shim.draft import Draft, Rejected
+from kubeflux.shim.cycle import CycleState, Rejected
 from kubeflux.shim.writes import RoomWrites, fence_version, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError
 from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.storage import PersistentVolume, PersistentVolumeClaim
-from kuberuntime.requests import volume_claim_names
+from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
-from sidecar.wire import Orphan
+from sidecar.api.wire import Orphan
 
 _IN_TREE = (
     "aws_elastic_block_store",
@@ -35,7 +35,7 @@ class VolumeBinding:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    def pre_filter(self, cycle: Draft, pod: Pod) -> None:
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         for volume in pod.spec.volumes:
             if any(getattr(volume, kind) is not None for kind in _IN_TREE):
                 message = f"volume {volume.name} is an inline in-tree disk, whose limits we cannot check; use a claim"
@@ -43,7 +43,7 @@ class VolumeBinding:
         if pod.spec.volumes:
             cycle.member.volumes = volume_claim_names(pod)
 
-    async def pre_bind(self, cycle: Draft) -> None:
+    async def pre_bind(self, cycle: CycleState) -> None:
         claims: dict[str, tuple[str, list[str]]] = {}
         for seat in cycle.seats.values():
             for name, volume in seat.volumes.items():
@@ -56,7 +56,7 @@ class VolumeBinding:
             if failure := next(filter(None, outcomes), None):
                 raise Rejected(failure, cause="volume")
 
-    async def unreserve(self, cycle: Draft) -> None:
+    async def unreserve(self, cycle: CycleState) -> None:
         """A write that has landed stays, since a volume that was bound or made cannot be taken back."""
         if writes := cycle.state.get(_WRITES):
             await writes.fence()

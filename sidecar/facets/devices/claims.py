@@ -10,10 +10,10 @@ from fluxion.devices.model import ALL, Claim, Constraint, Option, Pick
 from kuberuntime.objects.core import NodeSelectorTerm
 from kuberuntime.objects.dra import DeviceClaim, DeviceClass, ExactDeviceRequest
 from kuberuntime.store import Store
-from sidecar.facet import Unmet
+from sidecar.facets.base import Unmet
 from sidecar.facets.devices.cel import SelectorError
 from sidecar.facets.devices.inventory import Column, Inventory
-from sidecar.records import Recipe
+from sidecar.state.records import Recipe
 
 
 @dataclass(slots=True)

@@ -12,15 +12,15 @@ from fluxion.devices.book import DeviceBook
 from kuberuntime import kinds
 from kuberuntime.objects.core import NodeSelector, Pod
 from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
-from kuberuntime.requests import claim_names
+from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
-from sidecar.facet import Context, Facet, Unmet, blame
+from sidecar.api.wire import Attempt, Member, Seat, Shape
+from sidecar.facets.base import Context, Facet, Unmet, blame
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.inventory import DeviceName, Inventory
 from sidecar.facets.devices.promises import Promises
-from sidecar.facets.sieves import Sieves
-from sidecar.records import Host, Recipe, Tenant
-from sidecar.wire import Attempt, Member, Seat, Shape
+from sidecar.facets.node_filters import Sieves
+from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _MAX_CONSUMERS = 256
 
@@ -136,7 +136,7 @@ class Devices(Facet):
     def gave_up(self, recipe: Recipe) -> bool:
         return recipe in self._compiled and self._layer.gave_up(self._compiled[recipe][0])
 
-    def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
+    def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         for slot, seat in gang if self._compiled else ():
             if slot.recipe not in self._compiled or not (slot.recipe and slot.member):
                 continue
@@ -150,7 +150,7 @@ class Devices(Facet):
                 seat.claims[name] = claim.allocation(picks, seat.node)
             self._promises.make(slot, seat)
 
-    def restore(self, slot: Tenant, seat: Seat) -> None:
+    def restore(self, slot: PodInfo, seat: Seat) -> None:
         grants = []
         self._promises.make(slot, seat)
         for names in self._promises.made_to(slot).values():
@@ -164,14 +164,14 @@ class Devices(Facet):
 
     # The cluster
 
-    def node_added(self, host: Host) -> None:
+    def node_added(self, host: NodeInfo) -> None:
         self._inventory.reach(host)
         self._sieves.review([host])
 
-    def node_changed(self, host: Host) -> None:
+    def node_changed(self, host: NodeInfo) -> None:
         self.node_added(host)
 
-    def node_removed(self, host: Host) -> None:
+    def node_removed(self, host: NodeInfo) -> None:
         self._layer.inventory.set_reach(host.vertex, ())
 
     def digest(self, pod: Pod) -> Hashable:
@@ -179,26 +179,26 @@ class Devices(Facet):
             return None
         return tuple(f"{pod.metadata.namespace}/{name}" for name in claim_names(pod) if name) or None
 
-    def seated(self, tenant: Tenant) -> None:
+    def seated(self, tenant: PodInfo) -> None:
         if claims := self._claims_of(tenant):
             for key in claims:
                 self._users.setdefault(key, set()).add(tenant.uid)
             self._rejoin(tenant)
 
-    def bound(self, tenant: Tenant) -> None:
+    def bound(self, tenant: PodInfo) -> None:
         self.seated(tenant)
 
-    def leaving(self, tenant: Tenant) -> None:
+    def leaving(self, tenant: PodInfo) -> None:
         self._promises.end(tenant)
         for key in self._claims_of(tenant):
             self._users.get(key, set()).discard(tenant.uid)
             if not self._users.get(key):
                 self._users.pop(key, None)
 
-    def _claims_of(self, tenant: Tenant) -> tuple[str, ...]:
+    def _claims_of(self, tenant: PodInfo) -> tuple[str, ...]:
         return (tenant.pod and tenant.pod.extras[self.index]) or ()
 
-    def _rejoin(self, tenant: Tenant) -> None:
+    def _rejoin(self, tenant: PodInfo) -> None:
         """A pod keeps the ticket from the search until the watch has shown all its claims allocated as promised."""
         claims = [self._claims.get(key) for key in self._claims_of(tenant)]
         promised = self._promises.made_to(tenant)
@@ -217,7 +217,7 @@ class Devices(Facet):
         return self._grants[key]
 
     def _on_claim(self, old: _Claim | None, new: _Claim | None) -> None:
-        claim, news = new or old, self.context.news
+        claim, events = new or old, self.context.events
         assert claim is not None
         if new is not None and new.devices is not None:
             if old is None or old.devices != new.devices:
@@ -230,9 +230,9 @@ class Devices(Facet):
         elif (new is None or (old and old.devices is not None)) and claim.key in self._grants:
             self._layer.drop_allocation(self._grants.pop(claim.key).id)
             self._touch(old or claim)
-            news.reshaped()
+            events.reshaped()
         if old is None or (new and old.full != new.full):
-            news.reshaped()
+            events.reshaped()
 
     def _touch(self, claim: _Claim) -> None:
         published = [
@@ -246,7 +246,7 @@ class Devices(Facet):
 
     def _on_class(self) -> None:
         self.edition = object()
-        self.context.news.reshaped()
+        self.context.events.reshaped()
 
 
 def _digest(claim: ResourceClaim) -> _Claim:
@@ -266,6 +266,6 @@ def _digest(claim: ResourceClaim) -> _Claim:
     )
 
 
-def _judge(nodes: NodeSelector, host: Host) -> tuple[str | None, int]:
+def _judge(nodes: NodeSelector, host: NodeInfo) -> tuple[str | None, int]:
     reaches = matches_node(nodes, host.name, host.labels)
     return None if reaches else blame("devices", "no access to the devices that a claim already has"), 0

@@ -10,9 +10,9 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import Toleration
 from kuberuntime.objects.dra import Device, ResourceSlice, ResourceSliceSpec
 from kuberuntime.selectors import matches_node, tolerates
-from sidecar.facet import Context
+from sidecar.facets.base import Context
 from sidecar.facets.devices.cel import SelectorError, selector
-from sidecar.records import Host, Recipe
+from sidecar.state.records import NodeInfo, Recipe
 
 _SPARE_POOLS = 1024
 
@@ -102,7 +102,7 @@ class Inventory:
             self._unpublished.remove(name)
             del self._numbers[name]
 
-    def reach(self, host: Host) -> None:
+    def reach(self, host: NodeInfo) -> None:
         shelves = [shelf for _, pool in sorted(self._local.get(host.name, {}).items()) for shelf in pool]
         for _, pool in sorted(self._shared.items()):
             shelves += [
@@ -115,7 +115,7 @@ class Inventory:
         self._dirty.update(_pool_of(spec) for spec in (old, new) if spec)
         if len(self._dirty) > len(self._slices) + _SPARE_POOLS:  # no attempt has come to do it
             self.settle()
-        self._context.news.reshaped()
+        self._context.events.reshaped()
 
     def _restock(self, pool: str) -> set[str]:
         """Returns the nodes whose reach has changed; "" stands for all."""

@@ -3,31 +3,31 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from sidecar.api.wire import Seat
 from sidecar.facets.devices.inventory import DeviceName
-from sidecar.records import Tenant
-from sidecar.wire import Seat
+from sidecar.state.records import PodInfo
 
 
 class Promises:
     def __init__(self) -> None:
-        self._made: dict[Tenant, dict[str, tuple[DeviceName, ...]]] = {}  # then by the claim's key
+        self._made: dict[PodInfo, dict[str, tuple[DeviceName, ...]]] = {}  # then by the claim's key
         self._claims: dict[DeviceName, list[str]] = {}  # a key for each tenant that was promised the device
 
-    def make(self, slot: Tenant, seat: Seat) -> None:
+    def make(self, slot: PodInfo, seat: Seat) -> None:
         for name, allocation in seat.claims.items():
             key = f"{slot.namespace}/{name}"
             devices = self._made.setdefault(slot, {})[key] = _occupied(allocation)
             for device in devices:
                 self._claims.setdefault(device, []).append(key)
 
-    def end(self, tenant: Tenant) -> None:
+    def end(self, tenant: PodInfo) -> None:
         for key, devices in self._made.pop(tenant, {}).items():
             for device in devices:
                 self._claims[device].remove(key)
                 if not self._claims[device]:
                     del self._claims[device]
 
-    def made_to(self, tenant: Tenant) -> Mapping[str, tuple[DeviceName, ...]]:
+    def made_to(self, tenant: PodInfo) -> Mapping[str, tuple[DeviceName, ...]]:
         return self._made.get(tenant, {})
 
     def rival_of(self, key: str, devices: Iterable[DeviceName]) -> str | None:

@@ -19,12 +19,12 @@ from kuberuntime.controller import Controller
 from kuberuntime.errors import NotFound
 from kuberuntime.objects.core import Pod
 from kuberuntime.quantity import format_amount
-from sidecar.annotations import parse_duration
-from sidecar.facet import Context, Facet
+from sidecar.api.annotations import parse_duration
+from sidecar.api.wire import Attempt, Seat
+from sidecar.facets.base import Context, Facet
 from sidecar.facets.numa.account import Account, Event, Occupant
 from sidecar.facets.numa.reading import HELD, Report, Topology, pod_hash, read_demand, read_topology
-from sidecar.records import Host, Recipe, Tenant
-from sidecar.wire import Attempt, Seat
+from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _WRITE_DELAY = 1.0
 _ADMISSION_TIME = 10.0
@@ -34,7 +34,7 @@ _RECREATION_TIME = 15.0
 log = structlog.get_logger()
 
 
-class Zones(Facet):
+class NumaFacet(Facet):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._mode, self._patience = (
@@ -62,7 +62,7 @@ class Zones(Facet):
             recipe.demands.append((self._layer, number))
             recipe.undo.append(partial(self._layer.drop_demand, number))
 
-    def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
+    def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         zoned = [(slot, seat) for slot, seat in gang if slot.uid in self._occupants]
         for slot, seat in zoned:
             ticket, layout = self._book.ticket(slot.seat, self._layer), self._accounts[slot.host.name].layout
@@ -73,7 +73,7 @@ class Zones(Facet):
             if seat.zones and len(slot.host.tenants) > 1:
                 seat.after = self._admitted_before(slot)
 
-    def _admitted_before(self, slot: Tenant) -> list[str]:
+    def _admitted_before(self, slot: PodInfo) -> list[str]:
         """The slots that kubelet must admit first for our prediction to hold."""
         mine, turn = self._occupants[slot.uid], self._serial(slot)
         others = ((each, self._occupants[uid]) for uid, each in slot.host.tenants.items() if each.pod is None)
@@ -83,7 +83,7 @@ class Zones(Facet):
             if theirs.zones and theirs.zones != mine.zones and self._serial(each) < turn
         ]
 
-    def restore(self, slot: Tenant, seat: Seat) -> None:
+    def restore(self, slot: PodInfo, seat: Seat) -> None:
         if slot.uid in self._occupants:
             self._touch(slot.host.name)
 
@@ -94,14 +94,14 @@ class Zones(Facet):
         demand = read_demand(pod.spec)
         return demand and _with_admission(demand, bool(pod.status.start_time))
 
-    def node_added(self, host: Host) -> None:
+    def node_added(self, host: NodeInfo) -> None:
         if host.name in self._topologies:
             self._touch(host.name)
 
-    def node_removed(self, host: Host) -> None:
+    def node_removed(self, host: NodeInfo) -> None:
         self._close(host)
 
-    def seated(self, tenant: Tenant) -> None:
+    def seated(self, tenant: PodInfo) -> None:
         if account := self._accounts.get(tenant.host.name):
             occupant = self._occupants[tenant.uid] = self._occupant(tenant)
             if tenant.pod is not None:
@@ -109,7 +109,7 @@ class Zones(Facet):
             if tenant.pod is not None or self._mode != "predict":
                 self._touch(tenant.host.name)
 
-    def bound(self, tenant: Tenant) -> None:
+    def bound(self, tenant: PodInfo) -> None:
         assert tenant.member is not None
         if account := self._accounts.get(tenant.host.name):
             occupant = self._occupants[tenant.uid] = self._occupants.pop(tenant.member.uid)
@@ -117,13 +117,13 @@ class Zones(Facet):
             self._arrive(account, occupant)
             self._touch(tenant.host.name)
             if self._mode in ("discard-reserved", "passthrough"):
-                self.context.news.freed()
+                self.context.events.freed()
 
     def _arrive(self, account: Account, occupant: Occupant) -> None:
         occupant.arrived = self.context.clock()
         account.history.append(Event(occupant.arrived, occupant, True))
 
-    def leaving(self, tenant: Tenant) -> None:
+    def leaving(self, tenant: PodInfo) -> None:
         if account := self._accounts.get(tenant.host.name):
             occupant = self._occupants.pop(tenant.uid)
             if tenant.pod is not None:
@@ -147,7 +147,7 @@ class Zones(Facet):
             log.warning("a NodeResourceTopology never showed the node's pods; taking it as it is", node=name)
             self._accounts[name].give_in(now - self._patience / 2)
             self._rebuild(self.context.hosts[name], self._accounts[name], resync=False)
-            self.context.news.freed()
+            self.context.events.freed()
         return now + self._patience if self._doubted else None
 
     def _on_watch(self, old: Topology | None, new: Topology | None) -> None:
@@ -158,7 +158,7 @@ class Zones(Facet):
             self._on_topology(known, new)
         elif old is not None:
             self._vanished[old.node] = self.context.clock() + _RECREATION_TIME
-            self.context.news.alarm()
+            self.context.events.alarm()
 
     def _on_topology(self, old: Topology | None, new: Topology | None) -> None:
         topology = new or old
@@ -176,12 +176,12 @@ class Zones(Facet):
         if account := self._accounts.get(topology.node):
             account.report, account.heard = _report_of(topology), self.context.clock()
         self._touch(topology.node)
-        news = self.context.news
-        news.freed() if old and new and old.report.layout == new.report.layout else news.reshaped()
+        events = self.context.events
+        events.freed() if old and new and old.report.layout == new.report.layout else events.reshaped()
 
     def _touch(self, name: str) -> None:
         if not self._dirty:
-            self.context.news.alarm()
+            self.context.events.alarm()
         self._dirty.add(name)
 
     def _settle(self) -> None:
@@ -195,7 +195,7 @@ class Zones(Facet):
             else:
                 self._rebuild(host, self._accounts.get(name) or self._open(host, topology))
 
-    def _open(self, host: Host, topology: Topology) -> Account:
+    def _open(self, host: NodeInfo, topology: Topology) -> Account:
         now = self.context.clock()
         account = self._accounts[host.name] = Account(_report_of(topology), now)
         if topology.published is not None:
@@ -214,7 +214,7 @@ class Zones(Facet):
             account.begin(min(ours, default=now + 1))
         return account
 
-    def _close(self, host: Host) -> None:
+    def _close(self, host: NodeInfo) -> None:
         if self._accounts.pop(host.name, None) is not None:
             self._doubted.pop(host.name, None)
             for uid in host.tenants:
@@ -222,7 +222,7 @@ class Zones(Facet):
             self._layer.clear_node(host.vertex)
             self._book.touch(host.vertex)
 
-    def _rebuild(self, host: Host, account: Account, resync: bool = True) -> None:
+    def _rebuild(self, host: NodeInfo, account: Account, resync: bool = True) -> None:
         mode, baseline, published = self._mode, account.baseline, self._is_published(host.name)
         reserving = mode == "over-reserve" and not published
         blind = mode in ("passthrough", "discard-reserved") and not published
@@ -236,7 +236,7 @@ class Zones(Facet):
             account.resync(exactly=reserving)
         account.shorten()
         if baseline is not None and baseline != account.baseline:
-            self.context.news.freed()
+            self.context.events.freed()
         held = sorted((tenant for tenant in host.tenants.values() if tenant.pod is None), key=self._serial)
         slots = [self._occupants[tenant.uid] for tenant in held]
         worlds = [account.over_reserved(slots)] if reserving else account.worlds([] if blind else slots)
@@ -253,7 +253,7 @@ class Zones(Facet):
             if baseline != account.baseline:
                 self._doubted.pop(host.name, None)
             if not self._doubted:
-                self.context.news.alarm()
+                self.context.events.alarm()
             self._doubted.setdefault(host.name, self.context.clock())
         else:
             self._doubted.pop(host.name, None)
@@ -263,19 +263,19 @@ class Zones(Facet):
         topology = self._topologies.get(name)
         return topology is not None and topology.published is not None
 
-    def _ticket(self, tenant: Tenant) -> int:
+    def _ticket(self, tenant: PodInfo) -> int:
         ticket = self._book.ticket(tenant.seat, self._layer)
         if ticket is None:
             self._book.attach(tenant.seat, self._layer, ticket := self._layer.new_ticket(tenant.host.vertex))
         return ticket
 
-    def _occupant(self, tenant: Tenant) -> Occupant:
+    def _occupant(self, tenant: PodInfo) -> Occupant:
         name, pod = pod_hash(tenant.namespace, tenant.name), tenant.pod
         if pod is None:
             return Occupant(name, _demand_of(tenant.recipe) if tenant.recipe else None)
         return Occupant(name, (pod.extras[self.index] or (None,))[0], not pod.ours, pod.zones)
 
-    def _unadmitted(self, host: Host) -> tuple[Occupant, ...]:
+    def _unadmitted(self, host: NodeInfo) -> tuple[Occupant, ...]:
         """kubelet's status writes can overtake each other, so a pod that was only just bound counts too."""
         now, unadmitted = self.context.clock(), []
         for uid, tenant in host.tenants.items():
@@ -288,7 +288,7 @@ class Zones(Facet):
                 unadmitted.append(occupant)
         return tuple(unadmitted)
 
-    def _serial(self, tenant: Tenant) -> int:
+    def _serial(self, tenant: PodInfo) -> int:
         """Slots are bound in the order in which they were found to fit."""
         ticket = self._book.ticket(tenant.seat, self._layer)
         return 0 if ticket is None else self._layer.serial(ticket)

@@ -22,14 +22,14 @@ from kuberuntime.objects.storage import (
     PersistentVolumeClaimSpec,
     VolumeAttachment,
 )
-from kuberuntime.requests import volume_claim_names
+from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
-from sidecar.facet import Context, Facet, Unmet, blame
-from sidecar.facets.sieves import Sieves
+from sidecar.api.wire import Attempt, Member, Seat, Shape
+from sidecar.facets.base import Context, Facet, Unmet, blame
+from sidecar.facets.node_filters import Sieves
 from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_disk
 from sidecar.facets.volumes.offers import Offers, is_promised, reach_of, zones_of
-from sidecar.records import Host, Recipe, Tenant
-from sidecar.wire import Attempt, Member, Seat, Shape
+from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 
@@ -158,7 +158,7 @@ class Volumes(Facet):
             self._grants[ask.shared] = self._binder.add_allocation()
         return Claim((tuple(options),), shared=self._grants.get(ask.shared))
 
-    def fill(self, gang: Sequence[tuple[Tenant, Seat]]) -> None:
+    def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         for slot, seat in gang if self._demands else ():
             if slot.member and slot.recipe and slot.recipe in self._demands:
                 asks: Any = slot.recipe.keys[self.index]
@@ -170,7 +170,7 @@ class Volumes(Facet):
                 ):
                     seat.volumes[name] = "" if pick.device is None else self._offers.names[pick.device]
 
-    def restore(self, slot: Tenant, seat: Seat) -> None:
+    def restore(self, slot: PodInfo, seat: Seat) -> None:
         if chosen := [self._offers.number(name) for name in seat.volumes.values() if name]:
             self._binder.set_allocation(grant := self._binder.add_allocation(), chosen)
             self._book.attach(slot.seat, self._binder, self._binder.join([grant]))
@@ -178,21 +178,21 @@ class Volumes(Facet):
 
     # The cluster. Mounts are booked late, because they rest on four watches that have no order.
 
-    def node_added(self, host: Host) -> None:
+    def node_added(self, host: NodeInfo) -> None:
         self._sieves.review([host])
         self._offers.outdate()
         if self._drivers:
             self._stale_nodes.add(host.name)
 
-    def node_changed(self, host: Host) -> None:
+    def node_changed(self, host: NodeInfo) -> None:
         self.node_added(host)
 
-    def node_removed(self, host: Host) -> None:
+    def node_removed(self, host: NodeInfo) -> None:
         self._binder.inventory.set_reach(host.vertex, ())
         self._stale_nodes.discard(host.name)
         self._unmount_attachments(host)
 
-    def _unmount_attachments(self, host: Host) -> None:
+    def _unmount_attachments(self, host: NodeInfo) -> None:
         if (ticket := self._attachments.pop(host.name, None)) is not None:
             self._limits.drop(ticket)
 
@@ -203,7 +203,7 @@ class Volumes(Facet):
         inline = tuple(filter(None, map(migrated_disk, pod.spec.volumes)))
         return _Mounted(claims, inline) if claims or inline else None
 
-    def seated(self, tenant: Tenant) -> None:
+    def seated(self, tenant: PodInfo) -> None:
         for key in self._claims_of(tenant):
             self._users.setdefault(key, set()).add(tenant.uid)
             self._stale.add(tenant.uid)
@@ -211,12 +211,12 @@ class Volumes(Facet):
             self._inline_users.add(tenant.uid)
             self._stale.add(tenant.uid)
 
-    def bound(self, tenant: Tenant) -> None:
+    def bound(self, tenant: PodInfo) -> None:
         if tenant.member and tenant.member.volumes:
             self._forget(tenant.member.uid, [f"{tenant.namespace}/{name}" for name in tenant.member.volumes])
         self.seated(tenant)
 
-    def leaving(self, tenant: Tenant) -> None:
+    def leaving(self, tenant: PodInfo) -> None:
         if (claims := self._claims_of(tenant)) or tenant.uid in self._inline_users:
             self._forget(tenant.uid, claims)
 
@@ -228,15 +228,15 @@ class Volumes(Facet):
             if not self._users.get(key):
                 self._users.pop(key, None)
 
-    def _claims_of(self, tenant: Tenant) -> list[str]:
+    def _claims_of(self, tenant: PodInfo) -> list[str]:
         mounted = self._mounted_by(tenant)
         names = (mounted and mounted.claims) if tenant.pod else tenant.member and tenant.member.volumes
         return [f"{tenant.namespace}/{name}" for name in names] if names else []
 
-    def _inline_disks_of(self, tenant: Tenant) -> tuple[Disk, ...]:
+    def _inline_disks_of(self, tenant: PodInfo) -> tuple[Disk, ...]:
         return mounted.inline if (mounted := self._mounted_by(tenant)) else ()
 
-    def _mounted_by(self, tenant: Tenant) -> _Mounted | None:
+    def _mounted_by(self, tenant: PodInfo) -> _Mounted | None:
         return tenant.pod.extras[self.index] if tenant.pod else None
 
     def _mount(self, claim: PersistentVolumeClaim) -> tuple[int, int] | None:
@@ -265,13 +265,13 @@ class Volumes(Facet):
             if host := self.context.hosts.get(self._stale_nodes.pop()):
                 self._limit(host)
 
-    def _remount(self, tenant: Tenant, layer: Mounts, volumes: list[tuple[int, int]]) -> None:
+    def _remount(self, tenant: PodInfo, layer: Mounts, volumes: list[tuple[int, int]]) -> None:
         if volumes:
             if (old := self._book.detach(tenant.seat, layer)) is not None:
                 layer.drop(old)
             self._book.attach(tenant.seat, layer, layer.mount(tenant.host.vertex, volumes))
 
-    def _limit(self, host: Host) -> None:
+    def _limit(self, host: NodeInfo) -> None:
         csi_node = self._csi_nodes.get(host.name)
         limits = {
             each.name: each.allocatable.count
@@ -297,7 +297,7 @@ class Volumes(Facet):
             self._binder.drop_allocation(self._grants.pop(old.uid))
         if new:
             self._stale.update(self._users.get(new.metadata.key, ()))
-        self.context.news.reshaped()
+        self.context.events.reshaped()
 
     def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if new and (reference := new.spec.claim_ref):
@@ -305,7 +305,7 @@ class Volumes(Facet):
 
     def _on_class(self) -> None:
         self.edition = object()
-        self.context.news.reshaped()
+        self.context.events.reshaped()
 
     def _on_csi_node(self, old: CSINode | None, new: CSINode | None) -> None:
         for each in new.spec.drivers if new else ():
@@ -322,14 +322,14 @@ class Volumes(Facet):
         if self._drivers:
             if node in self.context.hosts:
                 self._stale_nodes.add(node)
-            self.context.news.reshaped()
+            self.context.events.reshaped()
 
 
 def _hash(text: str) -> int:
     return xxhash.xxh64_intdigest(text.encode()) or 1
 
 
-def _judge(where: _Where, host: Host) -> tuple[str | None, int]:
+def _judge(where: _Where, host: NodeInfo) -> tuple[str | None, int]:
     zoned = any(key in host.labels for key, _ in where.zones)
     reaches = (
         where.node in ("", host.name)

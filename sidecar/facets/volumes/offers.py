@@ -19,8 +19,8 @@ from kuberuntime.objects.storage import (
 )
 from kuberuntime.quantity import whole
 from kuberuntime.selectors import matches_labels, matches_node
-from sidecar.facet import Context
-from sidecar.records import Host, Recipe
+from sidecar.facets.base import Context
+from sidecar.state.records import NodeInfo, Recipe
 
 _ZONAL = (ZONE, REGION)
 
@@ -103,7 +103,7 @@ class Offers:
         for volume in sorted(free, key=lambda each: (size_of(each), each.metadata.name)):
             by_reach.setdefault(reach_of(volume), []).append(self.number(volume.metadata.name))
         reaches: dict[int, list[int]] = {host.vertex: [] for host in self._context.hosts.values()}
-        by_label: dict[str, dict[str | None, list[Host]]] = {}
+        by_label: dict[str, dict[str | None, list[NodeInfo]]] = {}
         for reach, numbers in by_reach.items():
             self._shelves.append(self._stock.add_slice())
             self._stock.fill_slice(self._shelves[-1], numbers)
@@ -119,8 +119,8 @@ class Offers:
         self._context.book.touch()
 
     def _likely(
-        self, reach: NodeSelector | None, by_label: dict[str, dict[str | None, list[Host]]]
-    ) -> Iterable[Host]:
+        self, reach: NodeSelector | None, by_label: dict[str, dict[str | None, list[NodeInfo]]]
+    ) -> Iterable[NodeInfo]:
         """Local volumes name their node, and trying each against every node would take minutes."""
         hosts, terms = self._context.hosts.values(), reach.node_selector_terms if reach else ()
         first = terms[0].match_expressions[0] if len(terms) == 1 and terms[0].match_expressions else None
@@ -132,7 +132,7 @@ class Offers:
                 by_label[first.key].setdefault(host.labels.get(first.key), []).append(host)
         return [host for value in set(first.values) for host in by_label[first.key].get(value, ())]
 
-    def _capacity_test(self, storage: StorageClass, size: int) -> Callable[[Host], bool]:
+    def _capacity_test(self, storage: StorageClass, size: int) -> Callable[[NodeInfo], bool]:
         driver = self._drivers.get(storage.provisioner)
         if driver is None or not driver.spec.storage_capacity:
             return lambda host: True
@@ -157,7 +157,7 @@ class Offers:
 
     def _on_change(self) -> None:
         self._stale = True
-        self._context.news.reshaped()
+        self._context.events.reshaped()
 
 
 def allowed_by(storage: StorageClass) -> NodeSelector | None:

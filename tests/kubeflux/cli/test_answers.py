@@ -6,18 +6,18 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kubeflux.answers.dry_run import DryRun, Waiting
 from kubeflux.answers.explain import explain
-from kubeflux.answers.rehearsal import Rehearsal, Waiting
 from kubeflux.answers.snapshot import Snapshot, load_snapshot, take_snapshot
 from kubeflux.answers.timeline import draw_timeline
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
-from kubeflux.shim.templates import imagine
+from kubeflux.workloads.templates import pod_from_template
 from kuberuntime import kinds
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import ObjectMeta, format_time
-from kuberuntime.requests import pod_requests
+from kuberuntime.pod_resources import pod_requests
 from kuberuntime.transport import Transport
 from tests.support.commands import kubeflux
 
@@ -48,7 +48,7 @@ async def test_far_back_in_the_queue_each_gang_still_gets_its_own_answer():
     found = snapshot(
         b.node("n0", gpus=8), running("x", "n0", gpus=4, restartPolicy="Always", annotations={}), pods
     )
-    rows = await Rehearsal(found.cache(), found.config, NOW).waiting()
+    rows = await DryRun(found.cache(), found.config, NOW).waiting()
     assert [row.position for row in rows] == list(range(1, 104))
     said = [row.message.partition("gpu (")[2] or row.message for row in rows[-4:]]
     assert said == [
@@ -76,7 +76,7 @@ def test_the_timeline_keeps_odd_names_as_text_and_within_their_margin():
 def test_a_templates_limits_stand_for_missing_requests():
     resources = {"limits": {"cpu": 4, "gpu": 2}, "requests": {"cpu": 1}}
     spec = {"containers": [{"resources": resources}], "resources": {"limits": {"cpu": 8, "memory": 64}}}
-    pod = imagine(PodTemplate(spec=kinds.POD.from_dict({"spec": spec}).spec), ObjectMeta("p"), ())
+    pod = pod_from_template(PodTemplate(spec=kinds.POD.from_dict({"spec": spec}).spec), ObjectMeta("p"), ())
     assert pod_requests(pod) == {"cpu": 1000, "gpu": 2, "memory": 64, "pods": 1}
 
 
@@ -180,7 +180,7 @@ async def test_a_remedy_leaves_room_for_the_gang_ahead(ahead, runtime, nodes):
     )
     found = await explain(cluster, "default", "p")
     assert found.remedies == [f"needs {nodes} like n0"]
-    assert found.waiting == (await Rehearsal(cluster.cache(), cluster.config, NOW).waiting())[1]
+    assert found.waiting == (await DryRun(cluster.cache(), cluster.config, NOW).waiting())[1]
 
 
 async def test_no_remedy_is_the_end_of_a_nominee_or_of_the_gang_itself():

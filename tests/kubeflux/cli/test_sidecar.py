@@ -18,8 +18,8 @@ from kubeflux.cli.graph_cluster import export
 from kubeflux.lab import builders as b
 from kubeflux.lab.certificates import Authority
 from kubeflux.lab.processes import KUBEFLUX, Process, free_port
-from sidecar.public.desk import Pods
-from sidecar.public.graph_desk import GraphDesk
+from sidecar.public.backend import Pods
+from sidecar.public.graph_backend import GraphBackend
 from tests.support.commands import kubeflux
 
 JOBSPEC = Path(__file__).parents[3] / "examples/jobspec.yaml"
@@ -92,22 +92,22 @@ async def test_the_tree_keeps_names_as_they_are_and_a_refusal_is_json_too(tmp_pa
 
 def test_a_reservation_becomes_an_allocation_and_then_ends():
     clock = [1000]
-    desk = GraphDesk(generate(racks=1, nodes=2, sockets=0, gpus=1), "lonode", lambda: clock[0])
-    first, second = (desk.allocate(load_jobspec(JOBSPEC), True, key, "") for key in "ab")
+    backend = GraphBackend(generate(racks=1, nodes=2, sockets=0, gpus=1), "lonode", lambda: clock[0])
+    first, second = (backend.allocate(load_jobspec(JOBSPEC), True, key, "") for key in "ab")
     assert (second.reserved, second.start, second.end) == (True, 4600, 8200)
     clock[0] = 4600
-    assert desk.cancel(first.jobid) is None
-    assert [(job.key, job.reserved) for job in desk.jobs()] == [("b", False)]
+    assert backend.cancel(first.jobid) is None
+    assert [(job.key, job.reserved) for job in backend.jobs()] == [("b", False)]
     endless = parse_jobspec(slots(1, {"type": "core", "count": 1}, duration=10**12))
-    assert desk.allocate(endless, False, "", "").end == 0
+    assert backend.allocate(endless, False, "", "").end == 0
 
 
 def test_asking_whether_it_could_fit_takes_nothing():
     """Three free cores make one slot of three, so it is unsatisfiable; yet two would make two slots of one."""
-    desk = GraphDesk(generate(racks=0, nodes=1, sockets=0, cores=3, gpus=0, memory=0), "lonode")
-    desk.allocate(parse_jobspec(slots(1, {"type": "core", "count": 1})), False, "one", "")
-    assert "has 1 slot" in desk.unsatisfiable(parse_jobspec(slots(2, {"type": "core", "count": "1,3"})))
-    assert [job.key for job in desk.jobs()] == ["one"]
+    backend = GraphBackend(generate(racks=0, nodes=1, sockets=0, cores=3, gpus=0, memory=0), "lonode")
+    backend.allocate(parse_jobspec(slots(1, {"type": "core", "count": 1})), False, "one", "")
+    assert "has 1 slot" in backend.unsatisfiable(parse_jobspec(slots(2, {"type": "core", "count": "1,3"})))
+    assert [job.key for job in backend.jobs()] == ["one"]
 
 
 async def test_a_sidecars_jobs_are_drawn(serve, tmp_path):
@@ -182,11 +182,11 @@ async def test_fluence_gets_one_entry_for_each_pod(serve):
 
 
 def test_a_fluence_pod_may_span_sockets_but_not_nodes():
-    desk = GraphDesk(generate(racks=1, nodes=2, sockets=2, cores=8, gpus=2, memory=128), "lonode")
-    assert not desk.allocate_pods(Pods(1, 9, 0, 0, 0, False), "", "")
-    job = desk.allocate_pods(Pods(2, 6, 100 * 2**30, 2, 0, False), "", "")
+    backend = GraphBackend(generate(racks=1, nodes=2, sockets=2, cores=8, gpus=2, memory=128), "lonode")
+    assert not backend.allocate_pods(Pods(1, 9, 0, 0, 0, False), "", "")
+    job = backend.allocate_pods(Pods(2, 6, 100 * 2**30, 2, 0, False), "", "")
     assert job.nodes == ["node0", "node1"]
-    assert sum(each.amount for each in desk.resources(job.jobid).values() if each.exclusive) == 2 * (
+    assert sum(each.amount for each in backend.resources(job.jobid).values() if each.exclusive) == 2 * (
         6 + 128 + 2
     )
 
@@ -200,11 +200,11 @@ def test_on_fluences_graph_a_zone_is_all_the_subnets_of_one_name():
     document = to_jgf(builder.build())
     for metadata in (vertex["metadata"] for vertex in document["graph"]["nodes"]):
         metadata["basename"] = metadata["name"][:-1]
-    desk = GraphDesk(parse_graph(document), "lonode")
-    assert desk.allocate_pods(Pods(3, 1, 0, 0, 0, True), "", "").reason.startswith(
+    backend = GraphBackend(parse_graph(document), "lonode")
+    assert backend.allocate_pods(Pods(3, 1, 0, 0, 0, True), "", "").reason.startswith(
         "room for 2 of 3 pods in one zone"
     )
-    assert desk.allocate_pods(Pods(2, 1, 0, 0, 0, True), "", "").nodes == ["b", "c"]
+    assert backend.allocate_pods(Pods(2, 1, 0, 0, 0, True), "", "").nodes == ["b", "c"]
 
 
 async def test_fluences_second_service_has_the_graph_and_the_groups(serve, graph):

@@ -6,10 +6,10 @@ import pytest
 
 from kubeflux.controllers.gang_status import GangStatus, pod_group_status
 from kubeflux.lab import builders as b
-from kubeflux.shim.gangs.late import PATIENCE
-from kubeflux.shim.gangs.podgroup import spare
+from kubeflux.workloads.late import PATIENCE
+from kubeflux.workloads.podgroup import spare
 from kuberuntime import kinds
-from tests.support.sim.stories import story
+from tests.support.sim.scenarios import scenario
 
 KUEUE, LWS = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/"
 JOBSET = "jobset.sigs.k8s.io/"
@@ -41,10 +41,10 @@ every_way = pytest.mark.parametrize("way", WAYS)
 class Gang:
     """A gang of three, declared in one of the ways, with room for all."""
 
-    def __init__(self, world, way):
+    def __init__(self, sim, way):
         objects, self._labels, self._notes = WAYS[way]
-        self._server = world.server
-        world.server.create(b.nodes(3, gpus=8), objects)
+        self._server = sim.server
+        sim.server.create(b.nodes(3, gpus=8), objects)
 
     def owner(self, manifest):
         self._server.create(manifest)
@@ -71,86 +71,86 @@ class Gang:
             self._server.create(pod)
 
 
-async def running(world, way):
-    gang = Gang(world, way)
+async def running(sim, way):
+    gang = Gang(sim, way)
     gang.add("a-0", "a-1", "a-2")
-    await world.settle()
+    await sim.settle()
     return gang
 
 
 @every_way
-@story()
-async def test_a_clean_exit_on_deletion_is_not_success(world, way):
-    gang = await running(world, way)
+@scenario()
+async def test_a_clean_exit_on_deletion_is_not_success(sim, way):
+    gang = await running(sim, way)
     for name in ("a-0", "a-1"):
-        world.server.delete(kinds.POD, f"default/{name}")
-        world.server.set_phase(name, "Succeeded")
+        sim.server.delete(kinds.POD, f"default/{name}")
+        sim.server.set_phase(name, "Succeeded")
     gang.add("again")
-    await world.settle()
-    assert "needs 3 pods, and has 2 ready" in world.why("again")
+    await sim.settle()
+    assert "needs 3 pods, and has 2 ready" in sim.why("again")
 
 
 @every_way
 @pytest.mark.parametrize("restart", [False, True])
 @pytest.mark.parametrize("finalizer", [False, True])
-@story()
-async def test_a_member_that_succeeded_counts_after_it_is_collected(world, way, restart, finalizer):
-    status = asyncio.create_task(GangStatus(world.parts).run())
-    gang = await running(world, way)
-    world.server.set_phase("a-0", "Succeeded")
-    await world.settle()
-    world.server.delete(kinds.POD, "default/a-0") if finalizer else world.remove("a-0")
-    await world.settle()
+@scenario()
+async def test_a_member_that_succeeded_counts_after_it_is_collected(sim, way, restart, finalizer):
+    status = asyncio.create_task(GangStatus(sim.parts).run())
+    gang = await running(sim, way)
+    sim.server.set_phase("a-0", "Succeeded")
+    await sim.settle()
+    sim.server.delete(kinds.POD, "default/a-0") if finalizer else sim.remove("a-0")
+    await sim.settle()
     status.cancel()
     if restart:
-        world.kill("shim")
-        world.start_shim()
-    world.remove("a-1")
+        sim.kill("shim")
+        sim.start_shim()
+    sim.remove("a-1")
     gang.add("retry")
-    await world.settle()
-    assert world.placed("retry")
+    await sim.settle()
+    assert sim.placed("retry")
 
 
 @every_way
-@story()
-async def test_a_new_run_owes_nothing_to_the_last_ones_collected_members(world, way):
-    gang = await running(world, way)
-    world.server.set_phase("a-0", "Succeeded")
-    await world.settle()
-    world.remove("a-0")
+@scenario()
+async def test_a_new_run_owes_nothing_to_the_last_ones_collected_members(sim, way):
+    gang = await running(sim, way)
+    sim.server.set_phase("a-0", "Succeeded")
+    await sim.settle()
+    sim.remove("a-0")
     for name in ("a-1", "a-2"):
-        world.server.delete(kinds.POD, f"default/{name}")
+        sim.server.delete(kinds.POD, f"default/{name}")
     gang.add("again-0", "again-1")
-    await world.settle()
-    assert "needs 3 pods, and has 2 ready" in world.why("again-0")
+    await sim.settle()
+    assert "needs 3 pods, and has 2 ready" in sim.why("again-0")
 
 
 @every_way
 @pytest.mark.parametrize("finalizer", [False, True])
-@story()
-async def test_the_last_runs_members_do_not_count_when_they_are_collected_late(world, way, finalizer):
-    gang = Gang(world, way)
+@scenario()
+async def test_the_last_runs_members_do_not_count_when_they_are_collected_late(sim, way, finalizer):
+    gang = Gang(sim, way)
     gang.add("a-0", "a-1", "a-2", owner=gang.owner(b.manifest("v1", "Pod", "first", "default")))
-    await world.settle()
-    for name in world.placed():
-        world.server.set_phase(name, "Succeeded")
-    await world.settle()
+    await sim.settle()
+    for name in sim.placed():
+        sim.server.set_phase(name, "Succeeded")
+    await sim.settle()
     gang.add("again", owner=gang.owner(b.manifest("v1", "Pod", "second", "default")))
-    await world.settle()
-    for name in world.placed("a-"):
-        world.server.delete(kinds.POD, f"default/{name}") if finalizer else world.remove(name)
-    await world.settle()
-    assert not world.placed("again")
-    assert "needs 3 pods, and has 1 ready" in world.why("again")
+    await sim.settle()
+    for name in sim.placed("a-"):
+        sim.server.delete(kinds.POD, f"default/{name}") if finalizer else sim.remove(name)
+    await sim.settle()
+    assert not sim.placed("again")
+    assert "needs 3 pods, and has 1 ready" in sim.why("again")
 
 
 @every_way
-@story()
-async def test_a_job_counts_its_collected_members_in_any_group(world, way):
-    gang = Gang(world, way)
+@scenario()
+async def test_a_job_counts_its_collected_members_in_any_group(sim, way):
+    gang = Gang(sim, way)
     gang.add("a-1", "a-2", owner=gang.job("a", 3, succeeded=1))
-    await world.settle()
-    assert len(world.placed()) == 2
+    await sim.settle()
+    assert len(sim.placed()) == 2
 
 
 def test_a_groups_status_counts_the_same_successes():
@@ -219,54 +219,54 @@ NEVER = {
 
 @every_way
 @pytest.mark.parametrize("case", [*AT_ONCE, *AFTER_A_WHILE, *NEVER])
-@story()
-async def test_a_gang_waits_only_for_members_that_can_be_made(world, way, case):
-    (AT_ONCE | AFTER_A_WHILE | NEVER)[case](Gang(world, way))
-    await world.settle(PATIENCE - 1)
-    assert bool(world.placed()) == (case in AT_ONCE)
-    await world.settle(2)
-    assert bool(world.placed()) == (case not in NEVER)
+@scenario()
+async def test_a_gang_waits_only_for_members_that_can_be_made(sim, way, case):
+    (AT_ONCE | AFTER_A_WHILE | NEVER)[case](Gang(sim, way))
+    await sim.settle(PATIENCE - 1)
+    assert bool(sim.placed()) == (case in AT_ONCE)
+    await sim.settle(2)
+    assert bool(sim.placed()) == (case not in NEVER)
 
 
-@story()
-async def test_a_leaders_followers_start_together(world):
-    gang = Gang(world, "PodGroup")
+@scenario()
+async def test_a_leaders_followers_start_together(sim):
+    gang = Gang(sim, "PodGroup")
     exclusive_job(gang)
-    await world.settle()
+    await sim.settle()
     gang.add("a-1")
-    await world.settle(60)
-    assert list(world.placed()) == ["a-0"]
+    await sim.settle(60)
+    assert list(sim.placed()) == ["a-0"]
     gang.add("a-2")
-    await world.settle()
-    assert len(world.placed()) == 3
+    await sim.settle()
+    assert len(sim.placed()) == 3
 
 
 @every_way
-@story()
-async def test_a_job_that_depends_on_a_completed_one_starts(world, way):
-    gang, labels = Gang(world, way), {JOBSET + "jobset-name": "set", JOBSET + "global-replicas": "2"}
+@scenario()
+async def test_a_job_that_depends_on_a_completed_one_starts(sim, way):
+    gang, labels = Gang(sim, way), {JOBSET + "jobset-name": "set", JOBSET + "global-replicas": "2"}
     gang.job("first", 1, labels, succeeded=1)
     gang.add("a-0", "a-1", owner=gang.job("second", 2, labels), labels=labels)
-    await world.settle()
-    assert len(world.placed()) == 2
+    await sim.settle()
+    assert len(sim.placed()) == 2
 
 
-@story()
-async def test_a_volcano_job_does_not_wait_for_a_dependent_task(world):
-    gang = Gang(world, "Volcano")
-    world.server.create(volcano(minMember=3, minTaskMember={"w": 2, "after": 1}))
+@scenario()
+async def test_a_volcano_job_does_not_wait_for_a_dependent_task(sim):
+    gang = Gang(sim, "Volcano")
+    sim.server.create(volcano(minMember=3, minTaskMember={"w": 2, "after": 1}))
     gang.add("a-0", "a-1", labels={"volcano.sh/job-name": "a"})
-    await world.settle(PATIENCE + 1)
-    assert len(world.placed()) == 2
+    await sim.settle(PATIENCE + 1)
+    assert len(sim.placed()) == 2
 
 
-@story()
-async def test_a_min_member_below_the_tasks_sum_wins(world):
-    gang = Gang(world, "Volcano")
-    world.server.create(volcano(minMember=2, minTaskMember={"w": 4}))
+@scenario()
+async def test_a_min_member_below_the_tasks_sum_wins(sim):
+    gang = Gang(sim, "Volcano")
+    sim.server.create(volcano(minMember=2, minTaskMember={"w": 4}))
     gang.add("a-0", "a-1", "a-2", "a-3")
-    await world.settle()
-    assert len(world.placed()) == 3
+    await sim.settle()
+    assert len(sim.placed()) == 3
 
 
 def test_only_what_nodes_offer_is_read_from_min_resources():
@@ -285,8 +285,8 @@ def test_only_what_nodes_offer_is_read_from_min_resources():
 
 @pytest.mark.parametrize(("policy", "evicted"), [("Never", []), ("PreemptLowerPriority", ["old"])])
 @pytest.mark.parametrize("kind", ["Volcano", "Grove", "native", "native, by its own field"])
-@story()
-async def test_a_groups_class_says_whether_it_preempts(world, kind, policy, evicted):
+@scenario()
+async def test_a_groups_class_says_whether_it_preempts(sim, kind, policy, evicted):
     groups = [{"name": "w", "minReplicas": 1, "podReferences": [{"name": "p"}]}]
     grove = {"podgroups": groups, "priorityClassName": "c"}
     in_native = {"schedulingGroup": {"podGroupName": "a"}}
@@ -296,55 +296,55 @@ async def test_a_groups_class_says_whether_it_preempts(world, kind, policy, evic
         "native": (native(priority=100, priorityClassName="c"), in_native),
         "native, by its own field": (native(priority=100, preemptionPolicy=policy), in_native),
     }[kind]
-    world.server.create(b.node("n0", gpus=8), b.pod("old", gpus=8, nodeName="n0"), group)
-    world.server.create(b.priority_class("c", 100, preemptionPolicy=policy))
-    await world.settle()
-    world.server.create(b.pod("p", gpus=8, **joins))
-    await world.settle()
-    assert world.evicted() == evicted
+    sim.server.create(b.node("n0", gpus=8), b.pod("old", gpus=8, nodeName="n0"), group)
+    sim.server.create(b.priority_class("c", 100, preemptionPolicy=policy))
+    await sim.settle()
+    sim.server.create(b.pod("p", gpus=8, **joins))
+    await sim.settle()
+    assert sim.evicted() == evicted
 
 
 SLICES = {KUEUE + "podset-slice-required-topology": b.RACK, KUEUE + "podset-slice-size": "2"}
 
 
-def two_racks(world):
-    world.server.create(b.node(f"{rack}{i}", gpus=8, rack=rack) for rack in "xy" for i in range(2))
+def two_racks(sim):
+    sim.server.create(b.node(f"{rack}{i}", gpus=8, rack=rack) for rack in "xy" for i in range(2))
 
 
 @pytest.mark.parametrize("told_by", ["an offset", "ordinals", "a leader"])
-@story()
-async def test_slices_count_from_the_first_index(world, told_by):
-    gang = Gang(world, "PodGroup")
-    two_racks(world)
-    world.server.create(b.pod_group("a", 4))
+@scenario()
+async def test_slices_count_from_the_first_index(sim, told_by):
+    gang = Gang(sim, "PodGroup")
+    two_racks(sim)
+    sim.server.create(b.pod_group("a", 4))
     spec = {"replicas": 4, "podManagementPolicy": "Parallel", "ordinals": {"start": 1}}
     owner = gang.owner(stateful_set("a", **spec)) if told_by == "ordinals" else None
     notes = SLICES | ({KUEUE + "pod-index-offset": "1"} if told_by == "an offset" else {})
     if told_by == "a leader":
-        world.server.create(b.pod("leader", group="a", labels={LWS + "worker-index": "0"}))
+        sim.server.create(b.pod("leader", group="a", labels={LWS + "worker-index": "0"}))
     for index in range(1, 5):
         gang.add(f"a-{index}", owner=owner, labels={LWS + "worker-index": str(index)}, notes=notes)
-    await world.settle()
-    assert "".join(node[0] for _, node in sorted(world.placed("a-").items())) in ("xxyy", "yyxx")
+    await sim.settle()
+    assert "".join(node[0] for _, node in sorted(sim.placed("a-").items())) in ("xxyy", "yyxx")
 
 
-@story()
-async def test_slices_that_kueue_has_assigned_are_not_cut_again(world):
-    two_racks(world)
+@scenario()
+async def test_slices_that_kueue_has_assigned_are_not_cut_again(sim):
+    two_racks(sim)
     hosts = {"a-0": "x0", "a-1": "y0", "a-2": "x1", "a-3": "y1"}
     marks = {"group": "a", "labels": {KUEUE + "podset": "main"}, "annotations": SLICES}
-    world.server.create(b.pod_group("a", 4))
-    world.server.create(b.pod(name, nodeSelector={b.HOST: host}, **marks) for name, host in hosts.items())
-    await world.settle()
-    assert world.placed() == hosts
+    sim.server.create(b.pod_group("a", 4))
+    sim.server.create(b.pod(name, nodeSelector={b.HOST: host}, **marks) for name, host in hosts.items())
+    await sim.settle()
+    assert sim.placed() == hosts
 
 
-@story()
-async def test_a_late_task_excuses_no_member_of_another_task(world):
-    world.server.create(b.nodes(4, gpus=8), volcano(minMember=5, minTaskMember={"ps": 2, "w": 2, "late": 1}))
+@scenario()
+async def test_a_late_task_excuses_no_member_of_another_task(sim):
+    sim.server.create(b.nodes(4, gpus=8), volcano(minMember=5, minTaskMember={"ps": 2, "w": 2, "late": 1}))
     for name in ("ps-0", "ps-1", "ps-2", "w-0"):
         labels = {"volcano.sh/job-name": "a", "volcano.sh/task-spec": name.partition("-")[0]}
-        world.server.create(b.pod(name, gpus=8, labels=labels, annotations=IN_VOLCANO))
-    await world.settle(PATIENCE + 2)
-    assert not world.placed()
-    assert "w of VolcanoPodGroup default/a needs 2 pods, and has 1 ready" in world.why("w-0")
+        sim.server.create(b.pod(name, gpus=8, labels=labels, annotations=IN_VOLCANO))
+    await sim.settle(PATIENCE + 2)
+    assert not sim.placed()
+    assert "w of VolcanoPodGroup default/a needs 2 pods, and has 1 ready" in sim.why("w-0")

@@ -5,44 +5,44 @@ import pytest
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
+from kubeflux.controllers.holds import Holds
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
-from kubeflux.shim.gangs.succeeded import COLLECTED
-from kubeflux.shim.holds import Holds
 from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION
-from tests.support.sim.stories import story
+from kubeflux.workloads.succeeded import COLLECTED
+from tests.support.sim.scenarios import scenario
 
 TOO_DEEP = '{"x":' + "[" * 50_000
 
 
-async def still_schedules(world):
-    world.server.create(b.node("spare", gpus=8), b.pod("plain", gpus=8))
-    await world.settle()
-    return world.placed("plain") == {"plain": "spare"}
+async def still_schedules(sim):
+    sim.server.create(b.node("spare", gpus=8), b.pod("plain", gpus=8))
+    await sim.settle()
+    return sim.placed("plain") == {"plain": "spare"}
 
 
 @pytest.mark.parametrize("annotation", [COLLECTED, DISRUPTION])
-@story()
-async def test_an_annotation_that_nests_too_deep_is_not_ours(world, annotation):
-    labels = {DISRUPTED_BY: next(iter(world.parts.recorders))}
-    world.server.create(b.pod("odd", labels=labels, annotations={annotation: TOO_DEEP}))
-    assert await still_schedules(world)
+@scenario()
+async def test_an_annotation_that_nests_too_deep_is_not_ours(sim, annotation):
+    labels = {DISRUPTED_BY: next(iter(sim.parts.recorders))}
+    sim.server.create(b.pod("odd", labels=labels, annotations={annotation: TOO_DEEP}))
+    assert await still_schedules(sim)
 
 
-@story()
-async def test_a_placement_that_nests_too_deep_is_not_ours(world):
-    world.server.create(
+@scenario()
+async def test_a_placement_that_nests_too_deep_is_not_ours(sim):
+    sim.server.create(
         b.node("n0"), b.pod("odd", nodeName="n0", annotations={"kubeflux.io/placement": TOO_DEEP})
     )
-    assert await still_schedules(world)
+    assert await still_schedules(sim)
 
 
-@story()
-async def test_slices_that_nest_too_deep_are_reported(world):
+@scenario()
+async def test_slices_that_nest_too_deep_are_reported(sim):
     slices = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
-    world.server.create(b.pod("odd", annotations={slices: f"[{TOO_DEEP}"}))
-    assert await still_schedules(world)
-    assert world.why("odd").startswith(f"SchedulerError: Pod default/odd: {slices}: ")
+    sim.server.create(b.pod("odd", annotations={slices: f"[{TOO_DEEP}"}))
+    assert await still_schedules(sim)
+    assert sim.why("odd").startswith(f"SchedulerError: Pod default/odd: {slices}: ")
 
 
 def test_a_dispatch_mark_that_nests_too_deep_is_not_ours():
@@ -51,12 +51,12 @@ def test_a_dispatch_mark_that_nests_too_deep_is_not_ours():
 
 
 @pytest.mark.parametrize("kind", [ADMISSION_CHECK, WORKLOAD, JobSetAdapter().kind], ids=lambda k: k.kind)
-@story()
-async def test_a_custom_resource_may_have_no_spec(world, kind):
-    world.kill("shim")
-    world.start_shim()
-    holds = Holds(world.parts)
-    KueueFit(world.parts, holds), Offers(world.parts, holds)
+@scenario()
+async def test_a_custom_resource_may_have_no_spec(sim, kind):
+    sim.kill("shim")
+    sim.start_shim()
+    holds = Holds(sim.parts)
+    KueueFit(sim.parts, holds), Offers(sim.parts, holds)
     meta = {"name": "odd", "uid": "u", "labels": {marks.ORIGIN: "hub"}}
-    world.parts.cache.put({"metadata": meta}, kind)
-    assert await still_schedules(world)
+    sim.parts.cache.put({"metadata": meta}, kind)
+    assert await still_schedules(sim)

@@ -7,8 +7,8 @@ from kubeflux.answers.manifests import read_manifests
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
-from kuberuntime.requests import pod_requests
-from tests.support.sim.stories import story
+from kuberuntime.pod_resources import pod_requests
+from tests.support.sim.scenarios import scenario
 
 STORAGE = "storage.k8s.io/v1"
 BOUND = {"pv.kubernetes.io/bind-completed": "yes"}
@@ -57,33 +57,33 @@ def attaching(count, driver):
         pytest.param("", "10Gi", "is being bound", id="promised"),
     ],
 )
-@story()
-async def test_a_claim_waits_only_for_a_volume_that_it_will_get(world, uid, size, why):
+@scenario()
+async def test_a_claim_waits_only_for_a_volume_that_it_will_get(sim, uid, size, why):
     named = volume("v", size, claimRef={"namespace": "default", "name": "a", "uid": uid})
-    world.server.create(b.node("n0"), storage_class("kubernetes.io/no-provisioner"), named, claim("a"))
-    await world.settle()
-    world.server.create(mounting("a"))
-    await world.settle()
-    assert why in world.why("a")
+    sim.server.create(b.node("n0"), storage_class("kubernetes.io/no-provisioner"), named, claim("a"))
+    await sim.settle()
+    sim.server.create(mounting("a"))
+    await sim.settle()
+    assert why in sim.why("a")
 
 
 @pytest.mark.parametrize(("plugin", "driver", "source", "handle"), MIGRATED)
-@story()
-async def test_in_tree_volumes_count_towards_their_drivers_limit(world, plugin, driver, source, handle):
-    world.server.create(attaching(2, driver), storage_class(f"kubernetes.io/{plugin}"), claim("unbound"))
+@scenario()
+async def test_in_tree_volumes_count_towards_their_drivers_limit(sim, plugin, driver, source, handle):
+    sim.server.create(attaching(2, driver), storage_class(f"kubernetes.io/{plugin}"), claim("unbound"))
     inline = b.pod("inline", scheduler="other", nodeName="n0", volumes=[{"name": "d", source: {handle: "i"}}])
-    world.server.create(inline)
+    sim.server.create(inline)
     for name, disk in {"first": "1", "over": "2"}.items():
-        world.server.create(volume(name, phase="Bound", **{source: {handle: disk}}), claim(name, name))
-        await world.settle()
-        world.server.create(mounting(name))
-    world.server.create(mounting("unbound"))
-    await world.settle()
-    assert sorted(world.placed()) == ["first", "inline"]
-    assert all("limit of attached volumes" in world.why(name) for name in ("over", "unbound"))
-    world.remove("unbound", "inline")
-    await world.settle()
-    assert "over" in world.placed()
+        sim.server.create(volume(name, phase="Bound", **{source: {handle: disk}}), claim(name, name))
+        await sim.settle()
+        sim.server.create(mounting(name))
+    sim.server.create(mounting("unbound"))
+    await sim.settle()
+    assert sorted(sim.placed()) == ["first", "inline"]
+    assert all("limit of attached volumes" in sim.why(name) for name in ("over", "unbound"))
+    sim.remove("unbound", "inline")
+    await sim.settle()
+    assert "over" in sim.placed()
 
 
 def spreading(name, revision, **labels):
@@ -95,15 +95,15 @@ def spreading(name, revision, **labels):
     return b.pod(name, labels={"app": "x", "rev": revision, **labels}, topologySpreadConstraints=[spread])
 
 
-@story()
-async def test_each_revision_is_spread_by_itself_though_the_api_server_merged_no_keys(world):
+@scenario()
+async def test_each_revision_is_spread_by_itself_though_the_api_server_merged_no_keys(sim):
     old = [b.pod(f"old-{i}", nodeName="n0", labels={"app": "x", "rev": "1"}) for i in range(4)]
-    world.server.create(b.nodes(2), old, b.pod_group("g", 4))
-    await world.settle()
+    sim.server.create(b.nodes(2), old, b.pod_group("g", 4))
+    await sim.settle()
     group = {"scheduling.x-k8s.io/pod-group": "g"}
-    world.server.create(spreading(f"rev{rev}-{i}", rev, **group) for rev in "23" for i in range(2))
-    await world.settle()
-    assert [sorted(world.placed(f"rev{rev}").values()) for rev in "23"] == [["n0", "n1"]] * 2
+    sim.server.create(spreading(f"rev{rev}-{i}", rev, **group) for rev in "23" for i in range(2))
+    await sim.settle()
+    assert [sorted(sim.placed(f"rev{rev}").values()) for rev in "23"] == [["n0", "n1"]] * 2
 
 
 def test_a_supposed_pod_gets_its_namespaces_defaults_and_its_runtimes_overhead():

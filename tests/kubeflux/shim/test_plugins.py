@@ -12,8 +12,8 @@ import yaml
 from kubeflux.config import parse_config
 from kubeflux.framework import Status
 from kubeflux.lab import builders as b
-from kubeflux.shim.host import Profile
-from tests.support.sim.stories import story
+from kubeflux.shim.runtime import Profile
+from tests.support.sim.scenarios import scenario
 
 EXAMPLE = Path(__file__).parents[3] / "examples/plugin"
 POINTS = [
@@ -65,13 +65,13 @@ def probing(**args):
     return {"profiles": [{"plugins": [{"name": "Probe", "args": args, "timeout": "2s"}]}]}
 
 
-@story(probing())
-async def test_the_points_are_called_in_order_and_the_sort_key_orders_the_queue(world):
-    world.server.create(b.node("n0", gpus=8), b.pod("z", gpus=8, priority=0), b.pod("a", gpus=8))
-    await world.settle()
-    assert (calls, list(world.placed())) == (POINTS, ["a"])
-    world.server.create(b.pod("a2", gpus=8))
-    await world.settle()
+@scenario(probing())
+async def test_the_points_are_called_in_order_and_the_sort_key_orders_the_queue(sim):
+    sim.server.create(b.node("n0", gpus=8), b.pod("z", gpus=8, priority=0), b.pod("a", gpus=8))
+    await sim.settle()
+    assert (calls, list(sim.placed())) == (POINTS, ["a"])
+    sim.server.create(b.pod("a2", gpus=8))
+    await sim.settle()
     assert calls[-1] == "post_filter"
 
 
@@ -83,15 +83,15 @@ async def test_the_points_are_called_in_order_and_the_sort_key_orders_the_queue(
     ],
 )
 def test_a_failing_plugin_fails_one_gang_by_name_and_nothing_leaks(how, point):
-    @story(probing(**{how: point}))
-    async def run(world):
-        world.server.create(b.node("n0", gpus=8), b.gang("a", 2, gpus=4))
-        await world.settle(5)
-        assert f"plugin Probe failed in {point}" in world.why("a-0")
+    @scenario(probing(**{how: point}))
+    async def run(sim):
+        sim.server.create(b.node("n0", gpus=8), b.gang("a", 2, gpus=4))
+        await sim.settle(5)
+        assert f"plugin Probe failed in {point}" in sim.why("a-0")
         assert ("unreserve" in calls) == ("reserve" in calls)
-        world.server.create(b.pod("other", gpus=8))
-        await world.settle(5)
-        assert list(world.placed()) == ["other"]
+        sim.server.create(b.pod("other", gpus=8))
+        await sim.settle(5)
+        assert list(sim.placed()) == ["other"]
 
     run()
 

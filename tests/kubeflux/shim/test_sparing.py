@@ -5,17 +5,17 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from kubeflux.answers.rehearsal import Rehearsal
+from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.snapshot import load_snapshot
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
-from sidecar import wire
+from sidecar.api import wire
 from tests.kubeflux.cli.test_answers import NOW, snapshot
 from tests.kubeflux.shim.test_preemption import budget, in_volcano, volcano_group
 from tests.kubeflux.shim.test_time import allocated, lasting, running, using
 from tests.support.sim.clock import now
-from tests.support.sim.stories import story
+from tests.support.sim.scenarios import scenario
 
 LWS, KUBEFLOW, JOBSET = "leaderworkerset.sigs.k8s.io/", "training.kubeflow.org/", "jobset.sigs.k8s.io/"
 
@@ -29,18 +29,18 @@ def owned(pod, api_version, kind, name, uid=""):
     return pod | {"metadata": pod["metadata"] | {"ownerReferences": [owner]}}
 
 
-def terminate(world, name, grace):
-    pod = world.server.pod(name)
+def terminate(sim, name, grace):
+    pod = sim.server.pod(name)
     meta = replace(pod.metadata, deletion_timestamp=format_time(now() + grace))
-    world.server.put(kinds.POD, replace(pod, metadata=meta))
+    sim.server.put(kinds.POD, replace(pod, metadata=meta))
 
 
 async def preemptor(*manifests):
     """A function that asks the sidecar for the victims of the one waiting gang, and whether each goes whole."""
     cluster = snapshot(*manifests)
-    rehearsal = Rehearsal(cluster.cache(), cluster.config, NOW)
-    ((_, attempt, _),) = [turn async for turn in rehearsal.turns()]
-    engine = rehearsal.engine
+    dry_run = DryRun(cluster.cache(), cluster.config, NOW)
+    ((_, attempt, _),) = [turn async for turn in dry_run.turns()]
+    engine = dry_run.engine
 
     def ask(*undeletable):
         uids = [each.uid for each in engine.context.tenants.values() if each.name in undeletable]
@@ -54,56 +54,56 @@ async def preemptor(*manifests):
 
 
 @pytest.mark.parametrize("priority", [0, 9, 99])
-@story()
-async def test_a_gang_waits_for_a_terminating_pod_and_is_told_when_it_starts(world, priority):
-    world.server.create(b.nodes(2, gpus=8), running("going", "n0", priority=priority), running("low", "n1"))
-    terminate(world, "going", 100)
-    await world.settle()
-    world.server.create(vip())
-    await world.settle(20)
-    assert (world.evicted(), world.estimate("vip")) == (["going"], pytest.approx(78, abs=2))
-    world.remove("going")
-    await world.settle()
-    assert world.placed("vip") == {"vip": "n0"}
+@scenario()
+async def test_a_gang_waits_for_a_terminating_pod_and_is_told_when_it_starts(sim, priority):
+    sim.server.create(b.nodes(2, gpus=8), running("going", "n0", priority=priority), running("low", "n1"))
+    terminate(sim, "going", 100)
+    await sim.settle()
+    sim.server.create(vip())
+    await sim.settle(20)
+    assert (sim.evicted(), sim.estimate("vip")) == (["going"], pytest.approx(78, abs=2))
+    sim.remove("going")
+    await sim.settle()
+    assert sim.placed("vip") == {"vip": "n0"}
 
 
-@story()
-async def test_room_that_was_won_is_kept_while_a_peer_is_the_last_to_leave(world):
-    world.server.create(b.nodes(3, gpus=8), running("going", "n0", priority=9), running("low", "n1"))
-    world.server.create(running("spared", "n2", priority=1))
-    terminate(world, "going", 100)
-    await world.settle()
-    world.server.create(b.gang("vip", 2, gpus=8, priority=9))
-    await world.settle()
-    assert world.evicted() == ["going", "low"]
-    world.remove("low")
-    world.server.create(b.pod("thief", gpus=8, annotations=lasting("1s")))
-    await world.settle(30)
-    assert world.placed() == {"going": "n0", "spared": "n2"}
+@scenario()
+async def test_room_that_was_won_is_kept_while_a_peer_is_the_last_to_leave(sim):
+    sim.server.create(b.nodes(3, gpus=8), running("going", "n0", priority=9), running("low", "n1"))
+    sim.server.create(running("spared", "n2", priority=1))
+    terminate(sim, "going", 100)
+    await sim.settle()
+    sim.server.create(b.gang("vip", 2, gpus=8, priority=9))
+    await sim.settle()
+    assert sim.evicted() == ["going", "low"]
+    sim.remove("low")
+    sim.server.create(b.pod("thief", gpus=8, annotations=lasting("1s")))
+    await sim.settle(30)
+    assert sim.placed() == {"going": "n0", "spared": "n2"}
 
 
 @pytest.mark.parametrize("priority", [0, 9])
-@story()
-async def test_a_pod_that_is_stuck_terminating_is_given_up_on(world, priority):
-    world.server.create(b.nodes(2, gpus=8), running("stuck", "n0", priority=priority), running("low", "n1"))
-    terminate(world, "stuck", 30)
-    await world.settle()
-    world.server.create(vip())
-    await world.settle(320)
-    assert world.evicted() == ["stuck"]
-    await world.settle(20)
-    assert world.evicted() == ["low", "stuck"]
+@scenario()
+async def test_a_pod_that_is_stuck_terminating_is_given_up_on(sim, priority):
+    sim.server.create(b.nodes(2, gpus=8), running("stuck", "n0", priority=priority), running("low", "n1"))
+    terminate(sim, "stuck", 30)
+    await sim.settle()
+    sim.server.create(vip())
+    await sim.settle(320)
+    assert sim.evicted() == ["stuck"]
+    await sim.settle(20)
+    assert sim.evicted() == ["low", "stuck"]
 
 
-@story()
-async def test_our_own_victim_is_given_up_on_when_it_is_stuck(world):
-    world.server.create(b.nodes(2, gpus=8), running("stuck", "n0"), running("next", "n1", priority=1), vip())
-    await world.settle(290)
-    assert world.evicted() == ["stuck"]
-    await world.settle(20)
-    world.remove(*set(world.evicted()) - {"stuck"})
-    await world.settle()
-    assert world.placed() == {"stuck": "n0", "vip": "n1"}
+@scenario()
+async def test_our_own_victim_is_given_up_on_when_it_is_stuck(sim):
+    sim.server.create(b.nodes(2, gpus=8), running("stuck", "n0"), running("next", "n1", priority=1), vip())
+    await sim.settle(290)
+    assert sim.evicted() == ["stuck"]
+    await sim.settle(20)
+    sim.remove(*set(sim.evicted()) - {"stuck"})
+    await sim.settle()
+    assert sim.placed() == {"stuck": "n0", "vip": "n1"}
 
 
 @pytest.mark.parametrize(
@@ -219,15 +219,15 @@ async def test_a_driver_takes_only_its_own_workers_out_of_an_elastic_gang():
 
 @pytest.mark.parametrize("group", [{}, {"group": "g"}], ids=["lone-pods", "elastic"])
 @pytest.mark.parametrize("pinned", [False, True])
-@story()
-async def test_a_pod_of_ours_goes_before_the_pod_that_owns_it(world, group, pinned):
-    world.server.create(b.nodes(2, gpus=8), b.pod_group("g", 1), b.pod("z", gpus=8, **group))
-    await world.settle()
-    world.server.create(owned(b.pod("a", gpus=8, **group), "v1", "Pod", "z", world.server.pod("z").uid))
-    await world.settle()
-    world.server.create(vip(nodeSelector={b.HOST: world.placed()["z"]} if pinned else {}))
-    await world.settle()
-    assert world.evicted() == (["a", "z"] if pinned else ["a"])
+@scenario()
+async def test_a_pod_of_ours_goes_before_the_pod_that_owns_it(sim, group, pinned):
+    sim.server.create(b.nodes(2, gpus=8), b.pod_group("g", 1), b.pod("z", gpus=8, **group))
+    await sim.settle()
+    sim.server.create(owned(b.pod("a", gpus=8, **group), "v1", "Pod", "z", sim.server.pod("z").uid))
+    await sim.settle()
+    sim.server.create(vip(nodeSelector={b.HOST: sim.placed()["z"]} if pinned else {}))
+    await sim.settle()
+    assert sim.evicted() == (["a", "z"] if pinned else ["a"])
 
 
 # Budgets, and other schedulers' gangs
@@ -257,15 +257,15 @@ async def test_another_kubefluxs_gang_goes_whole(owner):
     assert ask() == {"g0": True, "g1": True}
 
 
-@story()
-async def test_our_job_that_is_no_gang_loses_one_pod(world):
-    world.server.create(b.nodes(2, gpus=8), b.job("j", 2, asks={"kubeflux.io/gang": "false"}, gpus=8))
-    uid = world.server.get(kinds.JOB, "default/j").metadata.uid
-    world.server.create(owned(b.pod(f"j-{i}", gpus=8), "batch/v1", "Job", "j", uid) for i in range(2))
-    await world.settle()
-    world.server.create(vip())
-    await world.settle()
-    assert (len(world.placed("j-")), len(world.evicted())) == (2, 1)
+@scenario()
+async def test_our_job_that_is_no_gang_loses_one_pod(sim):
+    sim.server.create(b.nodes(2, gpus=8), b.job("j", 2, asks={"kubeflux.io/gang": "false"}, gpus=8))
+    uid = sim.server.get(kinds.JOB, "default/j").metadata.uid
+    sim.server.create(owned(b.pod(f"j-{i}", gpus=8), "batch/v1", "Job", "j", uid) for i in range(2))
+    await sim.settle()
+    sim.server.create(vip())
+    await sim.settle()
+    assert (len(sim.placed("j-")), len(sim.evicted())) == (2, 1)
 
 
 @pytest.mark.parametrize(
@@ -296,47 +296,47 @@ def nominee(gpus=8):
 
 
 @pytest.mark.parametrize(("priority", "placed"), [(0, 1), (5, 1), (6, 2)])
-@story()
-async def test_a_nominees_room_is_open_only_to_a_higher_priority(world, priority, placed):
-    world.server.create(nominee(gpus=4))
-    await world.settle()
-    world.server.create(b.node("n0", gpus=8), (b.pod(f"p{i}", gpus=4, priority=priority) for i in range(2)))
-    await world.settle()
-    assert len(world.placed()) == placed
+@scenario()
+async def test_a_nominees_room_is_open_only_to_a_higher_priority(sim, priority, placed):
+    sim.server.create(nominee(gpus=4))
+    await sim.settle()
+    sim.server.create(b.node("n0", gpus=8), (b.pod(f"p{i}", gpus=4, priority=priority) for i in range(2)))
+    await sim.settle()
+    assert len(sim.placed()) == placed
 
 
 @pytest.mark.parametrize("ending", ["cleared", "moved", "deleted", "bound-elsewhere"])
-@story()
-async def test_a_nominees_room_comes_free_when_the_nomination_ends(world, ending):
-    world.server.create(b.nodes(2, gpus=8), nominee())
-    await world.settle()
-    world.server.create(b.pod("ours", gpus=8, nodeSelector={b.HOST: "n0"}))
-    await world.settle(30)
-    assert world.placed() == {}
-    pod = world.server.pod("theirs")
+@scenario()
+async def test_a_nominees_room_comes_free_when_the_nomination_ends(sim, ending):
+    sim.server.create(b.nodes(2, gpus=8), nominee())
+    await sim.settle()
+    sim.server.create(b.pod("ours", gpus=8, nodeSelector={b.HOST: "n0"}))
+    await sim.settle(30)
+    assert sim.placed() == {}
+    pod = sim.server.pod("theirs")
     if ending == "deleted":
-        world.remove("theirs")
+        sim.remove("theirs")
     elif ending == "bound-elsewhere":
-        world.server.put(kinds.POD, replace(pod, spec=replace(pod.spec, node_name="n1")))
+        sim.server.put(kinds.POD, replace(pod, spec=replace(pod.spec, node_name="n1")))
     else:
         status = replace(pod.status, nominated_node_name="n1" if ending == "moved" else "")
-        world.server.put(kinds.POD, replace(pod, status=status))
-    await world.settle()
-    assert world.placed("ours") == {"ours": "n0"}
+        sim.server.put(kinds.POD, replace(pod, status=status))
+    await sim.settle()
+    assert sim.placed("ours") == {"ours": "n0"}
 
 
-@story()
-async def test_a_nominees_victim_is_not_counted_on_and_its_node_may_go(world):
-    world.server.create(b.nodes(2, gpus=8), running("victim", "n0"), running("low", "n1"), nominee())
-    terminate(world, "victim", 30)
-    await world.settle()
-    world.server.create(b.pod("ours", gpus=8, priority=5))
-    await world.settle()
-    assert world.evicted() == ["low", "victim"]
-    world.server.remove(kinds.NODE, "n0")
-    world.remove("low")
-    await world.settle()
-    assert world.placed("ours") == {"ours": "n1"}
+@scenario()
+async def test_a_nominees_victim_is_not_counted_on_and_its_node_may_go(sim):
+    sim.server.create(b.nodes(2, gpus=8), running("victim", "n0"), running("low", "n1"), nominee())
+    terminate(sim, "victim", 30)
+    await sim.settle()
+    sim.server.create(b.pod("ours", gpus=8, priority=5))
+    await sim.settle()
+    assert sim.evicted() == ["low", "victim"]
+    sim.server.remove(kinds.NODE, "n0")
+    sim.remove("low")
+    await sim.settle()
+    assert sim.placed("ours") == {"ours": "n1"}
 
 
 async def test_a_saved_snapshot_shows_whom_a_gang_waits_behind(tmp_path):
@@ -344,5 +344,5 @@ async def test_a_saved_snapshot_shows_whom_a_gang_waits_behind(tmp_path):
         snapshot(b.node("n0", gpus=8), nominee(), b.pod("ours", gpus=8)).dump()
     )
     cluster = load_snapshot(tmp_path / "now.json", None)
-    (row,) = await Rehearsal(cluster.cache(), cluster.config, NOW).waiting()
+    (row,) = await DryRun(cluster.cache(), cluster.config, NOW).waiting()
     assert (row.placement, row.behind) == ({}, ["Pod default/theirs"])

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.objects.meta import OwnerReference
-from sidecar.annotations import read_placement
+from sidecar.api.annotations import read_placement
 from tests.support.sim.clock import now, simulate
-from tests.support.sim.jobs import JobController
-from tests.support.sim.world import World
+from tests.support.sim.cluster import SimCluster
+from tests.support.sim.controllers import JobController
 
 NODES, GPUS, GANGS = 3, 8, 10
 SLACK = 10.0  # an estimate is in whole seconds, and a Job makes its next pod a second late
@@ -79,8 +79,8 @@ class Waves(Plain):
 
 async def waits(workload, seed):
     """For each gang that had room reserved: how long it was first told to wait, and how long it did."""
-    world, rng, loop = World(), random.Random(seed), asyncio.get_running_loop()
-    cluster, told, started = workload(world.server, rng), {}, {}
+    sim, rng, loop = SimCluster(), random.Random(seed), asyncio.get_running_loop()
+    cluster, told, started = workload(sim.server, rng), {}, {}
 
     def on_change(kind, old, new):
         if kind is not kinds.POD or not (old and new):
@@ -90,16 +90,16 @@ async def waits(workload, seed):
         if new.spec.node_name and not old.spec.node_name:
             started.setdefault(gang, now())
             loop.call_later(read_placement(new.metadata.annotations).runtime, cluster.end, new)
-        elif gang not in started and (world.why(name) or "").endswith("room is reserved"):
-            told.setdefault(gang, (now(), world.estimate(name)))
+        elif gang not in started and (sim.why(name) or "").endswith("room is reserved"):
+            told.setdefault(gang, (now(), sim.estimate(name)))
 
-    world.server.controllers.append(on_change)
-    world.start()
+    sim.server.controllers.append(on_change)
+    sim.start()
     for number in range(GANGS):
-        await world.settle(rng.uniform(2, 400))
+        await sim.settle(rng.uniform(2, 400))
         asks = {b.EXPECTED_RUNTIME: f"{rng.randrange(100, 2000)}s"}
         cluster.submit(f"g{number}", rng.randint(1, NODES), rng.choice([1, 2, 4, 8]), asks)
-    await world.settle(GANGS * 8000)
+    await sim.settle(GANGS * 8000)
     assert len(started) == GANGS
     return {gang: (round(wait), round(started[gang] - when)) for gang, (when, wait) in told.items()}
 

@@ -10,8 +10,8 @@ from kubeflux.lab.exporter import fingerprint
 from kuberuntime import kinds
 from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.dra import ResourceClaimStatus
-from kuberuntime.requests import claim_names, volume_claim_names
-from sidecar.annotations import read_placement
+from kuberuntime.pod_resources import claim_names, volume_claim_names
+from sidecar.api.annotations import read_placement
 
 CLAIM, PVC, PV = kinds.RESOURCE_CLAIM, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
 
@@ -60,8 +60,8 @@ class Counted:
 
     gpus = 4
 
-    def __init__(self, world):
-        self.world, self.server, self.random = world, world.server, world.random
+    def __init__(self, sim):
+        self.sim, self.server, self.random = sim, sim.server, sim.random
         self.server.controllers.append(self.on_change)
 
     def install(self, names):
@@ -90,7 +90,7 @@ class Counted:
 
     def _soon(self, act, *arguments):
         """As a controller would, which may be slow while there is trouble."""
-        asyncio.get_running_loop().call_later(self.world.delay(), act, *arguments)
+        asyncio.get_running_loop().call_later(self.sim.delay(), act, *arguments)
 
     def _all(self, kind):
         return self.server.list(kind)
@@ -187,7 +187,7 @@ class Claims(Counted):
                 self.server.put(CLAIM, replace(claim, metadata=meta, status=ResourceClaimStatus()))
 
 
-class Zones(Counted):
+class Numa(Counted):
     """Two NUMA zones on each node, and exporters that lag, or that stopped before the first pod came.
 
     A refusal counts only on a node where kubelet has so far chosen each zone as the pod's placement predicted.
@@ -266,9 +266,9 @@ class Volumes(Counted):
         return False  # a pod whose volume is bound has only one node
 
     def _taken(self, claim, node):
-        books = self.world.books
-        if books and books.opened.is_set():
-            host = books.engine.context.hosts.get(node)
+        allocator = self.sim.allocator
+        if allocator and allocator.opened.is_set():
+            host = allocator.engine.context.hosts.get(node)
             slots = [each.member for each in host.tenants.values() if each.member] if host else []
             if not any(claim in each.volumes for each in slots):
                 self.server.overbooked.append(f"a volume of {node}, by {claim}, which has no room there")

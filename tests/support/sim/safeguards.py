@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from kubeflux.shim.assessment import live_pods
+from kubeflux.shim.needs import live_pods
 from kubeflux.shim.writes import persist
 from kuberuntime import kinds
-from sidecar.annotations import read_placement
+from sidecar.api.annotations import read_placement
 from sidecar.facets.numa.account import Account
 
 
@@ -18,9 +18,9 @@ async def _read_only(api, key, uid, version=None, bound=False):
     return await persist("read", lambda: api.get(kinds.POD, key))
 
 
-def _any_live_member(roster, record):
+def _any_live_member(gang_cache, info):
     """Witnesses that do not ask whether the gang once had its minimum."""
-    pods = live_pods(roster, record.pods.values())
+    pods = live_pods(gang_cache, info.pods.values())
     return {pod.uid: placement for pod in pods if (placement := read_placement(pod.metadata.annotations))}
 
 
@@ -38,21 +38,25 @@ class Safeguard(NamedTuple):
 
 SAFEGUARDS = {
     "a new session restates the binds in doubt": Safeguard(
-        "kubeflux.shim.link.Link._restated", lambda _: [], 16
+        "kubeflux.shim.session.Session._restated", lambda _: [], 16
     ),
     "a bind in doubt is fenced before its room is released": Safeguard(
-        "kubeflux.shim.flight.fence", _read_only, 25
+        "kubeflux.shim.binding.fence", _read_only, 25
     ),
     "a dead shim's binds are fenced": Safeguard("kubeflux.shim.recovery.fence", _read_only, 0),
     "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 72),
-    "a consistent read comes first": Safeguard("tests.support.sim.server.Watches.catch_up", _nothing, 600),
-    "a slot outlives its node": Safeguard("sidecar.tenancy.Tenancy.may_be_bound", lambda *_: False, 432),
-    "a half-bound gang is found after a restart": Safeguard(
-        "kubeflux.shim.forming.recover", lambda *_: None, 24
+    "a consistent read comes first": Safeguard("tests.support.sim.apiserver.Watches.catch_up", _nothing, 600),
+    "a slot outlives its node": Safeguard(
+        "sidecar.state.allocations.Allocations.may_be_bound", lambda *_: False, 432
     ),
-    "a half-bound gang is released at its deadline": Safeguard("kubeflux.shim.forming.disband", _nothing, 6),
+    "a half-bound gang is found after a restart": Safeguard(
+        "kubeflux.shim.partial_bind.recover", lambda *_: None, 24
+    ),
+    "a half-bound gang is released at its deadline": Safeguard(
+        "kubeflux.shim.partial_bind.roll_back", _nothing, 6
+    ),
     "a gang that ran is told from a half-bound one": Safeguard(
-        "kubeflux.shim.forming._witnesses", _any_live_member, 69
+        "kubeflux.shim.partial_bind._witnesses", _any_live_member, 69
     ),
     "the slot of a pod that has gone is released": Safeguard(
         "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 42

@@ -1,0 +1,257 @@
+"""Our pods, sorted into gangs, and which gangs need another look."""
+
+import time
+from asyncio import TimerHandle, get_running_loop
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from kubeflux.workloads import succeeded
+from kubeflux.workloads.model import Declaration, Incomplete, Reader, Sources
+from kubeflux.workloads.readers import Readers
+from kuberuntime import kinds
+from kuberuntime.cache import Cache
+from kuberuntime.objects.core import Pod, PodSpec, PodStatus
+from sidecar.api.groups import volcano_task
+
+ESTIMATED_START = "kubeflux.io/estimated-start"
+PREEMPTED = "PreemptionByScheduler"
+
+
+@dataclass(slots=True)
+class PartialBind:
+    """A gang has begun to bind, and has not reached its minimum."""
+
+    attempt: str
+    since: float
+    deadline: float
+    error: str = ""
+    awaited: set[str] = field(default_factory=set)
+    """Uids of the pods whose binds would complete it, as its latest flight saw it."""
+
+
+@dataclass(slots=True, eq=False)
+class GangInfo:
+    """One gang: its pods, and what this process remembers of it."""
+
+    reader: Reader
+    namespace: str
+    name: str
+    key: str
+    """As users see it: "Job default/train"."""
+    pods: dict[str, Pod] = field(default_factory=dict)
+    unbound: int = 0
+    busy: bool = False
+    """It is being bound or released, and is not to be placed meanwhile."""
+    in_flight: Collection[str] = ()
+    """Uids of the slots that its flight answers for."""
+    interrupt: Callable[[], object] | None = None
+    """Ends the wait of a flight that has bound nothing yet."""
+    forming: PartialBind | None = None
+    kept: frozenset[str] = frozenset()
+    """Uids of slots that are held between attempts, while it is forming or nominated."""
+    nominated: bool = False
+    """It has preempted, and the room is held for it."""
+    preempt_after: float = 0.0
+    failures: int = 0
+    not_before: float = 0.0
+    kept_until: float = 0.0
+    """It is remembered even with no pods, so that its owner's new ones back off after a release."""
+    timer: TimerHandle | None = None
+    reread: TimerHandle | None = None
+    """Runs out when its declaration changes by itself."""
+    collected: dict[str, str] = field(default_factory=dict)
+    """The role of each member of this run that succeeded and was then deleted, by name. Not those of Jobs."""
+
+    def note_bound(self, uid: str) -> None:
+        """From a reply or from the watch: either may be the only one to tell, if the pod is soon gone."""
+        if self.forming is not None and uid in self.forming.awaited:
+            self.forming.awaited.remove(uid)
+            if not self.forming.awaited:
+                self.forming = None
+
+
+class GangCache:
+    def __init__(
+        self, cache: Cache, scheduler_names: Iterable[str], clock: Callable[[], float] = time.time
+    ) -> None:
+        self.clock = clock
+        self.by_id: dict[str, GangInfo] = {}
+        self.assumed: dict[str, str] = {}
+        """The node of each pod, by uid, that we have bound and the watch still shows unbound."""
+        self.dirty: dict[GangInfo, None] = {}
+        self.on_dirty: Callable[[], object] | None = None
+        """None while nobody reviews, as on a standby. Then nothing is kept for a review."""
+        self._info_of: dict[str, GangInfo] = {}
+        self._owned: dict[str, set[str]] = {}
+        self._listeners: list[Callable[[GangInfo, Pod | None, Pod | None], object]] = []
+        self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread))
+        self.stores = [
+            cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in scheduler_names
+        ]
+        for store in self.stores:
+            store.subscribe(self._on_pod)
+
+    def subscribe(self, listener: Callable[[GangInfo, Pod | None, Pod | None], object]) -> None:
+        """Hear of every later change of a pod: its gang, and the pod before and after."""
+        self._listeners.append(listener)
+
+    def pod(self, uid: str) -> Pod | None:
+        info = self._info_of.get(uid)
+        return info.pods[uid] if info else None
+
+    def info_of(self, uid: str) -> GangInfo | None:
+        return self._info_of.get(uid)
+
+    def node_of(self, pod: Pod) -> str:
+        return pod.spec.node_name or self.assumed.get(pod.metadata.uid, "")
+
+    def assume(self, uid: str, node: str) -> None:
+        if (pod := self.pod(uid)) and not pod.spec.node_name:
+            self.assumed[uid] = node
+
+    def read(self, info: GangInfo) -> Declaration | Incomplete:
+        if not info.pods:
+            return Incomplete(f"{info.key} has no pods")
+        key, now = f"{info.namespace}/{info.name}", self.clock()
+        try:
+            declared = self.readers.read(info.reader, key, [*info.pods.values()], info.collected, now)
+        except ValueError as error:
+            return Incomplete(f"{info.key}: {error}", reason="SchedulerError")
+        if isinstance(declared, Declaration) and declared.changes_at and self.on_dirty is not None:
+            if info.reread is not None:
+                info.reread.cancel()
+            info.reread = get_running_loop().call_later(declared.changes_at - now + 0.001, self.touch, info)
+        return declared
+
+    def touch(self, info: GangInfo) -> None:
+        if self.on_dirty is not None:
+            self.dirty[info] = None
+            self.on_dirty()
+        elif not info.pods:
+            self.forget(info)
+
+    def forget(self, info: GangInfo) -> None:
+        for timer in filter(None, (info.timer, info.reread)):
+            timer.cancel()
+        if self.by_id.get(info.key) is info:
+            del self.by_id[info.key]
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and _same_ask(old, new):
+            info = self._info_of[new.metadata.uid]
+            info.pods[new.metadata.uid] = new
+        elif old and new and self._bound_as_assumed(old, new):
+            info = self._info_of[new.metadata.uid]
+            info.pods[new.metadata.uid] = new
+            info.unbound -= 1
+        else:
+            if old:
+                info = self._leave(old)
+            if new:
+                info = self._join(new)
+            self._keep_collected(info, old, new)
+        if new and new.spec.node_name:
+            info.note_bound(new.metadata.uid)
+        if old and (new is None or new.spec.node_name):
+            self.assumed.pop(old.metadata.uid, None)
+        for listener in self._listeners:
+            listener(info, old, new)
+
+    def _bound_as_assumed(self, old: Pod, new: Pod) -> bool:
+        uid = new.metadata.uid
+        return (
+            bool(new.spec.node_name and not old.spec.node_name)
+            and (uid in self.assumed or self._info_of[uid].busy)
+            and not (new.finished or new.metadata.deletion_timestamp)
+            and old.metadata.labels == new.metadata.labels
+            and old.metadata.owner_references == new.metadata.owner_references
+        )
+
+    def _join(self, pod: Pod) -> GangInfo:
+        meta = pod.metadata
+        reader, name = self.readers.gang_of(pod)
+        key = f"{reader.kind} {meta.namespace}/{name}"
+        info = self.by_id.get(key)
+        if info is None:
+            info = self.by_id[key] = GangInfo(reader, meta.namespace, name, key)
+        info.pods[meta.uid] = pod
+        info.unbound += not pod.spec.node_name
+        self._info_of[meta.uid] = info
+        if owner := meta.controller:
+            self._owned.setdefault(owner.uid, set()).add(meta.uid)
+        self.touch(info)
+        return info
+
+    def _leave(self, pod: Pod) -> GangInfo:
+        uid = pod.metadata.uid
+        info = self._info_of.pop(uid)
+        del info.pods[uid]
+        info.unbound -= not pod.spec.node_name
+        if owner := pod.metadata.controller:
+            self._owned[owner.uid].discard(uid)
+            if not self._owned[owner.uid]:
+                del self._owned[owner.uid]
+        self.touch(info)
+        return info
+
+    def _on_declaration(self, kind: str, key: str) -> None:
+        if info := self.by_id.get(f"{kind} {key}"):
+            self.touch(info)
+
+    def _reread(self, owner_uid: str) -> None:
+        if uids := self._owned.get(owner_uid):
+            self.touch(self._info_of[next(iter(uids))])
+
+    def _regroup(self, owner_uid: str) -> None:
+        for uid in list(self._owned.get(owner_uid, ())):
+            pod = self._info_of[uid].pods[uid]
+            self._leave(pod)
+            self._join(pod)
+
+    def _keep_collected(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
+        collected, pods = info.collected, info.pods.values()
+        if new and not new.metadata.deletion_timestamp:
+            if old is None:
+                succeeded.remember(collected, succeeded.noted_on(new) if succeeded.carries_on(new) else {})
+                collected.pop(new.metadata.name, None)
+        elif old and succeeded.has_succeeded(old) and not succeeded.counted_by_owner(old):
+            key = f"{info.namespace}/{info.name}"
+            if not self.readers.is_of_earlier_run(info.reader, key, old, pods):
+                succeeded.remember(collected, {old.metadata.name: volcano_task(old)})
+        if collected and not any(map(succeeded.carries_on, pods)):
+            collected.clear()
+
+
+def _slim(pod: Pod) -> Pod:
+    """Of a bound pod, only what its gang needs to know: it saves memory, and most updates then call nobody."""
+    spec, status = pod.spec, pod.status
+    if not spec.node_name:
+        return pod
+    preempted = tuple(each for each in status.conditions if each.reason == PREEMPTED)
+    return Pod(
+        replace(pod.metadata, resource_version="", generation=0, finalizers=()),
+        PodSpec(
+            scheduler_name=spec.scheduler_name,
+            node_name=spec.node_name,
+            priority=spec.priority,
+            workload_ref=spec.workload_ref,
+            scheduling_group=spec.scheduling_group,
+        ),
+        PodStatus(status.phase, status.reason, conditions=preempted, start_time=status.start_time),
+    )
+
+
+def _same_ask(old: Pod, new: Pod) -> bool:
+    """Whether only things changed that placing does not read, such as our own reports."""
+    before, after = old.metadata, new.metadata
+    return (
+        old.spec == new.spec
+        and old.finished == new.finished
+        and before.deletion_timestamp == after.deletion_timestamp
+        and before.labels == after.labels
+        and before.owner_references == after.owner_references
+        and old.status.resource_claim_statuses == new.status.resource_claim_statuses
+        and (before.annotations | {ESTIMATED_START: ""}) == (after.annotations | {ESTIMATED_START: ""})
+    )

@@ -1,0 +1,29 @@
+"""A scheduling cycle as the built-in plugins see it."""
+
+from dataclasses import dataclass, field
+
+from kubeflux.framework import Cycle
+from kubeflux.shim.needs import Candidate
+from sidecar.api.wire import Attempt, Member, Refused, Seat, Shape
+
+
+@dataclass(slots=True, kw_only=True)
+class CycleState(Cycle):
+    candidate: Candidate
+    shape: Shape = field(init=False)
+    """During PreFilter, what is being compiled for the pod."""
+    member: Member = field(init=False)
+    attempt: Attempt = field(init=False)
+    refused: Refused = field(init=False)
+    """During PostFilter. A plugin may reword it."""
+    seats: dict[str, Seat] = field(default_factory=dict)
+    """By uid, from Reserve on."""
+    bound: list[str] = field(default_factory=list)
+
+
+class Rejected(Exception):
+    """A plugin has stopped the gang. The message is for its pods."""
+
+    def __init__(self, message: str, reason: str = "SchedulerError", cause: str = "plugin") -> None:
+        super().__init__(message)
+        self.reason, self.cause = reason, cause

@@ -1,1 +1,0 @@
-"""Every way of declaring a gang, each read into the one model."""

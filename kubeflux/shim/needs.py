@@ -1,0 +1,195 @@
+"""What a gang needs now, given which of its members are bound, waiting or missing."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from kubeflux.framework import Gang
+from kubeflux.shim.cache import GangCache, GangInfo
+from kubeflux.shim.marks import goes_whole
+from kubeflux.workloads.model import Declaration, Incomplete, Role
+from kubeflux.workloads.succeeded import has_succeeded
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import parse_time
+from sidecar.api.annotations import EXPECTED_RUNTIME, LONGEST, parse_duration
+from sidecar.api.phrases import counted
+
+
+@dataclass(slots=True)
+class Need:
+    """A role, reduced to what is still to be placed."""
+
+    role: Role
+    pods: int
+    """How many more it takes to reach the floor."""
+    waiting: list[Pod]
+    parts: list["Need"]
+    beside: list[str]
+    """The nodes of its live members."""
+    counted: int
+    """Members that count towards the floor: those that are bound and live, or have succeeded."""
+
+    def all_waiting(self) -> Iterator[Pod]:
+        yield from self.waiting
+        for part in self.parts:
+            yield from part.all_waiting()
+
+    def minimum_among(self, placed: Collection[str]) -> list[str]:
+        """The uids of as few of the placed pods as meet every floor."""
+        chosen = dict.fromkeys(uid for part in self.parts for uid in part.minimum_among(placed))
+        for pod in self.all_waiting():
+            if len(chosen) >= self.pods:
+                break
+            if pod.metadata.uid in placed:
+                chosen[pod.metadata.uid] = None
+        return list(chosen)
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A gang with enough members waiting."""
+
+    info: GangInfo
+    declared: Declaration
+    need: Need
+    gang: Gang
+    runtime: float | None
+    since: float
+    """When its oldest waiting pod was made."""
+
+    @property
+    def optional(self) -> bool:
+        """The gang runs without these pods."""
+        return len(self.need.beside) >= max(self.declared.root.floor, 1)
+
+    @property
+    def may_preempt(self) -> bool:
+        polite = any(pod.spec.preemption_policy == "Never" for pod in self.gang.pods)
+        return self.declared.may_preempt and not (self.optional or polite)
+
+    @property
+    def urgent(self) -> bool:
+        """Room is being wasted until it is placed."""
+        return self.info.nominated or bool(self.need.pods and self.need.beside)
+
+
+def assess(
+    gang_cache: GangCache, info: GangInfo, held_back: Callable[[Pod], str | None]
+) -> Candidate | Incomplete | None:
+    """None if no pod is waiting. `held_back` says why a pod is not ready, if it is not."""
+    pending = waiting_pods(gang_cache, info)
+    if not pending:
+        return None
+    declared = gang_cache.read(info)
+    if isinstance(declared, Incomplete):
+        return declared
+    reasons = {pod.metadata.uid: why for pod in pending if (why := held_back(pod))}
+    ready = {pod.metadata.uid for pod in pending} - reasons.keys()
+    need = _need(declared.root, gang_cache, ready)
+    pods = list(need.all_waiting())
+    if (short := _short(need)) is not None or not pods:
+        return _incomplete(info, short, next(iter(reasons.values()), None))
+    try:
+        return _candidate(gang_cache, info, declared, need, pods)
+    except ValueError as error:
+        return Incomplete(f"{info.key}: {error}", reason="SchedulerError")
+
+
+def candidate_of(gang_cache: GangCache, info: GangInfo, declared: Declaration) -> Candidate:
+    """For pods that the roster does not know, and that are all ready."""
+    pods = list(declared.root.all_pods())
+    return _candidate(
+        gang_cache, info, declared, _need(declared.root, gang_cache, {pod.uid for pod in pods}), pods
+    )
+
+
+def _candidate(
+    gang_cache: GangCache, info: GangInfo, declared: Declaration, need: Need, pods: list[Pod]
+) -> Candidate:
+    since = parse_time(min(pod.metadata.creation_timestamp or "1970-01-01T00:00:00Z" for pod in pods))
+    priority = min(pod.spec.priority for pod in pods) if declared.priority is None else declared.priority
+    # A later wave is as old as its pods. At its Job's age it would take the room that is reserved for others.
+    later_wave = declared.collected or need.counted > len(need.beside)
+    created = parse_time(declared.created) if declared.created and not later_wave else since
+    gang = Gang(
+        info.reader.kind,
+        info.namespace,
+        info.name,
+        priority,
+        created,
+        need.pods,
+        pods,
+        declared.annotations,
+    )
+    return Candidate(info, declared, need, gang, _runtime(gang_cache, declared, pods), since)
+
+
+def waiting_pods(gang_cache: GangCache, info: GangInfo) -> list[Pod]:
+    if not info.unbound:
+        return []
+    return [
+        pod
+        for pod in info.pods.values()
+        if not (gang_cache.node_of(pod) or pod.metadata.deletion_timestamp or pod.finished)
+    ]
+
+
+def live_pods(gang_cache: GangCache, pods: Collection[Pod]) -> list[Pod]:
+    return [
+        pod
+        for pod in pods
+        if gang_cache.node_of(pod)
+        and not (pod.metadata.deletion_timestamp or pod.finished or goes_whole(pod))
+    ]
+
+
+def _need(role: Role, gang_cache: GangCache, ready: Collection[str]) -> Need:
+    parts = [_need(each, gang_cache, ready) for each in role.roles]
+    waiting = [pod for pod in role.pods if pod.metadata.uid in ready]
+    beside, count = [], 0
+    if len(waiting) < len(role.pods):
+        beside = [gang_cache.node_of(pod) for pod in live_pods(gang_cache, role.pods)]
+        count = len(beside) + sum(map(has_succeeded, role.pods))
+    for part in parts:
+        beside += part.beside
+        count += part.counted
+    return Need(
+        role, max(role.minimum - count, sum(part.pods for part in parts)), waiting, parts, beside, count
+    )
+
+
+def _short(need: Need) -> Need | None:
+    """The innermost role that has too few members."""
+    for part in need.parts:
+        if (short := _short(part)) is not None:
+            return short
+    present = sum(1 for _ in need.all_waiting()) if need.parts else len(need.waiting)
+    return need if present < need.pods else None
+
+
+def _incomplete(info: GangInfo, short: Need | None, held_back: str | None) -> Incomplete:
+    if short is None or (held_back and short.role.minimum <= 1 and not short.role.name):
+        return Incomplete(held_back or f"{info.key} does not list this pod yet")
+    present = short.counted + sum(1 for _ in short.all_waiting())
+    whose = f"{short.role.name} of {info.key}" if short.role.name else info.key
+    message = f"{whose} needs {counted(short.counted + short.pods, 'pod')}, and has {present} ready"
+    return Incomplete(f"{message}; {held_back}" if held_back else message)
+
+
+def _runtime(gang_cache: GangCache, declared: Declaration, pods: list[Pod]) -> float | None:
+    """The annotation, or a deadline if that comes first."""
+    job = gang_cache.readers.owners.of(pods[0])
+    deadlines = [pod.spec.active_deadline_seconds for pod in pods]
+    try:
+        stated = (
+            parse_duration(declared.annotations[EXPECTED_RUNTIME])
+            if EXPECTED_RUNTIME in declared.annotations
+            else None
+        )
+    except ValueError as error:
+        raise ValueError(f"{EXPECTED_RUNTIME}: {error}") from None
+    limits = [
+        stated,
+        job.deadline if job else None,
+        max(each or 0 for each in deadlines) if all(deadlines) else None,
+    ]
+    return min((limit for limit in limits if limit and limit <= LONGEST), default=None)

@@ -1,0 +1,73 @@
+"""Runs PreFilter, Filter and Score over a candidate, to compile what the sidecar is asked."""
+
+from collections.abc import Collection
+
+from kubeflux.framework import Node, Pod
+from kubeflux.shim.cycle import CycleState
+from kubeflux.shim.needs import Candidate, Need
+from kubeflux.shim.runtime import Profile
+from kubeflux.workloads.templates import spread_of
+from sidecar.api.wire import Attempt, Member, Part, Shape
+
+
+async def prefilter(candidate: Candidate, profile: Profile, nodes: Collection[Node], key: str) -> CycleState:
+    """May raise Rejected."""
+    cycle = CycleState(candidate.gang, candidate=candidate)
+    shapes = _Shapes(cycle, profile, nodes)
+    tree = await shapes.part(candidate.need)
+    tree.minimum = max(tree.minimum, 1)
+    gang, info = candidate.gang, candidate.info
+    cycle.attempt = Attempt(
+        key,
+        info.key,
+        shapes.shapes,
+        tree,
+        gang.priority,
+        candidate.runtime,
+        service=any(pod.spec.restart_policy == "Always" for pod in gang.pods),
+        spare={} if candidate.need.counted else candidate.declared.spare,
+        replaces=candidate.declared.holds,
+        vacated=sorted(info.kept),
+        optional=candidate.optional,
+        urgent=candidate.urgent,
+    )
+    return cycle
+
+
+class _Shapes:
+    def __init__(self, cycle: CycleState, profile: Profile, nodes: Collection[Node]) -> None:
+        self.shapes: list[Shape] = []
+        self._cycle, self._profile, self._nodes = cycle, profile, nodes
+        self._asks: list[tuple[object, ...]] = []
+
+    async def part(self, need: Need) -> Part:
+        members: dict[int, list[Member]] = {}
+        for pod in need.waiting:
+            members.setdefault(await self._compile(pod), []).append(self._cycle.member)
+        parts = [Part(0, shape, alike) for shape, alike in members.items()]
+        part = parts[0] if len(parts) == 1 and not need.parts else Part(0, parts=parts)
+        for each in need.parts:
+            if any(each.all_waiting()):
+                part.parts.append(await self.part(each))
+        part.minimum, part.required, part.preferred = need.pods, need.role.required, need.role.preferred
+        if part.required or part.preferred:
+            part.beside = list(dict.fromkeys(need.beside))
+        return part
+
+    async def _compile(self, pod: Pod) -> int:
+        """The number of the pod's shape."""
+        cycle, meta, spec = self._cycle, pod.metadata, pod.spec
+        ask = (
+            *(spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.host_network),
+            *(spec.node_selector, spec.affinity, spec.tolerations),
+            spec.topology_spread_constraints and spread_of(pod),
+        )
+        number = self._asks.index(ask) if ask in self._asks else len(self._asks)
+        if new := number == len(self._asks):
+            self._asks.append(ask)
+            self.shapes.append(Shape(meta.namespace, spreading=self._profile.spreading))
+        cycle.shape, cycle.member = self.shapes[number], Member(meta.uid, meta.name, meta.labels)
+        skipped = await self._profile.pre_filter(cycle, pod, new)
+        if new and self._profile.judges_nodes:
+            cycle.shape.opinions = self._profile.opinions(cycle, pod, self._nodes, skipped)
+        return number

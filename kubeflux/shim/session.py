@@ -1,0 +1,99 @@
+"""The shim's session with its sidecar, and the slots that it must restate when it opens the next."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+from sidecar.api import wire
+from sidecar.api.wire import Allocator, Attempt, Seat
+
+
+class Session:
+    def __init__(self, allocator: Allocator, wake: Callable[[], object]) -> None:
+        """`wake` is called when there is something to `flush`."""
+        self.held: dict[str, tuple[Attempt, Seat]] = {}
+        """By pod uid: the slots whose pods no sidecar has seen bound."""
+        self.id = ""
+        self.identity = uuid.uuid4().hex[:12]
+        self._allocator, self._wake = allocator, wake
+        self._opens = 0
+        self._lost: set[str] = set()
+        self._slots: set[str] = set()
+        self._holds: set[str] = set()
+        self._flushing = asyncio.Lock()
+
+    async def open(self, fence: Callable[[Sequence[wire.Orphan]], Awaitable[object]]) -> None:
+        """An earlier shim's slots are released only once its binds can no longer land."""
+        self.id = ""
+        opened = await self._open([], "")
+        while opened.orphans:
+            await fence(opened.orphans)
+            opened = await self._open([orphan.uid for orphan in opened.orphans], opened.session)
+        self.id = opened.session
+
+    async def follow(self, listener: Callable[[wire.Changes], object]) -> None:
+        async for changes in self._allocator.changes(self.id):
+            self._lost.update(uid for uid in changes.lost if uid in self.held)
+            for uid in changes.confirmed:
+                self.held.pop(uid, None)
+                self._lost.discard(uid)
+            listener(changes)
+
+    async def match(
+        self, attempts: list[Attempt], replan: bool = False, reservations: int = 0, estimates: int = 0
+    ) -> list[wire.Placed | wire.Refused]:
+        await self.flush()
+        matched = await self._allocator.match(wire.Match(self.id, attempts, replan, reservations, estimates))
+        for attempt, outcome in zip(attempts, matched.outcomes, strict=False):
+            if isinstance(outcome, wire.Placed) and not attempt.ttl:
+                self._remember(attempt, outcome.seats)
+        return matched.outcomes
+
+    async def preempt(
+        self, attempt: Attempt, running: list[wire.Running], undeletable: list[str]
+    ) -> wire.Preempted:
+        await self.flush()
+        preempted = await self._allocator.preempt(wire.Preempt(self.id, attempt, running, undeletable))
+        self._remember(attempt, preempted.seats)
+        return preempted
+
+    def has_room_for(self, uid: str) -> bool:
+        return uid in self.held and uid not in self._lost
+
+    def release(self, uids: Iterable[str]) -> None:
+        """Only for pods that no bind of ours can still reach."""
+        for uid in uids:
+            if self.held.pop(uid, None) is not None:
+                self._lost.discard(uid)
+                self._slots.add(uid)
+                self._wake()
+
+    def release_hold(self, key: str) -> None:
+        self._holds.add(key)
+        self._wake()
+
+    async def flush(self) -> None:
+        """A release must not overtake a later match of the same pod, so every call waits for it."""
+        async with self._flushing:
+            if self._slots or self._holds:
+                slots, holds = set(self._slots), set(self._holds)
+                await self._allocator.release(wire.Release(self.id, sorted(holds), sorted(slots)))
+                self._slots -= slots
+                self._holds -= holds
+
+    async def _open(self, fenced: list[str], fenced_in: str) -> wire.Opened:
+        self._opens += 1
+        return await self._allocator.open(
+            wire.Open(self.identity, self._opens, self._restated(), fenced, fenced_in)
+        )
+
+    def _remember(self, attempt: Attempt, seats: list[Seat]) -> None:
+        for seat in seats:
+            self.held[seat.uid] = attempt, seat
+            self._lost.discard(seat.uid)
+
+    def _restated(self) -> list[wire.Restated]:
+        restated: dict[int, wire.Restated] = {}
+        for attempt, seat in self.held.values():
+            restated.setdefault(id(attempt), wire.Restated(attempt, [])).seats.append(seat)
+        return list(restated.values())

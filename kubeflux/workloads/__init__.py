@@ -1,0 +1,1 @@
+"""The kinds of workload, each read into one model of a gang."""

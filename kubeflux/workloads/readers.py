@@ -1,0 +1,129 @@
+"""The readers in order of precedence, and what applies to a gang however it was declared."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from kubeflux.workloads.grove import GroveReader
+from kubeflux.workloads.kueue import KueueReader
+from kubeflux.workloads.late import excuse_late
+from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources
+from kubeflux.workloads.native import NativePodGroupReader, WorkloadReader
+from kubeflux.workloads.owners import OwnerReader, Owners
+from kubeflux.workloads.podgroup import PodGroupReader
+from kubeflux.workloads.rank import rank
+from kubeflux.workloads.succeeded import excuse_collected, has_succeeded
+from kubeflux.workloads.topology import constrain
+from kubeflux.workloads.volcano import VolcanoReader
+from kuberuntime import kinds
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import format_time
+from sidecar.api.annotations import EXPECTED_RUNTIME, expected_runtime, read_placement
+
+HOLD = "kubeflux.io/hold"
+WITH_PRIORITY = (GroveReader, NativePodGroupReader, VolcanoReader)
+"""The readers of groups that may have a priority of their own."""
+
+
+def hold_key(namespace: str, label: str) -> str:
+    return f"hold {namespace}/{label}"
+
+
+class LonePod:
+    kind = "Pod"
+
+    def group_of(self, pod: Pod) -> str | None:
+        return pod.metadata.name
+
+    def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+        return Declaration(Role(1, pods))
+
+
+class Readers:
+    def __init__(self, sources: Sources) -> None:
+        sources.cache.store(kinds.PRIORITY_CLASS)  # so that it has synced before the first read
+        self.owners = Owners(sources)
+        self._readers: list[Reader] = [
+            GroveReader(sources),
+            NativePodGroupReader(sources),
+            WorkloadReader(sources),
+            PodGroupReader(sources, self.owners),
+            VolcanoReader(sources),
+            KueueReader(),
+            *(OwnerReader(kind, self.owners) for kind in ("Job", "ReplicaSet", "StatefulSet")),
+            LonePod(),
+        ]
+
+    def gang_of(self, pod: Pod) -> tuple[Reader, str]:
+        """The first reader that claims the pod, and the gang's name."""
+        return next((reader, name) for reader in self._readers if (name := reader.group_of(pod)))
+
+    def read(
+        self, reader: Reader, key: str, pods: Sequence[Pod], collected: Mapping[str, str], now: float
+    ) -> Declaration | Incomplete:
+        """The result's annotations are the group's, else the owner's, else the pod's."""
+        pods = sorted(pods, key=rank) if len(pods) > 1 else pods
+        declared = reader.read(key, pods)
+        if isinstance(declared, Incomplete):
+            return declared
+        if earlier := self._of_earlier_runs(pods, declared.created):
+            return self.read(reader, key, [pod for pod in pods if pod.uid not in earlier], collected, now)
+        pod = next((pod for pod in reversed(pods) if not pod.spec.node_name), pods[-1])
+        owner = self.owners.of(pod)
+        declared.annotations = {
+            **pod.metadata.annotations,
+            **_longest_run_time(pods),
+            **(owner.annotations if owner else {}),
+            **declared.annotations,
+        }
+        if label := pod.metadata.labels.get(HOLD):
+            declared.holds.append(hold_key(pod.metadata.namespace, label))
+        if not isinstance(reader, LonePod):
+            members = list(declared.root.all_pods()) or pods
+            excuse_late(declared, members, self.owners, now)
+            excuse_collected(declared, members, self.owners, collected)
+        constrain(declared.root, declared.annotations, self.owners.first_ordinal)
+        return declared
+
+    def is_of_earlier_run(self, reader: Reader, key: str, gone: Pod, others: Iterable[Pod]) -> bool:
+        """Whether a pod that succeeded, and is now being collected, was no member of the others' run."""
+        pods = [gone, *(pod for pod in others if not pod.finished)]
+        try:
+            declared = reader.read(key, pods)
+        except ValueError:  # reported when the gang is read
+            declared = None
+        created = declared.created if isinstance(declared, Declaration) else None
+        return gone.uid in self._of_earlier_runs(pods, created)
+
+    def _of_earlier_runs(self, pods: Sequence[Pod], group_created: str | None) -> set[str]:
+        """Pods that succeeded under the same group name before this run began. They are not its members.
+
+        They have another owner; or none, and then the group has been made again since.
+        """
+        succeeded = [pod for pod in pods if has_succeeded(pod)]
+        present = {_owner_uid(pod): pod for pod in pods if not pod.finished} if succeeded else {}
+        made = [pod.metadata.creation_timestamp for pod in pods if present and _owner_uid(pod) in present]
+        made += [owner.created for pod in present.values() if (owner := self.owners.of(pod))]
+        began = min(filter(None, made), default="")
+
+        def is_earlier(pod: Pod) -> bool:
+            if owner := _owner_uid(pod):
+                return owner not in present and _bound_at(pod) < began
+            return _bound_at(pod) < (group_created or "")
+
+        return {pod.uid for pod in succeeded if present and is_earlier(pod)}
+
+
+def _longest_run_time(pods: Sequence[Pod]) -> dict[str, str]:
+    """Each pod is booked for the time that it states, so the gang may borrow room only for the longest."""
+    texts = {pod.metadata.annotations.get(EXPECTED_RUNTIME) for pod in pods if not pod.spec.node_name}
+    stated = [{EXPECTED_RUNTIME: text} for text in texts if text is not None]
+    return max(stated, key=lambda each: expected_runtime(each) or math.inf, default={})
+
+
+def _owner_uid(pod: Pod) -> str:
+    return owner.uid if (owner := pod.metadata.controller) else ""
+
+
+def _bound_at(pod: Pod) -> str:
+    placement = read_placement(pod.metadata.annotations)
+    return max(pod.metadata.creation_timestamp or "", format_time(placement.at) if placement else "")

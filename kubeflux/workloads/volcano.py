@@ -1,0 +1,43 @@
+"""Volcano's PodGroup."""
+
+from collections.abc import Sequence
+
+from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, missing
+from kubeflux.workloads.podgroup import spare
+from kuberuntime import kinds
+from kuberuntime.objects.core import Pod
+from sidecar.api.groups import volcano_group, volcano_task, volcano_task_minimums
+
+
+class VolcanoReader:
+    kind = "VolcanoPodGroup"
+
+    def __init__(self, sources: Sources) -> None:
+        self._groups, self._sources = sources.declarations(kinds.VOLCANO_POD_GROUP, self.kind), sources
+
+    def group_of(self, pod: Pod) -> str | None:
+        return volcano_group(pod)
+
+    def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
+        group = self._groups.get(key)
+        if group is None:
+            return missing(self._groups, self.kind, key)
+        spec, meta = group.spec, group.metadata
+        if spec.network_topology and spec.network_topology.mode == "hard":
+            raise ValueError("a hard networkTopology is not supported; use kubeflux.io/required-topology")
+        if spec.sub_group_policy:
+            raise ValueError("subGroupPolicy is not supported; use kubeflux.io/slice-topology")
+        tasks: dict[str, list[Pod]] = {name: [] for name in spec.min_task_member}
+        for pod in pods:
+            task = volcano_task(pod)
+            tasks.setdefault(task if task in tasks else "", []).append(pod)
+        floors = {name: max(count, 0) for name, count in volcano_task_minimums(spec).items()}
+        roles = [Role(floors.get(name, 0), members, name=name) for name, members in tasks.items()]
+        return Declaration(
+            Role(max(spec.min_member, 1), roles=roles),
+            meta.annotations,
+            meta.creation_timestamp,
+            self._sources.priority(spec.priority_class_name),
+            spare=spare(spec.min_resources),
+            may_preempt=self._sources.may_preempt(spec.priority_class_name),
+        )

@@ -1,0 +1,1 @@
+"""The contract between the shim and the sidecar: all of this package that the shim may import."""

@@ -1,0 +1,319 @@
+"""What the shim and the sidecar say to each other. Private: both ends are of one release.
+
+A shim works in a session. Opening one ends every earlier session, so a late call from a shim that froze,
+or one whose reply was lost, is refused and changes nothing. After any failure the shim opens a new one.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from enum import StrEnum
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpreadConstraint
+
+MAX_IMAGINED = 100_000
+"""The most pods in a gang that does not exist yet: a client's, a hold's, or one that is only supposed."""
+
+
+class SessionLost(ConnectionError):
+    """The sidecar is away, has restarted, or serves a newer session. The call may have taken effect."""
+
+
+class Message(Struct, omit_defaults=True, gc=False):
+    pass
+
+
+def group_hold(group: str) -> str:
+    """The key of a hold that the pods of a PodGroup ("namespace/name") use up, whoever binds them."""
+    return f"group {group}"
+
+
+# A gang
+
+
+class Opinion(Message):
+    """What a user's Filter or Score plugin thinks of the nodes. One that it has not seen is refused."""
+
+    plugin: str
+    scores: dict[str, int]
+    """The nodes that it admits. Higher is better."""
+    refused: dict[str, str] = {}
+
+
+class Shape(Message):
+    """What identical pods need from a node, as the PreFilter plugins compiled it."""
+
+    namespace: str
+    requests: dict[str, int] = {}
+    tolerations: list[Toleration] = []
+    node_selector: dict[str, str] = {}
+    affinity: Affinity | None = None
+    spread: list[TopologySpreadConstraint] = []
+    ports: list[tuple[str, str, int]] = []
+    """Host address, protocol and port."""
+    containers: PodSpec | None = None
+    """Only the containers' and the pod's resources: what kubelet aligns with NUMA zones."""
+    opinions: list[Opinion] = []
+    avoid: list[str] = []
+    """Nodes whose kubelet has lately refused a member."""
+    spreading: bool = False
+    one_per_node: str = ""
+    """No two pods that give the same name here share a node."""
+
+
+class Member(Message):
+    """A pod. Where room is held for pods yet to be made, `uid` is any name that is unique in the attempt."""
+
+    uid: str
+    name: str
+    labels: dict[str, str] = {}
+    claims: list[str] = []
+    """ResourceClaims, by name."""
+    claim_templates: list[str] = []
+    """ResourceClaimTemplates, for a pod that does not exist yet."""
+    volumes: list[str] = []
+    """PersistentVolumeClaims, by name."""
+
+
+class Part(Message):
+    """A gang, or a part of one: either members of one shape, in rank order, or further parts."""
+
+    minimum: int
+    """The fewest pods to place under this part."""
+    shape: int | None = None
+    """An index into the attempt's shapes."""
+    members: list[Member] = []
+    parts: list["Part"] = []
+    required: str | None = None
+    preferred: str | None = None
+    beside: list[str] = []
+    """Nodes where this part already runs."""
+
+    def leaves(self) -> Iterator["Part"]:
+        if self.shape is not None:
+            yield self
+        for part in self.parts:
+            yield from part.leaves()
+
+
+class Attempt(Message):
+    key: str
+    """Names the hold. An attempt with the key of a hold gets that hold."""
+    gang: str
+    """Names the gang, to users too, and its reservation: "Job default/train"."""
+    shapes: list[Shape]
+    tree: Part
+    priority: int = 0
+    runtime: float | None = None
+    service: bool = False
+    """The pods do not run to completion."""
+    spare: dict[str, int] = {}
+    """The cluster must have this much free in all (a PodGroup's minResources). It is not held."""
+    replaces: list[str] = []
+    """Holds that were taken for these pods. Each member may use, and uses up, one slot of its size."""
+    vacated: list[str] = []
+    """Uids of members that were deleted before they were bound. Their slots may be used in the same way."""
+    optional: bool = False
+    """The gang runs without these pods, so they get no reservation and no estimate."""
+    drain: bool = False
+    """It has waited long enough to keep nodes even behind pods whose end is unknown."""
+    preempt: bool = False
+    urgent: bool = False
+    """It is half bound, or has preempted, so no reservation stands in its way."""
+    ttl: float | None = None
+    """The hold lapses after so many seconds. Without one it lasts until its pods are seen, or released."""
+
+
+# The answers
+
+
+class Seat(Message):
+    """Where one member goes, and what must be written before it is bound there."""
+
+    uid: str
+    node: str
+    zones: dict[str, dict[str, int]] = {}
+    """What kubelet is predicted to take from each NUMA zone."""
+    claims: dict[str, dict[str, Any]] = {}
+    """The `status.allocation` of each ResourceClaim that is not allocated yet."""
+    volumes: dict[str, str] = {}
+    """For each unbound PersistentVolumeClaim, its PersistentVolume; "" to have one provisioned."""
+    after: list[str] = []
+    """The uids of pods that kubelet must admit first, for `zones` to come true."""
+
+
+class Placed(Message, tag=True):
+    jobid: int
+    seats: list[Seat]
+    closeness: float = 1.0
+
+
+class Verdict(StrEnum):
+    NEVER = "never"
+    """No pod's end would help: only a change of nodes, devices, volumes or claims."""
+    NOT_NOW = "not now"
+    GAVE_UP = "gave up"
+    ERROR = "error"
+    """A requirement could not be evaluated."""
+
+
+class Refused(Message, tag=True):
+    verdict: Verdict
+    cause: str
+    """One word of a small set, for metrics: resources, taint, topology, reserved..."""
+    message: str
+    revision: int
+    start: float | None = None
+    """The estimated start, in seconds since 1970."""
+    reserved: bool = False
+    """Room is being kept for it."""
+    behind: list[str] = []
+    """The jobs that it waits for; when `start` is None, those whose end is unknown."""
+    endless: bool = False
+    """It waits behind pods that do not run to completion, so it has no plan."""
+    preemptible: bool = False
+    """It asked to preempt, and would fit without the pods of lower priority, or is waiting out its victims."""
+    general: bool = False
+    """No member's labels, claims or volumes played a part, so any gang of these shapes would be refused."""
+
+
+# The calls
+
+
+class Restated(Message):
+    """Seats that the shim may have bound, and that no sidecar has confirmed."""
+
+    attempt: Attempt
+    seats: list[Seat]
+
+
+class Open(Message):
+    shim: str
+    """Differs for each process. Slots that the same shim does not restate are released."""
+    serial: int = 1
+    """Rises with each of the shim's calls. A late one would release the slots that were taken since."""
+    restated: list[Restated] = []
+    fenced: list[str] = []
+    """Uids of orphans for which no earlier bind can land any more. Their slots are released."""
+    fenced_in: str = ""
+    """The session that named those orphans. After any other, the slots may be new ones."""
+
+
+class Orphan(Message):
+    """A pod with a slot that an earlier shim took, and may still bind."""
+
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    volumes: list[str] = []
+    """Its PersistentVolumeClaims, which that shim may be binding too."""
+
+
+class Opened(Message):
+    """Sent once the sidecar's watches have caught up with a consistent read."""
+
+    session: str
+    """The sidecar's epoch and a number."""
+    orphans: list[Orphan] = []
+
+
+class Match(Message):
+    """Attempts in queue order. A refused one is given a start while there are estimates left to give."""
+
+    session: str
+    attempts: list[Attempt]
+    replan: bool = False
+    """Drop every reservation first."""
+    reservations: int = 0
+    """How many gangs may have room kept for them. 0 turns backfill planning off."""
+    estimates: int = 0
+    """How many gangs may have a start worked out between two replans, those with room kept among them."""
+
+
+class Matched(Message):
+    """The outcomes stop after one that is `preemptible`, so that no later gang takes room that it counts on."""
+
+    outcomes: list[Placed | Refused]
+
+
+class Floor(Message):
+    """So many of these pods must stay, or else their whole gang goes."""
+
+    minimum: int
+    uids: list[str]
+
+
+class Running(Message):
+    gang: str
+    floors: list[Floor]
+    """The first covers the whole gang, in rank order."""
+    spared: bool = False
+    priority: int | None = None
+    """Its group's own, if it has one."""
+
+
+class Preempt(Message):
+    """Safe to repeat: pods that are terminating, or were named as victims before, are taken first, for free."""
+
+    session: str
+    attempt: Attempt
+    running: list[Running] = []
+    """Our gangs that have pods of lower priority, but for single pods that the sidecar takes for such too."""
+    undeletable: list[str] = []
+    """Uids of pods that the API server has lately refused to delete."""
+
+
+class Victim(Message):
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    gang: str
+    terminating: bool = False
+    whole: bool = False
+    """Its whole gang goes. Otherwise it is an extra, or was going before any preemptor named it."""
+
+
+class Preempted(Message):
+    """With seats, the attempt's key now holds that room, on top of the victims. Without, nothing would help."""
+
+    seats: list[Seat] = []
+    victims: list[Victim] = []
+    lagging: bool = False
+    """The key keeps the room that it has: earlier victims have gone, and may not be shown free yet."""
+
+
+class Release(Message):
+    """Safe to repeat, and never frees a bound pod."""
+
+    session: str
+    holds: list[str] = []
+    slots: list[str] = []
+    """By pod uid."""
+
+
+class Changes(Message):
+    """News since the last message. The first three are the revisions at which each last happened."""
+
+    freed: int = 0
+    """A NOT_NOW of an earlier revision may no longer stand."""
+    reshaped: int = 0
+    """Nor may any other refusal."""
+    moved: int = 0
+    """Room was taken from outside, or an end moved, so estimates may have."""
+    confirmed: list[str] = []
+    """Uids of pods that the sidecar has seen bound. They need no restating."""
+    lost: list[str] = []
+    """Uids of slots whose node has gone. They are not to be bound, and stay until they are released."""
+
+
+class Allocator(Protocol):
+    """The sidecar, as the shim sees it. Every method may raise SessionLost."""
+
+    async def open(self, request: Open) -> Opened: ...
+    async def match(self, request: Match) -> Matched: ...
+    async def preempt(self, request: Preempt) -> Preempted: ...
+    async def release(self, request: Release) -> None: ...
+    def changes(self, session: str) -> AsyncIterator[Changes]: ...

@@ -1,0 +1,122 @@
+"""Compiles an attempt into the request tree, through recipes that are kept for the next attempt."""
+
+from collections.abc import Hashable, Sequence
+from itertools import islice
+
+import msgspec
+from msgspec import Struct
+
+from jobspec.tree import GANG, SLOT, Count, Request, Within
+from sidecar.api.wire import Attempt, Member, Part, Shape
+from sidecar.facets.base import Context, Facet, hooked
+from sidecar.facets.levels import Levels
+from sidecar.facets.min_resources import Padding, excess
+from sidecar.state.records import Recipe
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Compiled(Struct):
+    request: Request
+    slots: list[tuple[Recipe, list[Member]]]
+    """One for each slot of the request, depth first."""
+    gate: Request
+    """What must fit for the gang to start: the request, and what minResources asks for beyond it."""
+
+    @property
+    def padded(self) -> bool:
+        return self.gate is not self.request
+
+
+class Compiler:
+    def __init__(self, context: Context, facets: Sequence[Facet], levels: Levels) -> None:
+        self._context, self._facets, self._levels = context, facets, levels
+        self._begin, self._prepare = hooked(facets, "begin"), hooked(facets, "prepare")
+        self._concerns, self._vet = hooked(facets, "concerns"), hooked(facets, "vet")
+        self._padding = Padding(context.book)
+        self._no_keys: tuple[Hashable, ...] = (None,) * len(facets)
+        self._recipes: dict[tuple[bytes, tuple[Hashable, ...]], Recipe] = {}  # least lately used first
+
+    def compile(self, attempt: Attempt) -> Compiled:
+        """The result holds until the next call. May raise Unmet."""
+        self._trim()
+        self._levels.settle()
+        for begin in self._begin:
+            begin(attempt)
+        slots: list[tuple[Recipe, list[Member]]] = []
+        request = self._request(attempt.tree, attempt.shapes, slots)
+        for vet in self._vet:
+            for recipe, _ in slots:
+                vet(recipe)
+        beyond = excess(attempt)
+        return Compiled(request, slots, self._padding.pad(request, beyond) if beyond else request)
+
+    def bare(self, shape: Shape) -> Recipe:
+        """Its amounts alone, for a pod that must be counted though it can no longer be compiled."""
+        return self._recipe(Shape(shape.namespace, shape.requests), self._no_keys)
+
+    def _request(self, part: Part, shapes: list[Shape], slots: list[tuple[Recipe, list[Member]]]) -> Request:
+        within = self._within(part) if part.required or part.preferred else None
+        if part.shape is None:
+            children = tuple(self._request(child, shapes, slots) for child in part.parts)
+            return Request(GANG, Count(part.minimum, None), children, within=within)
+        shape = shapes[part.shape]
+        alike = [(self._recipe(shape, keys), members) for keys, members in self._by_keys(shape, part.members)]
+        slots += alike
+        if len(alike) == 1:
+            return Request(SLOT, Count(part.minimum, len(part.members)), within=within, shape=alike[0][0].id)
+        children = tuple(Request(SLOT, Count(0, len(members)), shape=recipe.id) for recipe, members in alike)
+        return Request(GANG, Count(part.minimum, None), children, within=within)
+
+    def _within(self, part: Part) -> Within:
+        hosts = self._context.hosts
+        beside = tuple(hosts[name].vertex for name in part.beside if name in hosts)
+        return Within(part.required, self._levels.from_(part.preferred) if part.preferred else (), beside)
+
+    def _by_keys(
+        self, shape: Shape, members: list[Member]
+    ) -> list[tuple[tuple[Hashable, ...], list[Member]]]:
+        concerned = [concerns.__self__ for concerns in self._concerns if concerns(shape, members)]
+        if not concerned:
+            return [(self._no_keys, members)]
+        alike: dict[tuple[Hashable, ...], list[Member]] = {}
+        keys = list(self._no_keys)
+        for member in members:
+            for facet in concerned:
+                keys[facet.index] = facet.key(shape, member)
+            alike.setdefault(tuple(keys), []).append(member)
+        return list(alike.items())
+
+    def _recipe(self, shape: Shape, keys: tuple[Hashable, ...]) -> Recipe:
+        name = (_encode(shape), (*keys, *(facet.edition for facet in self._facets)))
+        recipe = self._recipes.pop(name) if name in self._recipes else self._make(shape, keys)
+        self._recipes[name] = recipe
+        return recipe
+
+    def _make(self, shape: Shape, keys: tuple[Hashable, ...]) -> Recipe:
+        recipe, book = Recipe(shape, keys), self._context.book
+        try:
+            for prepare in self._prepare:
+                prepare(recipe, keys[prepare.__self__.index])
+            amounts = {**shape.requests, "pods": 1}
+            recipe.id = book.add_shape(
+                amounts, recipe.sieves, recipe.rules, recipe.marks, recipe.demands, shape.spreading
+            )
+        except BaseException:
+            _undo(recipe)
+            raise
+        return recipe
+
+    def _trim(self) -> None:
+        excess = len(self._recipes) - self._context.settings.limits.shapes
+        if excess > 0:
+            idle = (name for name, recipe in self._recipes.items() if not recipe.pins)
+            for name in list(islice(idle, excess)):
+                recipe = self._recipes.pop(name)
+                self._context.book.drop_shape(recipe.id)
+                _undo(recipe)
+
+
+def _undo(recipe: Recipe) -> None:
+    while recipe.undo:
+        recipe.undo.pop()()

@@ -1,0 +1,317 @@
+"""Rules between pods: host ports, affinity, anti-affinity and spread. Each is a counter inside the search.
+
+A counter counts, in each domain of a topology key, either the pods that a selector picks (a census), or the
+pods that carry a tag. A host port is a tag, and so is a required anti-affinity term, which also binds the
+pods that come later.
+"""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+from msgspec.msgpack import decode, encode
+
+from fluxion.pack.model import Bound, Rule
+from kuberuntime import kinds
+from kuberuntime.objects.core import Affinity, Pod, PodAffinityTerm, TopologySpreadConstraint
+from kuberuntime.objects.meta import LabelSelector
+from kuberuntime.pod_resources import host_ports
+from kuberuntime.selectors import matches_labels
+from sidecar.api.wire import Attempt, Member, Shape
+from sidecar.facets.base import Context, Facet, blame
+from sidecar.facets.node_filters import Sieves
+from sidecar.facets.node_rules import judge_labels, judge_taints
+from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
+
+_ANY_ADDRESS = "0.0.0.0"
+_WEIGHT = 2  # of pod affinity, in kube-scheduler's default profile
+_SOFT_SPREAD = -20
+
+Tag: TypeAlias = tuple[Any, ...]
+"""("port", address or None for any, protocol, port), or ("anti", namespace, encoded term)."""
+
+
+@dataclass(slots=True, eq=False)
+class _Counter:
+    name: Hashable
+    id: int
+    namespace: str = ""
+    terms: Sequence[PodAffinityTerm] = ()
+    """A census counts the pods that match all of these. The counter of an "anti" tag repels them."""
+    census: bool = False
+    spread: bool = False
+    """Terminating pods do not count."""
+    sieve: Hashable = None
+    users: int = 0
+    awaited: bool = False
+    """A waiting pod may fit once the count rises."""
+    label: tuple[str, str] | None = field(init=False, default=None)
+    """One that every match has, so that most pods are never tested."""
+
+    def __post_init__(self) -> None:
+        selector = self.terms[0].label_selector if self.terms else None
+        self.label = next(iter(selector.match_labels.items()), None) if selector else None
+
+
+class InterPodRules(Facet):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._book = context.book
+        self._sieves = Sieves(context)
+        self._counters: dict[Hashable, _Counter] = {}
+        self._by_label: dict[tuple[str, str] | None, dict[_Counter, None]] = {}
+        self._borrowed: list[_Counter] = []
+        self._namespaces = context.cache.digest(kinds.NAMESPACE, lambda namespace: namespace.metadata.labels)
+        self._namespaces.subscribe(lambda _old, _new: self._recount())
+
+    # Compiling
+
+    def begin(self, attempt: Attempt) -> None:
+        """Members constrain one another, so every counter must exist before any member's key is made."""
+        earlier, self._borrowed = self._borrowed, []
+        for shape in attempt.shapes:
+            if shape.affinity or shape.spread or shape.ports:
+                self._borrowed += [counter for counter, _ in self._rules(shape)]
+                self._borrowed += map(self._of_tag, _tags(shape.namespace, shape.affinity, shape.ports))
+        self._release(earlier)
+
+    def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
+        return bool(self._by_label)
+
+    def key(self, shape: Shape, member: Member) -> Hashable:
+        return frozenset(self._matching(shape.namespace, member.labels)) or None
+
+    def prepare(self, recipe: Recipe, key: frozenset[_Counter] | None) -> None:
+        shape, matched = recipe.shape, sorted(key or (), key=lambda counter: counter.id)
+        held = [self._of_tag(tag) for tag in _tags(shape.namespace, shape.affinity, shape.ports)]
+        recipe.marks += [counter.id for counter in held]
+        for counter in matched:
+            counter.users += 1
+            held.append(counter)
+            if counter.census:
+                recipe.marks.append(counter.id)
+            else:
+                cause = blame("affinity", "a pod nearby whose anti-affinity repels this one")
+                recipe.rules.append(Rule(counter.id, Bound.AT_MOST, cause))
+        if shape.one_per_node:
+            held.append(self._of_tag(("port", shape.one_per_node)))
+            recipe.marks.append(held[-1].id)
+            recipe.rules.append(
+                Rule(held[-1].id, Bound.AT_MOST, blame("resources", "a part of this job already"))
+            )
+        for counter, rule in self._rules(shape):
+            held.append(counter)
+            recipe.rules.append(rule(may_go_first=counter in matched))
+        recipe.undo.append(partial(self._release, held))
+
+    def refused(self, recipe: Recipe) -> None:
+        wanted = {rule.counter for rule in recipe.rules if rule.bound in (Bound.NEEDS, Bound.SKEW)}
+        for counter in self._borrowed if wanted else ():
+            counter.awaited |= counter.id in wanted
+
+    def _rules(self, shape: Shape) -> Iterator[tuple[_Counter, partial[Rule]]]:
+        """Each counter has been acquired."""
+
+        def rule(counter: _Counter, bound: Bound, cause: str, **more: int) -> tuple[_Counter, partial[Rule]]:
+            return counter, partial(Rule, counter.id, bound, cause, **more)  # type: ignore[arg-type]
+
+        for address, protocol, port in shape.ports:
+            cause = blame("port", f"host port {port}/{protocol} in use")
+            for rival in (None,) if address == _ANY_ADDRESS else (address, _ANY_ADDRESS):
+                yield rule(self._of_tag(("port", rival, protocol, port)), Bound.AT_MOST, cause)
+        census = partial(self._census, shape.namespace)
+        near, apart = (
+            (shape.affinity.pod_affinity, shape.affinity.pod_anti_affinity)
+            if shape.affinity
+            else (None, None)
+        )
+        for term in near.required if near else ():
+            cause = blame("affinity", f"no pod that the pod affinity needs in their {term.topology_key}")
+            yield rule(census(term.topology_key, near.required if near else ()), Bound.NEEDS, cause)
+        for term in apart.required if apart else ():
+            cause = blame("affinity", f"a pod in their {term.topology_key} that the anti-affinity avoids")
+            yield rule(census(term.topology_key, [term]), Bound.AT_MOST, cause)
+        for sign, affinity in ((_WEIGHT, near), (-_WEIGHT, apart)):
+            for each in affinity.preferred if affinity else ():
+                term = each.pod_affinity_term
+                yield rule(census(term.topology_key, [term]), Bound.PREFER, "", limit=sign * each.weight)
+        for spread in shape.spread:
+            counter = self._spread(shape, spread)
+            if spread.when_unsatisfiable == "DoNotSchedule":
+                cause = blame("spread", f"no place within the topology spread over {spread.topology_key}")
+                yield rule(
+                    counter, Bound.SKEW, cause, limit=spread.max_skew, min_domains=spread.min_domains or 0
+                )
+            else:
+                yield rule(counter, Bound.PREFER, "", limit=_SOFT_SPREAD)
+
+    # Counters. Whoever gets one from the next three must release it.
+
+    def _of_tag(self, tag: Tag) -> _Counter:
+        counter = self._counters.get(tag)
+        if counter is None and tag[0] == "port":
+            counter = self._add(_Counter(tag, self._book.add_counter(None)))
+        elif counter is None:
+            term = decode(tag[2], type=PodAffinityTerm)
+            counter = self._add(_Counter(tag, self._book.add_counter(term.topology_key), tag[1], [term]))
+        counter.users += 1
+        return counter
+
+    def _census(self, namespace: str, key: str, terms: Sequence[PodAffinityTerm]) -> _Counter:
+        name = encode((namespace, key, terms))
+        counter = self._counters.get(name) or self._add(
+            _Counter(name, self._book.add_counter(key), namespace, terms, census=True)
+        )
+        counter.users += 1
+        return counter
+
+    def _spread(self, shape: Shape, spread: TopologySpreadConstraint) -> _Counter:
+        keys = sorted(
+            {
+                each.topology_key
+                for each in shape.spread
+                if each.when_unsatisfiable == spread.when_unsatisfiable
+            }
+        )
+        eligible = Shape(shape.namespace)
+        if spread.node_affinity_policy == "Honor":
+            eligible.node_selector = shape.node_selector
+            eligible.affinity = Affinity(shape.affinity.node_affinity if shape.affinity else None)
+        tolerations = shape.tolerations if spread.node_taints_policy == "Honor" else None
+        among = encode((keys, eligible.node_selector, eligible.affinity, tolerations))
+        selector = None if spread.label_selector == LabelSelector() else spread.label_selector
+        name = encode((shape.namespace, spread.topology_key, selector, among))
+
+        def judge(host: NodeInfo) -> tuple[str | None, int]:
+            affinity = eligible.affinity.node_affinity if eligible.affinity else None
+            cause = judge_labels(eligible.node_selector, affinity, host)[0]
+            cause = cause or (None if tolerations is None else judge_taints(tolerations, host)[0])
+            return "out" if cause or not all(key in host.labels for key in keys) else None, 0
+
+        counter = self._counters.get(name)
+        if counter is None:
+            number = self._book.add_counter(spread.topology_key, self._sieves.acquire(among, judge))
+            terms = [PodAffinityTerm(selector)]
+            counter = self._add(
+                _Counter(name, number, shape.namespace, terms, True, spread=True, sieve=among)
+            )
+        counter.users += 1
+        return counter
+
+    def _add(self, counter: _Counter) -> _Counter:
+        self._counters[counter.name] = counter
+        if counter.terms:
+            self._by_label.setdefault(counter.label, {})[counter] = None
+        if counter.census:
+            key, value = counter.label or ("", None)
+            for tenant in self.context.tenants.values():
+                if tenant.labels.get(key) == value and self._counts(counter, tenant):
+                    self._book.mark(tenant.seat, counter.id)
+        return counter
+
+    def _release(self, counters: Sequence[_Counter]) -> None:
+        for counter in counters:
+            counter.users -= 1
+            if counter.users:
+                continue
+            del self._counters[counter.name]
+            if counter.terms:
+                del self._by_label[counter.label][counter]
+                if not self._by_label[counter.label]:
+                    del self._by_label[counter.label]
+            self._book.drop_counter(counter.id)
+            if counter.sieve is not None:
+                self._sieves.release(counter.sieve)
+
+    # Matching
+
+    def _candidates(self, labels: Mapping[str, str]) -> Iterator[_Counter]:
+        for label in (None, *labels.items()) if self._by_label else ():
+            yield from self._by_label.get(label, ())
+
+    def _matching(self, namespace: str, labels: Mapping[str, str]) -> Iterator[_Counter]:
+        return (counter for counter in self._candidates(labels) if self._picks(counter, namespace, labels))
+
+    def _picks(self, counter: _Counter, namespace: str, labels: Mapping[str, str]) -> bool:
+        for term in counter.terms:
+            if term.namespace_selector is None:
+                in_scope = namespace in (term.namespaces or (counter.namespace,))
+            else:
+                theirs = self._namespaces.get(namespace) or {}
+                in_scope = namespace in term.namespaces or matches_labels(term.namespace_selector, theirs)
+            if not (in_scope and matches_labels(term.label_selector, labels)):
+                return False
+        return True
+
+    def _counts(self, counter: _Counter, tenant: PodInfo) -> bool:
+        leaving = counter.spread and tenant.pod is not None and tenant.pod.terminating
+        return not leaving and self._picks(counter, tenant.namespace, tenant.labels)
+
+    # The cluster
+
+    def node_added(self, host: NodeInfo) -> None:
+        self._sieves.review([host])
+
+    def node_changed(self, host: NodeInfo) -> None:
+        self._sieves.review([host])
+
+    def digest(self, pod: Pod) -> Hashable:
+        return _tags(pod.metadata.namespace, pod.spec.affinity, host_ports(pod.spec)) or None
+
+    def seated(self, tenant: PodInfo) -> None:
+        for tag in self._tags_of(tenant):
+            self._book.mark(tenant.seat, self._of_tag(tag).id)
+        if self._by_label:
+            self._enrol(tenant, list(self._candidates(tenant.labels)))
+
+    def bound(self, tenant: PodInfo) -> None:
+        assert tenant.member is not None
+        self.seated(tenant)
+        if tenant.member.labels != tenant.labels:
+            self._enrol(tenant, list(self._candidates(tenant.member.labels)))
+
+    def changed(self, tenant: PodInfo, old: BoundPod) -> None:
+        assert tenant.pod is not None
+        if self._by_label and (old.labels, old.terminating) != (tenant.labels, tenant.pod.terminating):
+            self._enrol(tenant, [*self._candidates(old.labels), *self._candidates(tenant.labels)])
+            self.context.events.reshaped() if old.labels != tenant.labels else self.context.events.freed()
+
+    def leaving(self, tenant: PodInfo) -> None:
+        if tags := self._tags_of(tenant):
+            self._release([self._counters[tag] for tag in tags])
+
+    def _tags_of(self, tenant: PodInfo) -> tuple[Tag, ...]:
+        """A slot's tags are held by its recipe."""
+        return (tenant.pod and tenant.pod.extras[self.index]) or ()
+
+    def _enrol(self, tenant: PodInfo, counters: Sequence[_Counter]) -> None:
+        for counter in counters:
+            if not counter.census:
+                continue
+            if not self._counts(counter, tenant):
+                self._book.unmark(tenant.seat, counter.id)
+                continue
+            self._book.mark(tenant.seat, counter.id)
+            if counter.awaited:
+                counter.awaited = False
+                self.context.events.reshaped()
+
+    def _recount(self) -> None:
+        """A namespace's labels changed."""
+        affected = [c for c in self._counters.values() if any(term.namespace_selector for term in c.terms)]
+        if affected:
+            for tenant in self.context.tenants.values():
+                self._enrol(tenant, affected)
+            self.context.events.reshaped()
+
+
+def _tags(
+    namespace: str, affinity: Affinity | None, ports: Sequence[tuple[str, str, int]]
+) -> tuple[Tag, ...]:
+    if not (ports or affinity):
+        return ()
+    tags: list[Tag] = [("port", each, protocol, port) for at, protocol, port in ports for each in (at, None)]
+    if affinity and affinity.pod_anti_affinity:
+        tags += [("anti", namespace, encode(term)) for term in affinity.pod_anti_affinity.required]
+    return tuple(dict.fromkeys(tags))

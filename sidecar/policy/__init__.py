@@ -1,0 +1,1 @@
+"""What ought to happen: when pods end, who waits, and who gives way."""

@@ -1,0 +1,161 @@
+"""Chooses victims: as few as let the whole preemptor fit, and never so many of a gang that it is left short.
+
+Units are ordered from the cheapest, and bisection finds the fewest that make room. Then each is reprieved if the
+gang fits without it, the dearest first. Every step asks the real search, so topology, NUMA and devices all count.
+Where there are too many to search for each, the rest are reprieved node by node, around the last plan.
+If the choice overdraws a gang's extras or a budget, it is made again without the excess.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from copy import copy
+
+from fluxion.pack import Plan, PoolBook
+from fluxion.pack.model import Terms
+from jobspec.tree import Request
+from sidecar.facets.compiler import Compiled
+from sidecar.policy import victims
+from sidecar.policy.victims import Loss, Unit
+from sidecar.state.records import NodeInfo, PodInfo
+
+_ROUNDS = 4
+_SEARCHES = 128
+"""For one run of reprieves."""
+
+
+class Trial:
+    """Tries a gang on books from which some pods are supposed gone. Leaving the `with` brings them back."""
+
+    def __init__(self, book: PoolBook, compiled: Compiled, terms: Terms) -> None:
+        self._book, self._compiled, self._terms = book, compiled, terms
+        self._gone: set[int] = set()
+        self._requests = {recipe.id: recipe.shape.requests for recipe, _ in compiled.slots}
+
+    def __enter__(self) -> "Trial":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._book.resume(self._gone)
+
+    def without(self, pods: Iterable[PodInfo]) -> Plan | None:
+        gone = {pod.seat for pod in pods}
+        self._book.resume(self._gone - gone)
+        self._book.suspend(gone - self._gone)
+        self._gone = gone
+        return self._book.plan_minimum(self._compiled.gate, self._terms)
+
+    def taking(self, units: Iterable[Unit]) -> Plan | None:
+        return self.without(pod for unit in units for pod in unit.pods)
+
+    def bystanders(self, needed: list[Unit], doubtful: list[Unit]) -> list[Unit]:
+        """The doubtful units that leave a plan room on their own nodes. Other nodes are not looked at."""
+        plan = self.taking(needed + doubtful)
+        if plan is None:
+            return []
+        planned: dict[int, Counter[int]] = {}  # by node, how many of each shape
+        for shape, nodes in zip(_shapes(self._compiled.gate), plan.nodes, strict=True):
+            for node in nodes:
+                planned.setdefault(node, Counter())[shape] += 1
+        takers = Counter(pod.seat for unit in needed + doubtful for pod in unit.pods)
+        bystanders = []
+        for unit in reversed(doubtful):
+            back = [pod for pod in unit.pods if takers[pod.seat] == 1]
+            seats = [pod.seat for pod in back]
+            self._book.resume(seats)
+            hosts = {pod.host.vertex: pod.host for pod in back if pod.host.vertex in planned}
+            if all(self._has_room(host, planned[node]) for node, host in hosts.items()):
+                bystanders.append(unit)
+                takers.subtract(pod.seat for pod in unit.pods)
+                self._gone.difference_update(seats)
+            else:
+                self._book.suspend(seats)
+        return bystanders[::-1]
+
+    def _has_room(self, host: NodeInfo, planned: Counter[int]) -> bool:
+        """For the pods' amounts together, and for each shape's devices, zones and rules by itself."""
+        wanted = {"pods": sum(count for shape, count in planned.items() if shape in self._requests)}
+        for shape, count in planned.items():
+            for name, amount in self._requests.get(shape, {}).items():
+                wanted[name] = wanted.get(name, 0) + amount * count
+        used = self._book.used(host.vertex)
+        return all(
+            amount <= max(host.allocatable.get(name, 0) - used.get(name, 0), 0)
+            for name, amount in wanted.items()
+        ) and all(
+            self._book.room(shape, host.vertex, self._terms)[0] >= count for shape, count in planned.items()
+        )
+
+
+def _shapes(request: Request) -> Iterator[int]:
+    """Of each slot, in a plan's order."""
+    if request.shape is not None:
+        yield request.shape
+    for child in request.children:
+        yield from _shapes(child)
+
+
+def choose(units: list[Unit], trial: Trial) -> list[Unit] | None:
+    taken = _cheapest(units, trial)
+    if taken is None or not victims.ration(map(copy, taken)):
+        return taken
+    # Neither the cheap end of the excess nor the dear one is always the better to give up.
+    tries = (_within_allowances(list(map(copy, units)), trial, step) for step in (1, -1))
+    return min(filter(None, tries), key=victims.cost, default=None)
+
+
+def _within_allowances(units: list[Unit], trial: Trial, step: int) -> list[Unit] | None:
+    for _ in range(_ROUNDS):
+        taken = _cheapest(units, trial)
+        if taken is None or not victims.ration(taken[::step]):
+            return taken
+    victims.ration(victims.cheapest_first(units))  # now no choice can overdraw anything
+    return _cheapest(units, trial)
+
+
+def _cheapest(units: list[Unit], trial: Trial) -> list[Unit] | None:
+    ordered = victims.cheapest_first(units)
+    taken = _fewest(ordered, trial)
+    if taken and sum(unit.loss is Loss.WHOLE for unit in taken) > 1:
+        return min(taken, _fewest(victims.node_by_node(ordered, taken), trial) or taken, key=victims.cost)
+    return taken
+
+
+def _fewest(units: list[Unit], trial: Trial) -> list[Unit] | None:
+    best = trial.taking(units)
+    if best is None:
+        return None
+    low, high = 0, len(units)
+    while low < high:
+        middle = (low + high) // 2
+        found = trial.taking(units[:middle])
+        best, low, high = (found, low, middle) if found else (best, middle + 1, high)
+    nodes = {node for slot in best.nodes for node in slot}
+    taken = [unit for unit in units[:high] if not nodes.isdisjoint(unit.nodes)]
+    if trial.taking(taken) is None:  # a rule between pods reaches beyond the nodes
+        taken = units[:high]
+    needed, doubtful = _reprieve([], taken, trial)
+    if doubtful:
+        bystanders = trial.bystanders(needed, doubtful)
+        spared = set(bystanders)
+        needed += [unit for unit in doubtful if unit not in spared]
+        needed, doubtful = _reprieve(needed, bystanders, trial, at_once=len(bystanders))
+    kept = {*needed, *doubtful}
+    return [unit for unit in taken if unit in kept]
+
+
+def _reprieve(
+    needed: list[Unit], doubtful: list[Unit], trial: Trial, at_once: int = 1
+) -> tuple[list[Unit], list[Unit]]:
+    """Those that must go, and those that there was no search left for. Each success doubles the next batch."""
+    for _ in range(_SEARCHES):
+        if not doubtful:
+            break
+        at_once = min(at_once, len(doubtful))
+        rest = doubtful[:-at_once]
+        if trial.taking(needed + rest):
+            doubtful, at_once = rest, at_once * 2
+        elif at_once > 1:
+            at_once //= 2
+        else:
+            needed, doubtful = [*needed, doubtful[-1]], rest
+    return needed, doubtful

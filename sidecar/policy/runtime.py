@@ -1,0 +1,55 @@
+"""When a bound pod is expected to end."""
+
+import math
+
+from fluxion.pack.model import NEVER, UNKNOWN
+from kuberuntime.store import Store
+from sidecar.api.annotations import LONGEST
+from sidecar.facets.base import Context
+from sidecar.policy.timings import Timings
+from sidecar.state.allocations import Allocations
+from sidecar.state.records import BoundPod, PodInfo
+
+_STUCK_AFTER = 300.0
+
+
+class Ends:
+    def __init__(self, context: Context, allocations: Allocations, pods: Store[BoundPod]) -> None:
+        self._tenants, self._allocations = context.tenants, allocations
+        self._clock, self._events = context.clock, context.events
+        self._stuck_at: dict[str, float] = {}  # of the terminating pods, by uid
+        self._next_stuck = math.inf
+        self._timings = Timings(context.cache, pods, lambda pod: self._review(pod.uid))
+        pods.subscribe(lambda old, new: old and not new and self._stuck_at.pop(old.uid, None))
+
+    def of(self, pod: BoundPod) -> float:
+        """After its expected run time, and no later than a deadline or the end of its grace period."""
+        runtime, deadline = self._timings.runtime(pod), self._timings.deadline(pod)
+        end = pod.started + runtime if runtime else NEVER if pod.service else UNKNOWN
+        if pod.deadline and pod.deadline <= LONGEST:
+            end = min(end, pod.started + pod.deadline)
+        if pod.deleted_by is not None and self._clock() < (stuck_at := pod.deleted_by + _STUCK_AFTER):
+            end, self._stuck_at[pod.uid] = min(end, pod.deleted_by), stuck_at
+            if stuck_at < self._next_stuck:
+                self._next_stuck = stuck_at
+                self._events.alarm()
+        return min(end, deadline) if deadline else end
+
+    def leaving(self) -> list[PodInfo]:
+        """The terminating pods that can be counted on to go."""
+        now, tenants = self._clock(), self._tenants
+        return [tenants[uid] for uid, due in self._stuck_at.items() if now < due and uid in tenants]
+
+    def tick(self, now: float) -> float | None:
+        """A pod that stays long after its grace period may stay for good, so nobody counts on it any more."""
+        if now >= self._next_stuck:
+            for uid in [uid for uid, due in self._stuck_at.items() if due <= now]:
+                del self._stuck_at[uid]
+                self._review(uid)
+                self._events.freed()  # so that a gang that waited for the pod looks for other room
+            self._next_stuck = min(self._stuck_at.values(), default=math.inf)
+        return self._next_stuck if self._next_stuck < math.inf else None
+
+    def _review(self, uid: str) -> None:
+        if (tenant := self._tenants.get(uid)) and tenant.pod:
+            self._allocations.set_end(tenant, self.of(tenant.pod))

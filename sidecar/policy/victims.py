@@ -1,0 +1,165 @@
+"""What preemption may take, in units, and what each would cost.
+
+A unit is pods that are going anyway, one extra of an elastic gang, or a whole job. A unit with a driver has the
+driver's dependants too. A gang can spare only so many members, and a PodDisruptionBudget allows only so many
+disruptions, but which pods should use those up depends on where the preemptor can go. So every unit starts as if
+it were the only one taken, and `ration` corrects that.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import TypeVar
+
+from sidecar.state.records import PodInfo
+
+T = TypeVar("T")
+
+
+class Loss(IntEnum):
+    NONE = 0
+    EXTRA = 1
+    WHOLE = 2
+
+
+@dataclass(slots=True, eq=False)
+class Allowance:
+    """So many of these pods may go: a gang's members beyond a floor, or what a budget allows."""
+
+    size: int
+    uids: set[str]
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    loss: Loss
+    gang: str
+    pods: list[PodInfo]
+    priority: int = 0
+    work: float = 0
+    """The seconds that a whole job's pods have run, added up."""
+    floors: Sequence[Allowance] = ()
+    """Those that an extra counts in."""
+    budgets: list[Allowance] = field(default_factory=list)
+    gangs: Sequence["Unit"] = ()
+    """Where a driver takes other gangs with it: each of them, and its own."""
+    protected: bool = False
+    """Taking it would break a budget."""
+    withdrawn: bool = False
+    """An extra that its gang cannot spare after all."""
+
+    @property
+    def grade(self) -> tuple[bool, Loss, int]:
+        return self.protected, self.loss, self.priority
+
+    @property
+    def nodes(self) -> set[int]:
+        return {pod.host.vertex for pod in self.pods}
+
+
+def whole(gang: str, pods: list[PodInfo], priority: int, now: float) -> Unit:
+    work = sum(max(now - each.pod.started, 1) for each in pods if each.pod)
+    return Unit(Loss.WHOLE, gang, pods, priority, work)
+
+
+def extras(
+    gang: str,
+    pods: list[PodInfo],
+    priority: int,
+    floors: Sequence[Allowance],
+    dependants: Mapping[str, list[str]],
+) -> Iterator[Unit]:
+    """Any member can be an extra, if its dependants can too. The highest ranks come first, and drivers last."""
+    members = {pod.uid: pod for pod in pods}
+    drivers_first = sorted(pods, key=lambda pod: pod.uid not in dependants)
+    for pod in reversed(drivers_first):
+        uids = _reached(pod.uid, dependants)
+        within = [floor for floor in floors if not floor.uids.isdisjoint(uids)]
+        if uids.keys() <= members.keys() and all(
+            len(uids.keys() & each.uids) <= each.size for each in within
+        ):
+            yield Unit(Loss.EXTRA, gang, [members[uid] for uid in uids], priority, floors=within)
+
+
+def with_dependants(wholes: list[Unit], dependants: Mapping[str, list[str]]) -> Iterator[Unit]:
+    """Each gang, joined by those that depend on it. A gang stays if one of its dependants must."""
+    unit_of = {pod.uid: unit for unit in wholes for pod in unit.pods}
+    takes: dict[Unit | None, list[Unit | None]] = {}
+    for driver in dependants.keys() & unit_of.keys():
+        takes.setdefault(unit_of[driver], []).extend(map(unit_of.get, dependants[driver]))
+    for unit in wholes:
+        reached = _reached(unit, takes)
+        if len(reached) == 1:
+            yield unit
+        elif None not in reached:
+            gangs = [each for each in reached if each]
+            pods = [pod for each in gangs for pod in each.pods]
+            priority, work = max(each.priority for each in gangs), sum(each.work for each in gangs)
+            yield Unit(Loss.WHOLE, unit.gang, pods, priority, work, gangs=gangs)
+
+
+def _reached(start: T, edges: Mapping[T, list[T]]) -> dict[T, None]:
+    """All that the edges lead to, as an ordered set."""
+    reached: dict[T, None] = {start: None}
+    frontier = [start]
+    while frontier:
+        for each in edges.get(frontier.pop(), ()):
+            if each not in reached:
+                reached[each] = None
+                frontier.append(each)
+    return reached
+
+
+def ration(units: Iterable[Unit]) -> bool:
+    """Spend the allowances on these, in order. One that finds too little left is withdrawn, or protected.
+
+    True if any was.
+    """
+    spent: Counter[Allowance] = Counter()
+    taken: set[str] = set()  # as extras
+    charged: set[str] = set()  # to budgets
+    short = False
+    for unit in units:
+        extra = {pod.uid for pod in unit.pods} - taken if unit.floors else set()
+        asked = {floor: len(extra & floor.uids) for floor in unit.floors}
+        if any(spent[floor] + count > floor.size for floor, count in asked.items()):
+            unit.withdrawn = short = True
+            continue
+        spent.update(asked)
+        taken |= extra
+        if unit.budgets and not unit.protected:
+            uids = {pod.uid for pod in unit.pods} - charged
+            asked = {budget: len(uids & budget.uids) for budget in unit.budgets}
+            if any(spent[budget] + count > budget.size for budget, count in asked.items()):
+                unit.protected = short = True
+            else:
+                spent.update(asked)
+                charged |= uids
+    return short
+
+
+def cheapest_first(units: Iterable[Unit]) -> list[Unit]:
+    return sorted((unit for unit in units if not unit.withdrawn), key=lambda unit: (unit.grade, unit.work))
+
+
+def node_by_node(units: Sequence[Unit], rival: Sequence[Unit]) -> list[Unit]:
+    """Those that could beat `rival`, cheapest node first: one job may have done less than many small ones."""
+    grade, work = max(unit.grade for unit in rival), sum(unit.work for unit in rival)
+    hopeful = [unit for unit in units if unit.grade <= grade and unit.work < work]
+    to_clear: dict[int, float] = {}
+    for unit in hopeful:
+        for node in unit.nodes:
+            to_clear[node] = to_clear.get(node, 0) + unit.work
+    return sorted(
+        hopeful, key=lambda unit: (unit.protected, unit.work and min(to_clear[node] for node in unit.nodes))
+    )
+
+
+def cost(units: Sequence[Unit]) -> tuple[int, tuple[Loss, int], float]:
+    """Broken budgets, then the gravest loss, then all the work that is lost."""
+    return (
+        sum(unit.protected for unit in units),
+        max(((unit.loss, unit.priority) for unit in units), default=(Loss.NONE, 0)),
+        sum(unit.work for unit in units),
+    )

@@ -1,0 +1,80 @@
+"""The engine on an event loop: it waits for the watches, streams the news, and keeps time."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from kuberuntime.api import Api
+from sidecar.api import wire
+from sidecar.engine import Engine
+from sidecar.facets.base import hooked
+
+
+class LocalAllocator:
+    """`wire.Books` in this process."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._events, self._alarm = asyncio.Event(), asyncio.Event()
+        self.opened = asyncio.Event()
+        self._streams = 0
+        self._streams_changed = asyncio.Event()
+        engine.events.on_event, engine.events.alarm = lambda: self._events.set(), self._alarm.set
+
+    async def open(self, request: wire.Open) -> wire.Opened:
+        await self.engine.context.cache.catch_up()
+        opened = self.engine.open(request)
+        self._events.set()  # the last session's stream ends
+        self._events = asyncio.Event()
+        self.opened.set()
+        return opened
+
+    async def match(self, request: wire.Match) -> wire.Matched:
+        return self.engine.match(request)
+
+    async def preempt(self, request: wire.Preempt) -> wire.Preempted:
+        return self.engine.preempt(request)
+
+    async def release(self, request: wire.Release) -> None:
+        self.engine.release(request)
+
+    async def changes(self, session: str) -> AsyncIterator[wire.Changes]:
+        self._streams += 1
+        self._streams_changed.set()
+        try:
+            while True:
+                self.engine.check(session)
+                self._events.clear()
+                if changes := self.engine.events.take():
+                    yield changes
+                    await asyncio.sleep(0.02)  # under load, one message carries many changes
+                else:
+                    await self._events.wait()
+        finally:
+            self._streams -= 1
+            self._streams_changed.set()
+
+    async def keep_time(self) -> None:
+        while True:
+            self._alarm.clear()
+            due = self.engine.tick()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(
+                    None if due is None else max(due - self.engine.context.clock(), 0.001)
+                ):
+                    await self._alarm.wait()
+
+    async def write(self, api: Api) -> None:
+        """Run the facets' writers while a shim follows a session. A standby's sidecar writes nothing."""
+        while True:
+            await self._until_streaming(True)
+            async with asyncio.TaskGroup() as group:
+                writers = [group.create_task(run(api)) for run in hooked(self.engine.facets, "run")]
+                await self._until_streaming(False)
+                for writer in writers:
+                    writer.cancel()
+
+    async def _until_streaming(self, wanted: bool) -> None:
+        while bool(self._streams) != wanted:
+            self._streams_changed.clear()
+            await self._streams_changed.wait()

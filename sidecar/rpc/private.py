@@ -1,0 +1,89 @@
+"""Both ends of the shim's gRPC service. Its messages are `sidecar.wire`'s, in MessagePack."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, TypeVar
+
+import grpc
+import msgspec
+
+from sidecar.api import wire
+
+T = TypeVar("T")
+SERVICE = "kubeflux.internal.Books"
+_DEADLINE = 60.0
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def allocator_handler(allocator: wire.Allocator) -> grpc.GenericRpcHandler:
+    def unary(call: Callable[[T], Awaitable[object]], request: type[T]) -> Any:
+        async def handle(data: bytes, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
+            try:
+                return _encode(await call(msgspec.msgpack.decode(data, type=request)))
+            except msgspec.DecodeError as error:
+                await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"shim and sidecar differ: {error}")
+            except (ConnectionError, TimeoutError) as error:
+                await context.abort(grpc.StatusCode.ABORTED, str(error))
+
+        return grpc.unary_unary_rpc_method_handler(handle)
+
+    async def changes(
+        session: bytes, context: grpc.aio.ServicerContext[bytes, bytes]
+    ) -> AsyncIterator[bytes]:
+        try:
+            async for each in allocator.changes(session.decode(errors="replace")):
+                yield _encode(each)
+        except wire.SessionLost as error:
+            await context.abort(grpc.StatusCode.ABORTED, str(error))
+
+    methods = {
+        "Open": unary(allocator.open, wire.Open),
+        "Match": unary(allocator.match, wire.Match),
+        "Preempt": unary(allocator.preempt, wire.Preempt),
+        "Release": unary(allocator.release, wire.Release),
+        "Changes": grpc.unary_stream_rpc_method_handler(changes),
+    }
+    return grpc.method_handlers_generic_handler(SERVICE, methods)
+
+
+class RemoteAllocator:
+    """`wire.Books` in another process."""
+
+    def __init__(self, channel: grpc.aio.Channel, address: str) -> None:
+        self._channel, self._address = channel, address
+
+    async def open(self, request: wire.Open) -> wire.Opened:
+        return await self._call("Open", request, wire.Opened)
+
+    async def match(self, request: wire.Match) -> wire.Matched:
+        return await self._call("Match", request, wire.Matched)
+
+    async def preempt(self, request: wire.Preempt) -> wire.Preempted:
+        return await self._call("Preempt", request, wire.Preempted)
+
+    async def release(self, request: wire.Release) -> None:
+        await self._call("Release", request, type(None))
+
+    async def changes(self, session: str) -> AsyncIterator[wire.Changes]:
+        method: Any = self._channel.unary_stream(f"/{SERVICE}/Changes")
+        call = method(session.encode())
+        try:
+            async for data in call:
+                yield msgspec.msgpack.decode(data, type=wire.Changes)
+        except grpc.aio.AioRpcError as error:
+            raise self._lost(error) from None
+        finally:
+            call.cancel()
+        raise wire.SessionLost(f"the sidecar at {self._address} ended its stream")
+
+    async def _call(self, name: str, request: object, reply: type[T]) -> T:
+        method: Any = self._channel.unary_unary(f"/{SERVICE}/{name}")
+        try:
+            return msgspec.msgpack.decode(await method(_encode(request), timeout=_DEADLINE), type=reply)
+        except grpc.aio.AioRpcError as error:
+            raise self._lost(error) from None
+
+    def _lost(self, error: grpc.aio.AioRpcError) -> wire.SessionLost:
+        if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+            return wire.SessionLost(f"the sidecar at {self._address} serves a graph file, not a cluster")
+        return wire.SessionLost(f"the sidecar at {self._address}: {error.details()}")

@@ -1,0 +1,162 @@
+"""Who has a seat on which node. Nothing else seats or frees a pod, but for other schedulers' nominees.
+
+A slot is room held for a pod. A bound pod is a fact, and is seated whether or not it fits. When the pod of a
+slot is seen bound, the slot becomes that fact in place, so nothing counts twice or is free in between.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from fluxion.ledger import Hold, Ledger
+from sidecar.api.wire import Member, group_hold
+from sidecar.facets.base import Context, Facet, hooked
+from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
+
+_KEPT_SIZES = 4096
+
+
+class Allocations:
+    def __init__(self, context: Context, ledger: Ledger, facets: Sequence[Facet]) -> None:
+        self.ledger = ledger
+        self.by_seat = context.by_seat
+        self.priorities: Counter[int] = Counter()
+        """Of the bound pods."""
+        self._book, self._events, self._tenants = context.book, context.events, context.tenants
+        self._seated, self._bound = hooked(facets, "seated"), hooked(facets, "bound")
+        self._changed, self._leaving = hooked(facets, "changed"), hooked(facets, "leaving")
+        self._sizes: dict[tuple[tuple[str, int], ...], int] = {}
+
+    def add_slot(
+        self,
+        hold: Hold,
+        member: Member,
+        recipe: Recipe,
+        host: NodeInfo,
+        seat: int,
+        priority: int,
+        end: float,
+        gang: str,
+    ) -> PodInfo:
+        namespace = recipe.shape.namespace
+        slot = PodInfo(member.uid, namespace, member.name, member.labels, host, seat, priority, end, gang)
+        slot.member, slot.recipe, slot.jobid = member, recipe, hold.jobid
+        recipe.pins += 1
+        hold.seats[slot.uid] = seat
+        self._enter(slot)
+        return slot
+
+    def slot(self, uid: str) -> PodInfo | None:
+        tenant = self._tenants.get(uid)
+        return tenant if tenant is not None and tenant.pod is None else None
+
+    def slots_of(self, hold: Hold | None) -> list[PodInfo]:
+        return [self._tenants[uid] for uid in hold.seats] if hold else []
+
+    def cancel(self, hold: Hold) -> None:
+        for slot in self.slots_of(hold):
+            self.remove(slot)
+        self.ledger.cancel(hold.jobid)
+
+    def add_pod(self, pod: BoundPod, host: NodeInfo, end: float) -> None:
+        slot = self.slot(pod.uid)
+        if slot is not None and self.may_be_bound(slot):
+            self._events.confirmed(pod.uid)
+        slot = slot or self._expecting(pod, host)
+        if slot is not None and slot.host is host:
+            self._occupy(slot, pod, end)
+            return
+        if slot is not None:
+            self.remove(slot)
+        seat = self._book.seat(host.vertex, self._size(pod.requests), end, pod.priority)
+        self.priorities[pod.priority] += 1
+        self._enter(
+            PodInfo(
+                pod.uid, pod.namespace, pod.name, pod.labels, host, seat, pod.priority, end, pod.gang, pod
+            )
+        )
+        self._events.moved()
+
+    def change_pod(self, tenant: PodInfo, pod: BoundPod, end: float) -> None:
+        old, tenant.pod, tenant.labels, tenant.gang = tenant.pod, pod, pod.labels, pod.gang
+        assert old is not None
+        if pod.requests != old.requests:
+            self._book.resize(tenant.seat, self._size(pod.requests))
+            self._events.freed()
+        self.set_end(tenant, end)
+        for changed in self._changed:
+            changed(tenant, old)
+
+    def set_end(self, tenant: PodInfo, end: float) -> None:
+        if end != tenant.end:
+            if abs(end - tenant.end) > 1:  # a bind takes a moment, and that is no news
+                self._events.moved()
+            tenant.end = end
+            self._book.set_end(tenant.seat, end)
+
+    def remove(self, tenant: PodInfo, quietly: bool = False) -> None:
+        """Free a slot's or a pod's seat. `quietly` is for room that has already gone to someone else."""
+        for leaving in self._leaving:
+            leaving(tenant)
+        if tenant.pod is None:
+            self._detach(tenant)
+        else:
+            self.priorities[tenant.priority] -= 1
+            if not self.priorities[tenant.priority]:
+                del self.priorities[tenant.priority]
+        self._book.free(tenant.seat)
+        del self._tenants[tenant.uid], tenant.host.tenants[tenant.uid], self.by_seat[tenant.seat]
+        if not quietly:
+            self._events.freed()
+
+    def may_be_bound(self, tenant: PodInfo) -> bool:
+        """Whether it is a slot that a shim may be binding."""
+        hold = self.ledger.get(tenant.jobid)
+        return hold is not None and hold.expires is None
+
+    def _enter(self, tenant: PodInfo) -> None:
+        self._tenants[tenant.uid] = tenant.host.tenants[tenant.uid] = self.by_seat[tenant.seat] = tenant
+        for seated in self._seated:
+            seated(tenant)
+
+    def _occupy(self, slot: PodInfo, pod: BoundPod, end: float) -> None:
+        assert slot.recipe is not None
+        if pod.requests != slot.recipe.shape.requests:
+            self._book.resize(slot.seat, self._size(pod.requests))
+            self._events.freed()
+        held_as = slot.uid
+        del self._tenants[held_as], slot.host.tenants[held_as]
+        self._tenants[pod.uid] = slot.host.tenants[pod.uid] = slot
+        slot.uid, slot.namespace, slot.name, slot.labels = pod.uid, pod.namespace, pod.name, pod.labels
+        slot.pod, slot.gang, slot.priority = pod, pod.gang, pod.priority
+        self.priorities[pod.priority] += 1
+        for bound in self._bound:
+            bound(slot)
+        self._detach(slot, held_as)
+        self.set_end(slot, end)
+
+    def _detach(self, slot: PodInfo, held_as: str = "") -> None:
+        """Take the seat out of its hold, which ends with its last seat."""
+        hold = self.ledger.get(slot.jobid)
+        assert hold is not None and slot.recipe is not None
+        del hold.seats[held_as or slot.uid]
+        if not hold.seats:
+            self.ledger.cancel(hold.jobid)
+        slot.recipe.pins -= 1
+        slot.member, slot.recipe, slot.jobid = None, None, 0
+
+    def _expecting(self, pod: BoundPod, host: NodeInfo) -> PodInfo | None:
+        """A slot that a client took for this pod's group, on its node if there is one."""
+        hold = self.ledger.find(group_hold(pod.group)) if pod.group else None
+        if hold is None:
+            return None
+        here = (each for each in host.tenants.values() if each.jobid == hold.jobid)
+        return next(here, None) or self._tenants[next(iter(hold.seats))]
+
+    def _size(self, requests: Mapping[str, int]) -> int:
+        key = tuple(requests.items())
+        shape = self._sizes.get(key)
+        if shape is None:
+            if len(self._sizes) >= _KEPT_SIZES:
+                self._book.drop_shape(self._sizes.pop(next(iter(self._sizes))))
+            shape = self._sizes[key] = self._book.add_shape({**requests, "pods": 1})
+        return shape

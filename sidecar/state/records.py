@@ -1,0 +1,119 @@
+"""What the sidecar remembers of nodes and pods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from fluxion.pack.layer import Layer
+    from fluxion.pack.model import Rule
+    from kuberuntime.objects.core import Taint
+    from sidecar.api.wire import Member, Shape
+
+
+class BoundPod(Struct, frozen=True, gc=False):
+    """The digest of a pod that is bound and unfinished. Its mappings are shared, so never change them."""
+
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    labels: Mapping[str, str]
+    requests: Mapping[str, int]
+    priority: int
+    scheduler: str
+    deleted_by: float | None
+    """When its grace period ends, if it is terminating."""
+    service: bool
+    """It does not run to completion."""
+    group: str
+    """The key of its PodGroup, or ""."""
+    declared: str
+    """The group of any kind that it names, as messages do, or ""."""
+    ours: bool
+    """It carries a placement, from this kubeflux or another."""
+    zones: dict[str, dict[str, int]] | None
+    """What that placement predicted."""
+    owner: str
+    """Its Job, ReplicaSet or StatefulSet, as messages name it, or ""."""
+    ganged: bool
+    """Its owner's pods are one job: the owner is a Job, or a kubeflux bound this pod as one of several."""
+    owning_pod: str
+    """The uid of the pod that owns it, or ""."""
+    task: str
+    """Its role in a Volcano group, or ""."""
+    started: float
+    """When it was bound."""
+    runtime: float | None
+    """As its own annotation has it, else its placement."""
+    deadline: float | None
+    """Its own activeDeadlineSeconds."""
+    extras: tuple[Any, ...]
+    """What each facet's `digest` returned."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def gang(self) -> str:
+        """Its job, as messages name it."""
+        return self.declared or (self.owner if self.ganged else f"Pod {self.key}")
+
+    @property
+    def terminating(self) -> bool:
+        return self.deleted_by is not None
+
+
+class NodeInfo(Struct, eq=False):
+    """A node. The same record lasts from the node's coming to its going."""
+
+    name: str
+    vertex: int
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    """A cordon is among them."""
+    allocatable: Mapping[str, int]
+    tenants: dict[str, PodInfo] = {}
+    """By uid."""
+
+
+class Recipe(Struct, eq=False):
+    """A pod shape as the search knows it. Facets append to the lists."""
+
+    shape: Shape
+    keys: tuple[Hashable, ...]
+    """What each facet's `key` returned."""
+    sieves: list[int] = []
+    rules: list[Rule] = []
+    marks: list[int] = []
+    demands: list[tuple[Layer, int]] = []
+    undo: list[Callable[[], object]] = []
+    """Called, last first, when the recipe is dropped. Bound pods may still have tickets that came from it."""
+    id: int = -1
+    """The shape's number in the PoolBook."""
+    pins: int = 0
+    """It is not dropped while slots or reservations use it."""
+
+
+class PodInfo(Struct, eq=False, gc=False):
+    """Who has a seat: a bound pod, or a slot that is held for one. A slot that is bound keeps its record."""
+
+    uid: str
+    namespace: str
+    name: str
+    labels: Mapping[str, str]
+    host: NodeInfo
+    seat: int
+    priority: int
+    end: float
+    """Estimated; UNKNOWN or NEVER where there is no estimate."""
+    gang: str
+    pod: BoundPod | None = None
+    """None for a slot, which alone has the next three."""
+    member: Member | None = None
+    recipe: Recipe | None = None
+    jobid: int = 0
