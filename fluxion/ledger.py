@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections.abc import Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -27,7 +28,7 @@ class Hold(Struct, eq=False):
     """Room set aside under a key."""
 
     jobid: int
-    key: str | None = None
+    key: Hashable = None
     """The caller's name for the request, so that repeating it finds this hold."""
     owner: str = ""
     expires: float | None = None
@@ -47,7 +48,7 @@ class Ledger:
         self.store = store
         self._next_jobid = first_jobid
         self._by_jobid: dict[int, Hold] = {}
-        self._by_key: dict[str, Hold] = {}
+        self._by_key: dict[Hashable, Hold] = {}
         self._expiries: list[tuple[float, int]] = []  # a heap; entries go stale and are skipped
 
     @cached_property
@@ -60,7 +61,7 @@ class Ledger:
     def __len__(self) -> int:
         return len(self._by_jobid)
 
-    def open(self, key: str | None = None, owner: str = "", expires: float | None = None) -> Hold:
+    def open(self, key: Hashable = None, owner: str = "", expires: float | None = None) -> Hold:
         """An empty hold with a new job id. Raises ValueError if an open hold has the key."""
         if key in self._by_key:
             raise ValueError(f"job {self._by_key[key].jobid} already holds the key {key!r}")
@@ -76,7 +77,7 @@ class Ledger:
     def get(self, jobid: int) -> Hold | None:
         return self._by_jobid.get(jobid)
 
-    def find(self, key: str) -> Hold | None:
+    def find(self, key: Hashable) -> Hold | None:
         return self._by_key.get(key)
 
     def holds(self) -> list[Hold]:

@@ -20,6 +20,7 @@ from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.core import PodSpec
 from sidecar.api import wire
+from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.settings import Settings
 from sidecar.engine import Engine
 
@@ -57,7 +58,10 @@ def timed(name: str, engine: Engine, tree: wire.Part, gpus: int = 1) -> dict[str
     """The search is followed by a commit and a cancel, so that it never meets the books as it left them."""
     spec: PodSpec = b.typed(b.pod("p", gpus=gpus, guaranteed=False)).spec
     shape = wire.Shape("default", {"cpu": 4000, "memory": 2**30, b.GPU: gpus}, containers=spec)
-    attempt, book = wire.Attempt("key", "gang", [shape], tree), engine.context.book
+    attempt, book = (
+        wire.Attempt(HoldKey.parse("key"), GangId("Job", "default", "a"), [shape], tree),
+        engine.context.book,
+    )
     request, terms, searches = engine.compiler.compile(attempt).request, engine.terms(attempt), []
 
     def place() -> None:

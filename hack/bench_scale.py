@@ -10,6 +10,7 @@ from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from sidecar.api import wire
+from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.settings import Settings
 from sidecar.engine import Engine
 
@@ -39,7 +40,10 @@ def main() -> None:
     def match(size: int, required: str | None) -> None:
         tree = wire.Part(size, 0, [wire.Member(str(i), str(i)) for i in range(size)], required=required)
         placed = engine.attempt(
-            wire.Attempt("key", "gang", [wire.Shape("default", {b.GPU: 4})], tree), "benchmark"
+            wire.Attempt(
+                HoldKey.parse("key"), GangId("Job", "default", "a"), [wire.Shape("default", {b.GPU: 4})], tree
+            ),
+            "benchmark",
         )
         engine.allocations.cancel(engine.ledger.get(placed.jobid))
 

@@ -1,6 +1,6 @@
 """The local copy of one kind: objects by key, with indexes and subscribers."""
 
-from collections.abc import Callable, ItemsView, Iterable, KeysView, ValuesView
+from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, ValuesView
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from kuberuntime.kinds import metadata_of
@@ -10,9 +10,9 @@ Handler: TypeAlias = Callable[[T | None, T | None], object]
 
 
 class _Index(Generic[T]):
-    def __init__(self, terms_of: Callable[[T], Iterable[str]]) -> None:
+    def __init__(self, terms_of: Callable[[T], Iterable[Hashable]]) -> None:
         self.terms_of = terms_of
-        self.buckets: dict[str, dict[str, T]] = {}
+        self.buckets: dict[Hashable, dict[str, T]] = {}
 
     def add(self, key: str, value: T) -> None:
         for term in self.terms_of(value):
@@ -65,14 +65,14 @@ class Store(Generic[T]):
         for value in list(self._values.values()):
             handler(None, value)
 
-    def index(self, name: str, terms_of: Callable[[T], Iterable[str]]) -> None:
+    def index(self, name: str, terms_of: Callable[[T], Iterable[Hashable]]) -> None:
         """Files each value under its terms, for `lookup`. The first index of a name stays."""
         if name not in self._indexes:
             index = self._indexes[name] = _Index(terms_of)
             for key, value in self._values.items():
                 index.add(key, value)
 
-    def lookup(self, name: str, term: str) -> list[T]:
+    def lookup(self, name: str, term: Hashable) -> list[T]:
         bucket = self._indexes[name].buckets.get(term)
         return list(bucket.values()) if bucket else []
 

@@ -200,7 +200,7 @@ class Engine:
         own = self._book.plan(compiled.request, terms) if compiled.padded else refusal
         if isinstance(own, Refusal):
             return word_refusal(own, compiled, len(self.context.hosts))
-        return "resources", word_shortage(self._book, attempt.spare)
+        return "resources", word_shortage(self._book, attempt.min_resources)
 
     def _replaced(self, attempt: Attempt) -> list[PodInfo]:
         """The slots that these pods may use: their own, and those that were held for them."""

@@ -73,7 +73,7 @@ class DryRun:
         for tenant in self.engine.context.tenants.values():
             info = self.parts.gang_cache.info_of(tenant.uid)
             if tenant.pod is not None and (info or tenant.end <= UNKNOWN):
-                gangs.setdefault(info.key if info else tenant.gang, []).append(tenant)
+                gangs.setdefault(str(info.id if info else tenant.gang), []).append(tenant)
         running = []
         for gang, pods in gangs.items():
             start, end = min(each.pod.started for each in pods if each.pod), max(each.end for each in pods)
@@ -122,7 +122,7 @@ class DryRun:
     ) -> Waiting:
         names = {pod.uid: pod.metadata.name for pod in candidate.gang.pods}
         outcome = self._match(attempt, position, wanted)
-        row = Waiting(attempt.gang, len(names), "none", "it fits now", position, attempt.priority)
+        row = Waiting(str(attempt.gang), len(names), "none", "it fits now", position, attempt.priority)
         seats, start = outcome.seats if isinstance(outcome, wire.Placed) else [], self.now
         if isinstance(outcome, wire.Refused) and outcome.preemptible:
             preempted = self.engine.preempt(
@@ -134,7 +134,7 @@ class DryRun:
             for victim in preempted.victims:
                 self.engine.allocations.set_end(self.engine.context.tenants[victim.uid], self.now)
             row.victims = [f"{each.namespace}/{each.name}" for each in preempted.victims]
-            row.behind = list(Counter(each.gang for each in preempted.victims))
+            row.behind = list(Counter(str(each.gang) for each in preempted.victims))
             row.cause = "preemption"
             row.message = f"it fits after the preemption of {counted(len(row.victims), 'pod')}"
         elif isinstance(outcome, wire.Refused):
@@ -143,7 +143,7 @@ class DryRun:
                 outcome.cause,
                 outcome.message,
                 outcome.reserved,
-                outcome.behind,
+                list(map(str, outcome.behind)),
             )
             planned = self.engine.backfill.plans.get(attempt.gang)
             row.nodes, start = (planned.nodes, planned.start) if planned else (0, UNKNOWN)
@@ -192,7 +192,7 @@ class DryRun:
         return outcome
 
     def _outside(self, info: GangInfo, cause: str, message: str) -> Waiting:
-        return Waiting(info.key, len(waiting_pods(self.parts.gang_cache, info)), cause, message)
+        return Waiting(str(info.id), len(waiting_pods(self.parts.gang_cache, info)), cause, message)
 
 
 def _is_plain(attempt: wire.Attempt) -> bool:

@@ -11,6 +11,7 @@ from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.needs import live_pods
 from kuberuntime import kinds
 from kuberuntime.quantity import format_amount
+from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.phrases import counted
 from sidecar.api.wire import Attempt, Part
 from sidecar.facets.base import Unmet
@@ -43,10 +44,10 @@ async def explain(snapshot: Snapshot, namespace: str, name: str) -> Explanation:
     dry_run = DryRun(snapshot.cache(), snapshot.config, snapshot.taken)
     info, gang_cache = _find(dry_run, namespace, name), dry_run.parts.gang_cache
     running = {pod.metadata.name: pod.spec.node_name for pod in live_pods(gang_cache, info.pods.values())}
-    found = Explanation(info.key, running, nodes=len(dry_run.engine.context.hosts))
+    found = Explanation(str(info.id), running, nodes=len(dry_run.engine.context.hosts))
     async for turn in dry_run.turns():
         if isinstance(turn, Waiting):
-            found.waiting = turn if turn.gang == info.key else found.waiting
+            found.waiting = turn if turn.gang == found.gang else found.waiting
         elif turn[0].info is not info:
             dry_run.decide(*turn)
         else:
@@ -59,9 +60,9 @@ async def explain(snapshot: Snapshot, namespace: str, name: str) -> Explanation:
 def _find(dry_run: DryRun, namespace: str, name: str) -> GangInfo:
     kind, _, name = name.lower().rpartition("/")
     kind = kind.partition(".")[0].removesuffix("s")
-    records = [info for info in dry_run.parts.gang_cache.by_id.values() if info.namespace == namespace]
+    records = [info for info in dry_run.parts.gang_cache.by_id.values() if info.id.namespace == namespace]
     for info in records:
-        if info.name == name and info.reader.kind.lower().endswith(kind):
+        if info.id.name == name and info.reader.kind.lower().endswith(kind):
             return info
     for info in sorted(records, key=lambda each: not each.unbound):
         for pod in info.pods.values():
@@ -75,7 +76,7 @@ def _find(dry_run: DryRun, namespace: str, name: str) -> GangInfo:
             f"pod {namespace}/{name} is for the scheduler {pod_found.spec.scheduler_name}; "
             "if that is a name of ours, give it with --scheduler-name"
         )
-    hint = f"; {nearest(name, sorted(info.name for info in records)[:1000])}"[:200] if records else ""
+    hint = f"; {nearest(name, sorted(info.id.name for info in records)[:1000])}"[:200] if records else ""
     raise ValueError(f"no pod of ours in the namespace {namespace} is, or belongs to, {name!r}{hint}")
 
 
@@ -128,7 +129,10 @@ def _nearest_miss(dry_run: DryRun, compiled: Compiled, shortfall: Shortfall) -> 
         return None
     context = dry_run.engine.context
     host, used = context.vertices[shortfall.nearest], context.book.used(shortfall.nearest)
-    recipe, terms = compiled.slots[shortfall.slot][0], dry_run.engine.terms(Attempt("", "", [], Part(0)))
+    recipe, terms = (
+        compiled.slots[shortfall.slot][0],
+        dry_run.engine.terms(Attempt(HoldKey.parse(""), GangId("", "", ""), [], Part(0))),
+    )
     room, cause = context.book.room(recipe.id, host.vertex, terms)
     lacking = [
         f"{format_amount(name, short)} {name}"

@@ -9,6 +9,7 @@ from fluxion.pack.model import UNKNOWN, Refusal
 from kubeflux.answers.changes import Clones
 from kubeflux.answers.dry_run import DryRun
 from kuberuntime.objects.core import Affinity, Toleration
+from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Part, Shape
 from sidecar.facets.base import Unmet
@@ -62,11 +63,11 @@ class Remedies:
     def _endings(self) -> Iterator[str]:
         engine, attempt = self._engine, self._attempt
         plan = self._book.earliest(engine.compiler.compile(attempt).gate, engine.terms(attempt))
-        seats: dict[str, list[int]] = {}
+        seats: dict[GangId, list[int]] = {}
         for tenant in engine.context.tenants.values() if plan else ():
             seats.setdefault(tenant.gang, []).append(tenant.seat)
 
-        def enough(gangs: list[str]) -> bool:
+        def enough(gangs: list[GangId]) -> bool:
             gone = [seat for gang in gangs for seat in seats[gang]]
             self._book.suspend(gone)
             try:

@@ -55,7 +55,7 @@ async def what_if(
     _refuse_unreadable(dry_run.parts.gang_cache, submitted.sources)
     uids = [*submitted.sources, *(f"{IMAGINED}{pod.metadata.key}" for pod in evicted)]
     records = {info for uid in uids if (info := dry_run.parts.gang_cache.info_of(uid))}
-    after, new = await dry_run.waiting(records), {info.key for info in records}
+    after, new = await dry_run.waiting(records), {str(info.id) for info in records}
     shifts = [
         Shift(row.gang, before[row.gang].start, row.start)
         for row in after

@@ -75,7 +75,7 @@ class Extender:
         try:
             async with asyncio.timeout(parse_duration(patience)):
                 await asyncio.gather(
-                    *(self._nudge(pod, f"{cycle.attempt.key} {node}") for pod, node in cycle.placement)
+                    *(self._nudge(pod, f"{cycle.attempt.key.name} {node}") for pod, node in cycle.placement)
                 )
                 why = await gathering.verdict
         except TimeoutError:
@@ -136,12 +136,12 @@ class Extender:
             passed, why = {name for name in names if name not in planned}, "a gang is being bound here"
         elif (gathering := self._gatherings.get(uid)) is None:
             report = self.parts.reporter.latest(info)
-            passed, why = set(), report.text if report else f"{info.key} has not been matched yet"
+            passed, why = set(), report.text if report else f"{info.id} has not been matched yet"
         else:
             node = gathering.cycle.seats[uid].node
-            passed, why = {node}.intersection(names), f"{info.key} is planned elsewhere"
+            passed, why = {node}.intersection(names), f"{info.id} is planned elsewhere"
             if not passed and not gathering.verdict.done():
-                self.parts.refusals.avoid(info.key, node, _AVOID)
+                self.parts.refusals.avoid(info.id, node, _AVOID)
                 gathering.verdict.set_result(
                     f"kube-scheduler does not allow pod {args.pod.metadata.name} on {node}"
                 )
@@ -164,7 +164,7 @@ class Extender:
         if info is None or self.parts.passes_through(info):
             return {"Error": await self._bind_alone(args)}
         if gathering is None or gathering.cycle.seats[args.pod_uid].node != args.node:
-            return {"Error": f"{info.key} has no plan that puts this pod on {args.node}"}
+            return {"Error": f"{info.id} has no plan that puts this pod on {args.node}"}
         if (earlier := gathering.arrived.get(args.pod_uid)) and not earlier.done():
             earlier.set_result("a later call binds this pod")
         answer = gathering.arrived[args.pod_uid] = asyncio.get_running_loop().create_future()

@@ -11,9 +11,11 @@ from kubeflux.shim.cache import GangInfo
 from kubeflux.workloads.model import Declaration
 from kubeflux.workloads.succeeded import COLLECTED, carries_on, has_succeeded, note, noted_on
 from kuberuntime import kinds
+from kuberuntime.kinds import metadata_of
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGang, PodGroup
 from kuberuntime.objects.meta import format_time
+from sidecar.api.ids import GangId
 from sidecar.api.wire import Placed
 
 _SETTLING = 0.5
@@ -69,7 +71,7 @@ class GangStatus:
         self._parts = parts
         self._groups, self._gangs = parts.cache.store(kinds.POD_GROUP), parts.cache.store(kinds.POD_GANG)
         self._scores: dict[str, float] = {}
-        self._due: set[tuple[str, str]] = set()
+        self._due: set[GangId] = set()
         self._wake = asyncio.Event()
         parts.on_placed.append(self._on_placed)
 
@@ -83,10 +85,10 @@ class GangStatus:
             self._wake.clear()
             due, self._due = self._due, set()
             for name in due:
-                if info := self._parts.gang_cache.by_id.get(" ".join(name)):
+                if info := self._parts.gang_cache.by_id.get(name):
                     self._note_collected(info)
-                if name[0] in _WITH_STATUS and self._changes(*name):
-                    self._parts.backlog.submit(name, partial(self._write, *name))
+                if name.kind in _WITH_STATUS and self._changes(name):
+                    self._parts.backlog.submit(name, partial(self._write, name))
 
     def _note_collected(self, info: GangInfo) -> None:
         """On a few bound members that carry on, where our successor finds it."""
@@ -102,25 +104,27 @@ class GangStatus:
 
     def _on_placed(self, info: GangInfo, placed: Placed, first: bool) -> None:
         if first and info.reader.kind == "PodGang":
-            self._scores[f"{info.namespace}/{info.name}"] = round(placed.closeness, 3)
+            self._scores[info.id.key] = round(placed.closeness, 3)
 
     def _on_pod(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
         if info.reader.kind in _WITH_STATUS or info.collected:
-            self._due.add((info.reader.kind, f"{info.namespace}/{info.name}"))
+            self._due.add(info.id)
             self._wake.set()
 
     def _on_object(self, kind: str, old: PodGroup | PodGang | None, new: PodGroup | PodGang | None) -> None:
         """Only a group that has pods of ours is ours to write."""
-        if new is None and old is not None:
-            self._scores.pop(old.metadata.key, None)
-            self._due.discard((kind, old.metadata.key))
-        elif new is not None and (info := self._parts.gang_cache.by_id.get(f"{kind} {new.metadata.key}")):
+        meta = metadata_of(new or old)
+        gang = GangId(kind, meta.namespace, meta.name)
+        if new is None:
+            self._scores.pop(meta.key, None)
+            self._due.discard(gang)
+        elif info := self._parts.gang_cache.by_id.get(gang):
             self._on_pod(info, None, None)
 
-    def _changes(self, kind: str, key: str) -> dict[str, Any]:
-        info = self._parts.gang_cache.by_id.get(f"{kind} {key}")
+    def _changes(self, name: GangId) -> dict[str, Any]:
+        info, key = self._parts.gang_cache.by_id.get(name), name.key
         pods = info.pods.values() if info else ()
-        if kind == "PodGroup":
+        if name.kind == "PodGroup":
             group = self._groups.get(key)
             declared = self._parts.gang_cache.read(info) if info else None
             collected = declared.collected if isinstance(declared, Declaration) else 0
@@ -128,7 +132,7 @@ class GangStatus:
         gang = self._gangs.get(key)
         return pod_gang_status(gang, pods, self._scores.get(key)) if gang else {}
 
-    async def _write(self, kind: str, key: str) -> None:
-        if changes := self._changes(kind, key):
-            target = kinds.POD_GROUP.raw if kind == "PodGroup" else kinds.POD_GANG.raw
-            await self._parts.api.patch(target, key, {"status": changes}, subresource="status")
+    async def _write(self, name: GangId) -> None:
+        if changes := self._changes(name):
+            target = kinds.POD_GROUP.raw if name.kind == "PodGroup" else kinds.POD_GANG.raw
+            await self._parts.api.patch(target, name.key, {"status": changes}, subresource="status")

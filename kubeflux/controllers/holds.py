@@ -9,11 +9,12 @@ from kubeflux.shim.cycle import Rejected
 from kubeflux.shim.foresight import PodSet, foresee
 from kubeflux.shim.needs import candidate_of, live_pods
 from kubeflux.shim.prefilter import prefilter
-from kubeflux.workloads.readers import HOLD, LonePod, hold_key
+from kubeflux.workloads.readers import HOLD, LonePod
 from kubeflux.workloads.templates import Admission
 from kuberuntime.controller import Controller
 from kuberuntime.errors import Conflict, NotFound
 from kuberuntime.objects.meta import ObjectMeta
+from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Changes, Placed, Refused, SessionLost, Verdict
 
 K = TypeVar("K", bound=Hashable)
@@ -24,25 +25,25 @@ class Holds:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._admission = Admission(parts.cache)
-        self._taken: dict[str, Sequence[PodSet]] = {}  # what each hold was taken for, by key
+        self._taken: dict[HoldKey, Sequence[PodSet]] = {}  # what each hold was taken for, by key
         for store in parts.gang_cache.stores:
             store.index(HOLD, lambda pod: _held_as(pod.metadata))
 
     async def take(
-        self, namespace: str, label: str, shown_as: str, pod_sets: Sequence[PodSet], ttl: float
+        self, namespace: str, label: str, shown_as: GangId, pod_sets: Sequence[PodSet], ttl: float
     ) -> Placed | Refused:
         """Taking it again renews it, or moves it if it no longer suits the pods.
 
         ValueError means that we could never place these pods. May raise SessionLost.
         """
-        parts, key = self._parts, hold_key(namespace, label)
+        parts, key = self._parts, HoldKey.of_label(namespace, label)
         names = {each.template.spec.scheduler_name for each in pod_sets}
         if foreign := sorted(names - parts.recorders.keys()):
             raise ValueError(
                 f"its pods are for the scheduler {foreign[0]}, and ours is {', '.join(parts.recorders)}"
             )
         declared = foresee(pod_sets, namespace, label, self._admission, parts.gang_cache.readers)
-        candidate = candidate_of(parts.gang_cache, GangInfo(LonePod(), namespace, label, shown_as), declared)
+        candidate = candidate_of(parts.gang_cache, GangInfo(LonePod(), shown_as), declared)
         if self._taken.get(key, pod_sets) != pod_sets:
             self.release(namespace, label)
         try:
@@ -60,14 +61,14 @@ class Holds:
         return outcome
 
     def release(self, namespace: str, label: str) -> None:
-        if self._taken.pop(key := hold_key(namespace, label), None):
+        if self._taken.pop(key := HoldKey.of_label(namespace, label), None):
             self._parts.session.release_hold(key)
 
     def is_used(self, namespace: str, label: str) -> bool:
         """Whether a pod of it runs."""
         gang_cache = self._parts.gang_cache
         return any(
-            live_pods(gang_cache, store.lookup(HOLD, hold_key(namespace, label)))
+            live_pods(gang_cache, store.lookup(HOLD, HoldKey.of_label(namespace, label)))
             for store in gang_cache.stores
         )
 
@@ -122,5 +123,5 @@ class HoldController(Generic[K]):
             return None  # a newer version, or a new session, is on its way
 
 
-def _held_as(meta: ObjectMeta) -> tuple[str, ...]:
-    return (hold_key(meta.namespace, meta.labels[HOLD]),) if HOLD in meta.labels else ()
+def _held_as(meta: ObjectMeta) -> tuple[HoldKey, ...]:
+    return (HoldKey.of_label(meta.namespace, meta.labels[HOLD]),) if HOLD in meta.labels else ()

@@ -14,6 +14,7 @@ from kuberuntime.kinds import Json, Kind, metadata_of, register
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time, parse_time
 from sidecar.api.annotations import parse_duration
+from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted
 from sidecar.api.wire import Placed, Refused
 
@@ -193,7 +194,9 @@ class KueueFit:
         sets = list(pod_sets(workload, flavors, owner))
         # The last renewal comes before admission, and the hold must last for the whole duration after that.
         ttl = 2 * self._duration + 1
-        return await self._holds.take(meta.namespace, meta.uid, f"Workload {meta.key}", sets, ttl)
+        return await self._holds.take(
+            meta.namespace, meta.uid, GangId("Workload", meta.namespace, meta.name), sets, ttl
+        )
 
     async def _write(self, workload: Json, state: str, message: str, **more: Any) -> None:
         """Only our entries, and only if the Workload is as we saw it, so that a stale Ready cannot follow a reset."""

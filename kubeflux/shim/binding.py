@@ -80,7 +80,7 @@ class BindingCycle:
         floor, self._began = candidate.need.minimum_among(self.unbound), self._field.clock()
         if len(floor) > 1 and not candidate.need.counted and info.forming is None:
             deadline = self._began + (candidate.declared.timeout or self._field.timeout)
-            info.forming = PartialBind(self._cycle.attempt.key, self._began, deadline)
+            info.forming = PartialBind(self._cycle.attempt.key.name, self._began, deadline)
         if info.forming is not None:
             info.forming.awaited = set(floor)
             self._peers = {uid: _neighbours(floor, place) for place, uid in enumerate(floor)}
@@ -123,7 +123,7 @@ class BindingCycle:
     async def _bind(self, uid: str) -> None:
         seat, forming = self._cycle.seats[uid], self._info.forming
         attempt, began = (
-            (forming.attempt, forming.since) if forming else (self._cycle.attempt.key, self._began)
+            (forming.attempt, forming.since) if forming else (self._cycle.attempt.key.name, self._began)
         )
         placement = Placement(
             VERSION,

@@ -31,6 +31,7 @@ from kuberuntime.backlog import Backlog
 from kuberuntime.cache import Cache
 from kuberuntime.events import EventRecorder
 from sidecar.api.annotations import parse_duration
+from sidecar.api.ids import HoldKey, HoldKind
 from sidecar.api.wire import Allocator, Changes, Placed
 
 T = TypeVar("T")
@@ -107,7 +108,10 @@ class Parts:
         info, now = candidate.info, self.clock()
         self._attempts += 1
         cycle = await prefilter(
-            candidate, self.profile_of(info), self.nodes, f"{self.session.identity}-{self._attempts}"
+            candidate,
+            self.profile_of(info),
+            self.nodes,
+            HoldKey(HoldKind.ATTEMPT, f"{self.session.identity}-{self._attempts}"),
         )
         attempt = cycle.attempt
         attempt.drain = now - candidate.since >= self.drain_after

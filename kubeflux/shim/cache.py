@@ -14,6 +14,7 @@ from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod, PodSpec, PodStatus
 from sidecar.api.groups import volcano_task
+from sidecar.api.ids import GangId
 
 ESTIMATED_START = "kubeflux.io/estimated-start"
 PREEMPTED = "PreemptionByScheduler"
@@ -36,10 +37,7 @@ class GangInfo:
     """One gang: its pods, and what this process remembers of it."""
 
     reader: Reader
-    namespace: str
-    name: str
-    key: str
-    """As users see it: "Job default/train"."""
+    id: GangId
     pods: dict[str, Pod] = field(default_factory=dict)
     unbound: int = 0
     busy: bool = False
@@ -77,7 +75,7 @@ class GangCache:
         self, cache: Cache, scheduler_names: Iterable[str], clock: Callable[[], float] = time.time
     ) -> None:
         self.clock = clock
-        self.by_id: dict[str, GangInfo] = {}
+        self.by_id: dict[GangId, GangInfo] = {}
         self.assumed: dict[str, str] = {}
         """The node of each pod, by uid, that we have bound and the watch still shows unbound."""
         self.dirty: dict[GangInfo, None] = {}
@@ -113,12 +111,12 @@ class GangCache:
 
     def read(self, info: GangInfo) -> Declaration | Incomplete:
         if not info.pods:
-            return Incomplete(f"{info.key} has no pods")
-        key, now = f"{info.namespace}/{info.name}", self.clock()
+            return Incomplete(f"{info.id} has no pods")
+        key, now = info.id.key, self.clock()
         try:
             declared = self.readers.read(info.reader, key, [*info.pods.values()], info.collected, now)
         except ValueError as error:
-            return Incomplete(f"{info.key}: {error}", reason="SchedulerError")
+            return Incomplete(f"{info.id}: {error}", reason="SchedulerError")
         if isinstance(declared, Declaration) and declared.changes_at and self.on_dirty is not None:
             if info.reread is not None:
                 info.reread.cancel()
@@ -135,8 +133,8 @@ class GangCache:
     def forget(self, info: GangInfo) -> None:
         for timer in filter(None, (info.timer, info.reread)):
             timer.cancel()
-        if self.by_id.get(info.key) is info:
-            del self.by_id[info.key]
+        if self.by_id.get(info.id) is info:
+            del self.by_id[info.id]
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and _same_ask(old, new):
@@ -172,10 +170,10 @@ class GangCache:
     def _join(self, pod: Pod) -> GangInfo:
         meta = pod.metadata
         reader, name = self.readers.gang_of(pod)
-        key = f"{reader.kind} {meta.namespace}/{name}"
+        key = GangId(reader.kind, meta.namespace, name)
         info = self.by_id.get(key)
         if info is None:
-            info = self.by_id[key] = GangInfo(reader, meta.namespace, name, key)
+            info = self.by_id[key] = GangInfo(reader, key)
         info.pods[meta.uid] = pod
         info.unbound += not pod.spec.node_name
         self._info_of[meta.uid] = info
@@ -196,8 +194,8 @@ class GangCache:
         self.touch(info)
         return info
 
-    def _on_declaration(self, kind: str, key: str) -> None:
-        if info := self.by_id.get(f"{kind} {key}"):
+    def _on_declaration(self, gang: GangId) -> None:
+        if info := self.by_id.get(gang):
             self.touch(info)
 
     def _reread(self, owner_uid: str) -> None:
@@ -217,7 +215,7 @@ class GangCache:
                 succeeded.remember(collected, succeeded.noted_on(new) if succeeded.carries_on(new) else {})
                 collected.pop(new.metadata.name, None)
         elif old and succeeded.has_succeeded(old) and not succeeded.counted_by_owner(old):
-            key = f"{info.namespace}/{info.name}"
+            key = f"{info.id.namespace}/{info.id.name}"
             if not self.readers.is_of_earlier_run(info.reader, key, old, pods):
                 succeeded.remember(collected, {old.metadata.name: volcano_task(old)})
         if collected and not any(map(succeeded.carries_on, pods)):

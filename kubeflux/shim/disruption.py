@@ -31,6 +31,7 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Condition, find_condition, format_time
 from sidecar.api.annotations import read_placement
 from sidecar.api.groups import declared_gang
+from sidecar.api.ids import GangId
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
 _CONDITION = "DisruptionTarget"
@@ -115,10 +116,15 @@ class Disruptor:
         mark = read_mark(pod)
         return _is_live(pod) and not (mark and mark.by == self._identity)
 
-    def _gang_of(self, pod: Pod) -> str:
+    def _gang_of(self, pod: Pod) -> GangId:
         if info := self._gang_cache.info_of(pod.uid):
-            return info.key
-        return declared_gang(pod) or _job_of(pod) or _owner_of_peers(pod) or pod.uid
+            return info.id
+        return (
+            declared_gang(pod)
+            or _job_of(pod)
+            or _owner_of_peers(pod)
+            or GangId("Pod", pod.metadata.namespace, pod.metadata.name)
+        )
 
     async def _finish_gang(self, marked: Pod) -> None:
         gang, namespace = self._gang_of(marked), marked.metadata.namespace
@@ -126,7 +132,7 @@ class Disruptor:
         members = [pod for pod in pods or () if self._gang_of(pod) == gang and _is_live(pod)]
         if not any(map(goes_whole, members)):
             return  # the watch was behind
-        log.info("finishing a preemption", gang=gang, pods=len(members))
+        log.info("finishing a preemption", gang=str(gang), pods=len(members))
         condition = find_condition(marked.status.conditions, _CONDITION)
         targets = [Target(pod.metadata.key, pod.uid, whole=True) for pod in members]
         refused = await self.delete_any(targets, preempted(condition.message if condition else "Preempted"))
@@ -226,16 +232,13 @@ class Disruptor:
 
         return bool(await persist(f"{verb} pod {target.key}", once, for_ever=False))
 
-    async def _jobs_that_count_disruptions(self, pods: Iterable[Pod]) -> set[str]:
+    async def _jobs_that_count_disruptions(self, pods: Iterable[Pod]) -> set[GangId]:
         """A Job whose failure policy says what a disruption is to mean has the last word."""
-        keys = list({_job_of(pod) for pod in pods if _TRACKING in pod.metadata.finalizers} - {""})
-        jobs = await asyncio.gather(
-            *(
-                persist(f"read Job {key}", partial(self._api.get, kinds.JOB, key), for_ever=False)
-                for key in keys
-            )
-        )
-        return {job.metadata.key for job in jobs if job and _counts_disruptions(job)}
+        tracked = (pod for pod in pods if _TRACKING in pod.metadata.finalizers)
+        ids = list({job for pod in tracked if (job := _job_of(pod))})
+        reads = (partial(self._api.get, kinds.JOB, each.key) for each in ids)
+        jobs = await asyncio.gather(*(persist("read a victim's Job", read, for_ever=False) for read in reads))
+        return {each for each, job in zip(ids, jobs, strict=True) if job and _counts_disruptions(job)}
 
 
 def _counts_disruptions(job: Job) -> bool:
@@ -264,7 +267,8 @@ def _owner_of_peers(pod: Pod) -> str:
     return owner.uid if owner and placement and placement.peers else ""
 
 
-def _job_of(pod: Pod) -> str:
+def _job_of(pod: Pod) -> GangId | None:
     owner = pod.metadata.controller
-    is_job = owner is not None and (owner.api_version, owner.kind) == ("batch/v1", "Job")
-    return f"{pod.metadata.namespace}/{owner.name}" if owner and is_job else ""
+    if owner is None or (owner.api_version, owner.kind) != ("batch/v1", "Job"):
+        return None
+    return GangId("Job", pod.metadata.namespace, owner.name)

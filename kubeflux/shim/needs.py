@@ -91,7 +91,7 @@ def assess(
     try:
         return _candidate(gang_cache, info, declared, need, pods)
     except ValueError as error:
-        return Incomplete(f"{info.key}: {error}", reason="SchedulerError")
+        return Incomplete(f"{info.id}: {error}", reason="SchedulerError")
 
 
 def candidate_of(gang_cache: GangCache, info: GangInfo, declared: Declaration) -> Candidate:
@@ -112,8 +112,8 @@ def _candidate(
     created = parse_time(declared.created) if declared.created and not later_wave else since
     gang = Gang(
         info.reader.kind,
-        info.namespace,
-        info.name,
+        info.id.namespace,
+        info.id.name,
         priority,
         created,
         need.pods,
@@ -168,9 +168,9 @@ def _short(need: Need) -> Need | None:
 
 def _incomplete(info: GangInfo, short: Need | None, held_back: str | None) -> Incomplete:
     if short is None or (held_back and short.role.minimum <= 1 and not short.role.name):
-        return Incomplete(held_back or f"{info.key} does not list this pod yet")
+        return Incomplete(held_back or f"{info.id} does not list this pod yet")
     present = short.counted + sum(1 for _ in short.all_waiting())
-    whose = f"{short.role.name} of {info.key}" if short.role.name else info.key
+    whose = f"{short.role.name} of {info.id}" if short.role.name else info.id
     message = f"{whose} needs {counted(short.counted + short.pods, 'pod')}, and has {present} ready"
     return Incomplete(f"{message}; {held_back}" if held_back else message)
 

@@ -7,10 +7,13 @@ from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.needs import Candidate, Need
 from kubeflux.shim.runtime import Profile
 from kubeflux.workloads.templates import spread_of
+from sidecar.api.ids import HoldKey
 from sidecar.api.wire import Attempt, Member, Part, Shape
 
 
-async def prefilter(candidate: Candidate, profile: Profile, nodes: Collection[Node], key: str) -> CycleState:
+async def prefilter(
+    candidate: Candidate, profile: Profile, nodes: Collection[Node], key: HoldKey
+) -> CycleState:
     """May raise Rejected."""
     cycle = CycleState(candidate.gang, candidate=candidate)
     shapes = _Shapes(cycle, profile, nodes)
@@ -19,13 +22,13 @@ async def prefilter(candidate: Candidate, profile: Profile, nodes: Collection[No
     gang, info = candidate.gang, candidate.info
     cycle.attempt = Attempt(
         key,
-        info.key,
+        info.id,
         shapes.shapes,
         tree,
         gang.priority,
         candidate.runtime,
         service=any(pod.spec.restart_policy == "Always" for pod in gang.pods),
-        spare={} if candidate.need.counted else candidate.declared.spare,
+        min_resources={} if candidate.need.counted else candidate.declared.min_resources,
         replaces=candidate.declared.holds,
         vacated=sorted(info.kept),
         optional=candidate.optional,

@@ -57,7 +57,7 @@ class GangQueue:
     def add(self, candidate: Candidate, sort_key: Any) -> None:
         """Half-bound gangs go before everything else."""
         info = candidate.info
-        entry = Entry(candidate, (info.forming is None, not candidate.urgent, sort_key, info.key))
+        entry = Entry(candidate, (info.forming is None, not candidate.urgent, sort_key, info.id))
         self.remove(info)
         self._entries[info] = entry
         self.activate(entry)
@@ -183,7 +183,7 @@ class GangQueue:
 
 
 def ask_of(attempt: Attempt) -> bytes:
-    return encode((attempt.shapes, _outline(attempt.tree), attempt.spare))
+    return encode((attempt.shapes, _outline(attempt.tree), attempt.min_resources))
 
 
 def line_of(attempt: Attempt, refused: Refused) -> bytes | None:

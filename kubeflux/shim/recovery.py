@@ -43,7 +43,7 @@ async def take_over(parts: Parts) -> bool:
         waiting = waiting_pods(gang_cache, info)
         info.nominated = any(pod.status.nominated_node_name for pod in waiting)
         if info.forming is not None:
-            log.info("found half bound", gang=info.key, unbound=len(waiting))
+            log.info("found half bound", gang=str(info.id), unbound=len(waiting))
             half_bound.append(info)
     await asyncio.gather(
         parts.disruptor.finish_left_behind(),

@@ -16,6 +16,7 @@ from kuberuntime.backlog import Backlog
 from kuberuntime.events import EventRecorder
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import find_condition, format_time
+from sidecar.api.ids import GangId
 from sidecar.api.phrases import listed
 from sidecar.api.wire import Refused
 
@@ -35,13 +36,13 @@ class Report:
     cause: str
     message: str
     start: float | None = None
-    behind: list[str] = field(default_factory=list)
+    behind: list[GangId] = field(default_factory=list)
     reserved: bool = False
     nominated: Mapping[str, str] = field(default_factory=dict)
     """Each pod's node, by uid."""
 
     @classmethod
-    def of(cls, gang: str, refused: Refused) -> "Report":
+    def of(cls, gang: GangId, refused: Refused) -> "Report":
         reason = "SchedulerError" if refused.verdict == "error" else "Unschedulable"
         message = f"{gang} waits: {refused.message}"
         return cls(reason, refused.cause, message, refused.start, refused.behind, refused.reserved)
@@ -145,7 +146,7 @@ class Reporter:
             said.at = self._clock()
         news = old is None or (old.reason, old.cause) != (report.reason, report.cause)
         if news:
-            log.info("waiting", gang=info.key, cause=report.cause, why=report.text)
+            log.info("waiting", gang=str(info.id), cause=report.cause, why=report.text)
         for pod in waiting_pods(self._gang_cache, info):
             if self._patch_for(pod, report) is not None:
                 self._backlog.submit(pod.metadata.uid, partial(self._write, pod.metadata.uid))

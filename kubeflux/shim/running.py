@@ -20,7 +20,7 @@ def running_below(gang_cache: GangCache, priority: int) -> list[Running]:
             continue
         if len(pods) < 2 and not isinstance(info.reader, WITH_PRIORITY):
             if isinstance(info.reader, LonePod) and any(map(_has_job, pods)):
-                running.append(Running(info.key, [Floor(1, list(info.pods))]))
+                running.append(Running(info.id, [Floor(1, list(info.pods))]))
             continue
         declared = gang_cache.read(info)
         if isinstance(declared, Incomplete):
@@ -28,10 +28,10 @@ def running_below(gang_cache: GangCache, priority: int) -> list[Running]:
         outranks = declared.priority is not None and declared.priority >= priority
         # While it is being bound, a member that landed after the others had gone would be stranded.
         if outranks or info.busy or info.forming:
-            running.append(Running(info.key, [Floor(len(pods), list(info.pods))], spared=True))
+            running.append(Running(info.id, [Floor(len(pods), list(info.pods))], spared=True))
         else:
             running.append(
-                Running(info.key, list(_floors(gang_cache, declared.root)), priority=declared.priority)
+                Running(info.id, list(_floors(gang_cache, declared.root)), priority=declared.priority)
             )
     return running
 

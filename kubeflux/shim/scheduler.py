@@ -192,8 +192,8 @@ class Scheduler:
         latest = self._reporter.latest(info)
         waited = half.deadline - half.since
         error = latest.message if latest else half.error or "its other members could not be bound"
-        why = f"{info.key} was released after {waited:.0f}s half bound: {error}"
-        log.warning("releasing", gang=info.key, why=why)
+        why = f"{info.id} was released after {waited:.0f}s half bound: {error}"
+        log.warning("releasing", gang=str(info.id), why=why)
         metrics.RELEASED.inc()
         if await partial_bind.roll_back(self._parts.disruptor, self._gang_cache, info, why):
             info.forming = None
@@ -233,7 +233,7 @@ class Scheduler:
         info.not_before = self._clock() + min(0.25 * 2 ** min(info.failures, 8), longest)
         self._touch_at(info, info.not_before)
         metrics.ATTEMPTS.labels(self._parts.profile_of(info).name, "error").inc()
-        self._reporter.report(info, Report(error.reason, error.cause, f"{info.key}: {error}"))
+        self._reporter.report(info, Report(error.reason, error.cause, f"{info.id}: {error}"))
 
     def _touch_at(self, info: GangInfo, moment: float) -> None:
         if info.forming is not None:
@@ -308,7 +308,7 @@ class Scheduler:
             self._queue.sweep_by(max(refused.start + 1, now + _RECHECK))
         elif refused.behind and not cycle.attempt.drain:
             self._queue.sweep_by(entry.candidate.since + self._parts.drain_after)
-        report = Report.of(info.key, refused)
+        report = Report.of(info.id, refused)
         report.nominated = {uid: seat.node for uid, seat in cycle.seats.items()}
         self._reporter.report(info, report)
 
@@ -346,7 +346,7 @@ class Scheduler:
             metrics.ATTEMPTS.labels(profile.name, "scheduled").inc()
             metrics.TIME_TO_SCHEDULE.observe(self._clock() - cycle.candidate.since)
             nodes = len({seat.node for seat in cycle.seats.values()})
-            log.info("placed", gang=info.key, pods=len(cycle.seats), nodes=nodes)
+            log.info("placed", gang=str(info.id), pods=len(cycle.seats), nodes=nodes)
         if info.forming or not info.pods or waiting_pods(self._gang_cache, info):
             self._gang_cache.touch(info)
 

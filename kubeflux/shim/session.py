@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from sidecar.api import wire
+from sidecar.api.ids import HoldKey
 from sidecar.api.wire import Allocator, Attempt, Seat
 
 
@@ -19,7 +20,7 @@ class Session:
         self._opens = 0
         self._lost: set[str] = set()
         self._slots: set[str] = set()
-        self._holds: set[str] = set()
+        self._holds: set[HoldKey] = set()
         self._flushing = asyncio.Lock()
 
     async def open(self, fence: Callable[[Sequence[wire.Orphan]], Awaitable[object]]) -> None:
@@ -68,7 +69,7 @@ class Session:
                 self._slots.add(uid)
                 self._wake()
 
-    def release_hold(self, key: str) -> None:
+    def release_hold(self, key: HoldKey) -> None:
         self._holds.add(key)
         self._wake()
 
@@ -77,7 +78,7 @@ class Session:
         async with self._flushing:
             if self._slots or self._holds:
                 slots, holds = set(self._slots), set(self._holds)
-                await self._allocator.release(wire.Release(self.id, sorted(holds), sorted(slots)))
+                await self._allocator.release(wire.Release(self.id, sorted(holds, key=str), sorted(slots)))
                 self._slots -= slots
                 self._holds -= holds
 

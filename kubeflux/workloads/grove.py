@@ -9,6 +9,7 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGang, PodGangStatus, TopologyConstraint
 from sidecar.api.groups import grove_group
+from sidecar.api.ids import GangId
 
 
 class GroveReader:
@@ -63,7 +64,7 @@ class GroveReader:
 
     def _on_gang(self, old: PodGang | None, new: PodGang | None) -> None:
         if gang := new or old:
-            self._sources.changed(self.kind, gang.metadata.key)
+            self._sources.changed(GangId(self.kind, gang.metadata.namespace, gang.metadata.name))
 
 
 def _role(constraint: TopologyConstraint, role: Role) -> Role:

@@ -10,7 +10,9 @@ from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.kinds import Kind, metadata_of
 from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import split_key
 from kuberuntime.store import Store
+from sidecar.api.ids import GangId, HoldKey
 
 T = TypeVar("T")
 
@@ -47,9 +49,9 @@ class Declaration:
     """Else its waiting pods' lowest."""
     timeout: float | None = None
     """How long it may stay half bound."""
-    spare: dict[str, int] = field(default_factory=dict)
+    min_resources: dict[str, int] = field(default_factory=dict)
     """What the cluster must have free, in all, before the gang starts."""
-    holds: list[str] = field(default_factory=list)
+    holds: list[HoldKey] = field(default_factory=list)
     """Holds that were taken for these pods before they existed."""
     may_preempt: bool = True
     collected: int = 0
@@ -71,8 +73,8 @@ class Sources:
     """What a reader is given."""
 
     cache: Cache
-    changed: Callable[[str, str], None]
-    """Call with a gang's kind and "namespace/name" when `read` may give another answer."""
+    changed: Callable[[GangId], None]
+    """Call when `read` may give another answer for this gang."""
     regroup: Callable[[str], None]
     """Call with a controller's uid when `group_of` may give another answer for the pods that it owns."""
     reread: Callable[[str], None]
@@ -86,7 +88,9 @@ class Sources:
             return replace(group, metadata=replace(group.metadata, resource_version=""), **blank)
 
         store: Store[T] = self.cache.digest(kind, declared)
-        store.subscribe(lambda old, new: self.changed(shown_as, metadata_of(new or old).key))
+        store.subscribe(
+            lambda old, new: self.changed(GangId(shown_as, *split_key(metadata_of(new or old).key)))
+        )
         return store
 
     def priority(self, name: str) -> int | None:

@@ -6,7 +6,9 @@ from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, mis
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import SchedulingPolicy, Workload
+from kuberuntime.objects.meta import split_key
 from sidecar.api.groups import native_group, workload_group
+from sidecar.api.ids import GangId
 
 
 class NativePodGroupReader:
@@ -69,7 +71,7 @@ class WorkloadReader:
     def _on_workload(self, old: Workload | None, new: Workload | None) -> None:
         for key in [key for key, name in self._waiting.items() if new and name == new.metadata.key]:
             del self._waiting[key]
-            self._changed(self.kind, key)
+            self._changed(GangId(self.kind, *split_key(key)))
 
 
 def _minimum(policy: SchedulingPolicy) -> int:

@@ -15,6 +15,7 @@ from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.store import Store
 from sidecar.api.annotations import POD_GROUP
 from sidecar.api.groups import declared_gang, volcano_task
+from sidecar.api.ids import GangId
 
 GROUP_SIZE = "fluence.group-size"
 OPT_OUT = "kubeflux.io/gang"
@@ -41,7 +42,7 @@ class Owner(Struct, frozen=True, gc=False):
     deadline: int | None = None
     parent: str = ""
     """The key of a ReplicaSet's Deployment; for a Job, what it shares with the other Jobs of its owner."""
-    group: str = ""
+    group: GangId | None = None
     """The group that a Job's pods name."""
     task: str = ""
     """Their role in that group."""

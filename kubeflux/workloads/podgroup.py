@@ -9,7 +9,7 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Quantity
 from kuberuntime.quantity import amount
 from sidecar.api.annotations import POD_GROUP
-from sidecar.api.wire import group_hold
+from sidecar.api.ids import HoldKey
 
 
 class PodGroupReader:
@@ -27,15 +27,15 @@ class PodGroupReader:
             size = self._size_by_labels(pods)
             if size is None:
                 return missing(self._groups, self.kind, key)
-            return Declaration(Role(size, pods), holds=[group_hold(key)])
+            return Declaration(Role(size, pods), holds=[HoldKey.of_group(key)])
         spec, meta = group.spec, group.metadata
         return Declaration(
             Role(max(spec.min_member, 1), pods),
             meta.annotations,
             meta.creation_timestamp,
             timeout=spec.schedule_timeout_seconds or None,
-            spare=spare(spec.min_resources),
-            holds=[group_hold(key)],
+            min_resources=on_nodes(spec.min_resources),
+            holds=[HoldKey.of_group(key)],
         )
 
     def _size_by_labels(self, pods: Sequence[Pod]) -> int | None:
@@ -48,7 +48,7 @@ class PodGroupReader:
         return owner.size if owner and POD_GROUP in owner.labels else None
 
 
-def spare(min_resources: Mapping[str, Quantity]) -> dict[str, int]:
+def on_nodes(min_resources: Mapping[str, Quantity]) -> dict[str, int]:
     """What nodes must have free. Volcano writes the keys of a ResourceQuota, most of which are not about nodes."""
     totals: dict[str, int] = {}
     for key, total in min_resources.items():

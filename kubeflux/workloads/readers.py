@@ -18,14 +18,11 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
 from sidecar.api.annotations import EXPECTED_RUNTIME, expected_runtime, read_placement
+from sidecar.api.ids import HoldKey
 
 HOLD = "kubeflux.io/hold"
 WITH_PRIORITY = (GroveReader, NativePodGroupReader, VolcanoReader)
 """The readers of groups that may have a priority of their own."""
-
-
-def hold_key(namespace: str, label: str) -> str:
-    return f"hold {namespace}/{label}"
 
 
 class LonePod:
@@ -76,7 +73,7 @@ class Readers:
             **declared.annotations,
         }
         if label := pod.metadata.labels.get(HOLD):
-            declared.holds.append(hold_key(pod.metadata.namespace, label))
+            declared.holds.append(HoldKey.of_label(pod.metadata.namespace, label))
         if not isinstance(reader, LonePod):
             members = list(declared.root.all_pods()) or pods
             excuse_late(declared, members, self.owners, now)

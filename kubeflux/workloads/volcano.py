@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, missing
-from kubeflux.workloads.podgroup import spare
+from kubeflux.workloads.podgroup import on_nodes
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from sidecar.api.groups import volcano_group, volcano_task, volcano_task_minimums
@@ -38,6 +38,6 @@ class VolcanoReader:
             meta.annotations,
             meta.creation_timestamp,
             self._sources.priority(spec.priority_class_name),
-            spare=spare(spec.min_resources),
+            min_resources=on_nodes(spec.min_resources),
             may_preempt=self._sources.may_preempt(spec.priority_class_name),
         )

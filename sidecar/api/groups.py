@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import VolcanoPodGroupSpec
 from sidecar.api.annotations import POD_GROUP
+from sidecar.api.ids import GangId
 
 _GROVE = "grove.io/podgang"
 _KUEUE = "kueue.x-k8s.io/pod-group-name"
@@ -53,9 +54,8 @@ _BY_PRECEDENCE: tuple[tuple[str, Callable[[Pod], str | None]], ...] = (
 )
 
 
-def declared_gang(pod: Pod) -> str:
-    """As messages name it: "PodGroup default/mpi". Empty for a pod that names no group."""
+def declared_gang(pod: Pod) -> GangId | None:
     for kind, group_of in _BY_PRECEDENCE:
         if name := group_of(pod):
-            return f"{kind} {pod.metadata.namespace}/{name}"
-    return ""
+            return GangId(kind, pod.metadata.namespace, name)
+    return None

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpreadConstraint
+from sidecar.api.ids import GangId, HoldKey
 
 MAX_IMAGINED = 100_000
 """The most pods in a gang that does not exist yet: a client's, a hold's, or one that is only supposed."""
@@ -22,11 +23,6 @@ class SessionLost(ConnectionError):
 
 class Message(Struct, omit_defaults=True, gc=False):
     pass
-
-
-def group_hold(group: str) -> str:
-    """The key of a hold that the pods of a PodGroup ("namespace/name") use up, whoever binds them."""
-    return f"group {group}"
 
 
 # A gang
@@ -98,19 +94,18 @@ class Part(Message):
 
 
 class Attempt(Message):
-    key: str
+    key: HoldKey
     """Names the hold. An attempt with the key of a hold gets that hold."""
-    gang: str
-    """Names the gang, to users too, and its reservation: "Job default/train"."""
+    gang: GangId
     shapes: list[Shape]
     tree: Part
     priority: int = 0
     runtime: float | None = None
     service: bool = False
     """The pods do not run to completion."""
-    spare: dict[str, int] = {}
+    min_resources: dict[str, int] = {}
     """The cluster must have this much free in all (a PodGroup's minResources). It is not held."""
-    replaces: list[str] = []
+    replaces: list[HoldKey] = []
     """Holds that were taken for these pods. Each member may use, and uses up, one slot of its size."""
     vacated: list[str] = []
     """Uids of members that were deleted before they were bound. Their slots may be used in the same way."""
@@ -168,7 +163,7 @@ class Refused(Message, tag=True):
     """The estimated start, in seconds since 1970."""
     reserved: bool = False
     """Room is being kept for it."""
-    behind: list[str] = []
+    behind: list[GangId] = []
     """The jobs that it waits for; when `start` is None, those whose end is unknown."""
     endless: bool = False
     """It waits behind pods that do not run to completion, so it has no plan."""
@@ -246,7 +241,7 @@ class Floor(Message):
 
 
 class Running(Message):
-    gang: str
+    gang: GangId
     floors: list[Floor]
     """The first covers the whole gang, in rank order."""
     spared: bool = False
@@ -270,7 +265,7 @@ class Victim(Message):
     namespace: str
     name: str
     node: str
-    gang: str
+    gang: GangId
     terminating: bool = False
     whole: bool = False
     """Its whole gang goes. Otherwise it is an extra, or was going before any preemptor named it."""
@@ -289,7 +284,7 @@ class Release(Message):
     """Safe to repeat, and never frees a bound pod."""
 
     session: str
-    holds: list[str] = []
+    holds: list[HoldKey] = []
     slots: list[str] = []
     """By pod uid."""
 

@@ -20,7 +20,7 @@ _COARSEST = {"cpu": 1000, "memory": 2**30, "ephemeral-storage": 2**30}
 def excess(attempt: Attempt) -> dict[str, int]:
     """What minResources asks for beyond the least that the gang's minimum takes."""
     beyond = {}
-    for name, total in attempt.spare.items():
+    for name, total in attempt.min_resources.items():
         taken, _ = _split_at_minimum(attempt.tree, [shape.requests.get(name, 0) for shape in attempt.shapes])
         if total > sum(taken):
             beyond[name] = total - sum(taken)

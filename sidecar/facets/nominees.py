@@ -14,6 +14,7 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.pod_resources import pod_requests
 from sidecar.api.groups import declared_gang
+from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt
 from sidecar.facets.base import Context, Facet
 from sidecar.state.records import NodeInfo, PodInfo
@@ -27,7 +28,7 @@ class _Nominee(Struct, frozen=True, gc=False):
     uid: str
     namespace: str
     name: str
-    gang: str
+    gang: GangId
     node: str
     priority: int
     requests: Mapping[str, int]
@@ -118,5 +119,5 @@ def _digest(pod: Pod) -> _Nominee | None:
     meta, node = pod.metadata, pod.status.nominated_node_name
     if meta.deletion_timestamp or pod.finished:
         return None
-    gang = declared_gang(pod) or f"Pod {meta.key}"
+    gang = declared_gang(pod) or GangId("Pod", meta.namespace, meta.name)
     return _Nominee(meta.uid, meta.namespace, meta.name, gang, node, pod.spec.priority, pod_requests(pod))

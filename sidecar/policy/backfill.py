@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from fluxion.pack import Plan
 from fluxion.pack.model import NEVER, UNKNOWN, Terms
+from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt, Match, Refused
 from sidecar.facets.base import Context
 from sidecar.facets.compiler import Compiled
@@ -25,7 +26,7 @@ class Planned(Struct):
 
 class Backfill:
     def __init__(self, context: Context, allocations: Allocations) -> None:
-        self.plans: dict[str, Planned] = {}
+        self.plans: dict[GangId, Planned] = {}
         """By gang, in the order that they were made."""
         self._book, self._events, self._allocations = context.book, context.events, allocations
         self._looks = 0
@@ -58,7 +59,7 @@ class Backfill:
         )
         refused.reserved = may_bind
 
-    def _behind(self, plan: Plan | None) -> list[str]:
+    def _behind(self, plan: Plan | None) -> list[GangId]:
         """The jobs that end last come first. If the start is unknown, only those that make it so."""
         start = plan.at if plan else UNKNOWN
         tenants = (self._allocations.by_seat[seat] for seat in reversed(plan.after if plan else []))
@@ -67,12 +68,12 @@ class Backfill:
             gangs = [gang for gang, planned in self.plans.items() if planned.end >= UNKNOWN]
         return gangs[:_BEHIND_SHOWN]
 
-    def in_the_way(self, priority: int) -> list[tuple[str, Planned]]:
+    def in_the_way(self, priority: int) -> list[tuple[GangId, Planned]]:
         return [
             (gang, each) for gang, each in self.plans.items() if each.binding and each.priority >= priority
         ]
 
-    def drop(self, gang: str) -> None:
+    def drop(self, gang: GangId) -> None:
         if (planned := self.plans.pop(gang, None)) is not None:
             self._book.unreserve(planned.reservation)
             for recipe in planned.recipes:

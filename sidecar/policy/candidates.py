@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from kuberuntime import kinds
 from kuberuntime.selectors import matches_labels
 from sidecar.api.groups import volcano_task_minimums
+from sidecar.api.ids import GangId
 from sidecar.api.wire import Floor, Preempt, Running, Victim
 from sidecar.facets.base import Context
 from sidecar.policy import victims
@@ -64,7 +65,7 @@ class Candidates:
     def _unlisted(self, asked: Preempt, staying: Mapping[str, PodInfo]) -> Iterator[Running]:
         """Other schedulers' jobs, another kubeflux's among them; and our gangs of one."""
         listed = {uid for gang in asked.running for uid in gang.floors[0].uids}
-        jobs: dict[str, list[PodInfo]] = {}
+        jobs: dict[GangId, list[PodInfo]] = {}
         out_of_reach = set()
         for uid, tenant in staying.items():
             if tenant.pod is None or tenant.priority >= asked.attempt.priority:
@@ -75,9 +76,9 @@ class Candidates:
             if gang not in out_of_reach:
                 yield Running(gang, self._floors(gang, pods))
 
-    def _floors(self, gang: str, pods: list[PodInfo]) -> list[Floor]:
+    def _floors(self, gang: GangId, pods: list[PodInfo]) -> list[Floor]:
         """A job goes whole unless its group names a minimum."""
-        kind, _, key = gang.partition(" ")
+        kind, key = gang.kind, gang.key
         uids = [pod.uid for pod in pods]
         if kind == "VolcanoPodGroup" and (spec := self._volcano_groups.get(key)):
             return [Floor(max(spec.min_member, 1), uids)] + [
@@ -113,7 +114,7 @@ def _allowance(floor: Floor, staying: Mapping[str, PodInfo]) -> Allowance:
 def _going_anyway(pods: Iterable[PodInfo], named: Mapping[str, Victim]) -> list[Unit]:
     """A gang's earlier victims stay together, in case nobody has asked for their deletion after all."""
     units = []
-    together: dict[str, Unit] = {}
+    together: dict[GangId, Unit] = {}
     for pod in pods:
         if victim := named.get(pod.uid):
             together.setdefault(victim.gang, Unit(Loss.NONE, victim.gang, [])).pods.append(pod)

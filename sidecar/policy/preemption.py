@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fluxion.pack import Plan
 from fluxion.pack.model import Terms
 from sidecar.api.annotations import parse_duration
+from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Attempt, Preempt, Victim
 from sidecar.facets.base import Context
 from sidecar.facets.compiler import Compiled
@@ -22,7 +23,7 @@ _SHORTEST_PATIENCE = 60.0
 
 @dataclass(slots=True)
 class _Nomination:
-    hold: str
+    hold: HoldKey
     victims: dict[str, Victim]
     """By uid. Their deletion may not show yet."""
     remaining: int
@@ -39,7 +40,7 @@ class Preemption:
         )
         self._candidates = Candidates(context)
         self._patience = max(parse_duration(context.settings.numa.stale_after), _SHORTEST_PATIENCE)
-        self._nominations: dict[str, _Nomination] = {}  # by preemptor
+        self._nominations: dict[GangId, _Nomination] = {}  # by preemptor
 
     def could_help(self, attempt: Attempt, compiled: Compiled, terms: Terms) -> bool:
         """Not if it need only wait for pods that it does not outrank: then it keeps its turn in the queue.
@@ -66,7 +67,7 @@ class Preemption:
         start = max((pod.end for pod in leaving if pod.host.vertex in nodes), default=terms.now)
         return start if start > terms.now else None
 
-    def may_lag(self, gang: str, now: float) -> bool:
+    def may_lag(self, gang: GangId, now: float) -> bool:
         """Whether a victim of this gang went so lately that its claims or zones may not be shown free yet."""
         nomination = self._nominations.get(gang)
         if nomination is None or not self._allocations.ledger.find(nomination.hold):

@@ -14,6 +14,7 @@ from kuberuntime.objects.gangs import PodGang
 from kuberuntime.objects.meta import Object, parse_time
 from kuberuntime.store import Store
 from sidecar.api.annotations import LONGEST, POD_GROUP, expected_runtime
+from sidecar.api.ids import GangId
 from sidecar.state.records import BoundPod
 
 _GROUPS: tuple[tuple[str, Kind[Any]], ...] = (
@@ -27,18 +28,18 @@ _OWNERS: tuple[Kind[Any], ...] = (kinds.JOB, kinds.REPLICA_SET, kinds.STATEFUL_S
 
 
 class _Timing(Struct, frozen=True, gc=False):
-    name: str
-    """Of the group or owner, as in messages."""
+    name: GangId
+    """Of the group or owner."""
     runtime: float | None = None
     deadline: float | None = None
     """When the Job controller will stop its pods."""
-    group: str = ""
+    group: GangId | None = None
     """The PodGroup that an owner's label puts its pods in."""
     pods: tuple[str, ...] = ()
     """The keys of the pods that a PodGang lists."""
 
 
-_UNSTATED = _Timing("")
+_UNSTATED = _Timing(GangId("", "", ""))
 
 
 class Timings:
@@ -57,18 +58,21 @@ class Timings:
         """Its group's, else its owner's, else its own: the order in which the shim reads a gang's annotations."""
         if not len(self._stated):
             return pod.runtime
-        owner = self._stated.get(pod.owner) or _UNSTATED
+        owner = self._of(pod.owner)
         listing = self._stated.lookup("pod", pod.key)
-        group = listing[0] if listing else self._stated.get(_group(pod) or owner.group) or _UNSTATED
+        group = listing[0] if listing else self._of(_group(pod) or owner.group)
         return group.runtime or owner.runtime or pod.runtime
 
     def deadline(self, pod: BoundPod) -> float | None:
-        return (self._stated.get(pod.owner) or _UNSTATED).deadline
+        return (self._of(pod.owner)).deadline
+
+    def _of(self, name: GangId | None) -> _Timing:
+        return (name and self._stated.get(str(name))) or _UNSTATED
 
     def _on_timing(self, old: _Timing | None, new: _Timing | None) -> None:
         timing = new or old
         assert timing is not None
-        self._stated.put(new, new.name) if new else self._stated.remove(timing.name)
+        self._stated.put(new, str(new.name)) if new else self._stated.remove(str(timing.name))
         for each in (timing, *self._stated.lookup("group", timing.name)):
             for pod in self._pods.lookup("timed by", each.name):
                 self._changed(pod)
@@ -76,9 +80,10 @@ class Timings:
             self._changed(pod)
 
 
-def _group(pod: BoundPod) -> str:
+def _group(pod: BoundPod) -> GangId | None:
     """All the groups of a Workload share its annotations."""
-    return pod.declared.partition(":")[0]
+    group = pod.declared
+    return group and GangId(group.kind, group.namespace, group.name.partition(":")[0])
 
 
 def _of_group(kind: str, group: Object) -> _Timing | None:
@@ -87,7 +92,7 @@ def _of_group(kind: str, group: Object) -> _Timing | None:
         return None
     roles = group.spec.pod_groups if isinstance(group, PodGang) else ()
     pods = tuple(f"{meta.namespace}/{each.name}" for role in roles for each in role.pod_references)
-    return _Timing(f"{kind} {meta.key}", runtime, pods=pods)
+    return _Timing(GangId(kind, meta.namespace, meta.name), runtime, pods=pods)
 
 
 def _of_owner(kind: str, owner: Object) -> _Timing | None:
@@ -96,8 +101,9 @@ def _of_owner(kind: str, owner: Object) -> _Timing | None:
         expected_runtime(meta.annotations),
         _deadline(owner) if isinstance(owner, Job) else None,
     )
-    group = f"PodGroup {meta.namespace}/{name}" if (name := meta.labels.get(POD_GROUP)) else ""
-    return _Timing(f"{kind} {meta.key}", runtime, deadline, group) if runtime or deadline or group else None
+    group = GangId("PodGroup", meta.namespace, name) if (name := meta.labels.get(POD_GROUP)) else None
+    timing = _Timing(GangId(kind, meta.namespace, meta.name), runtime, deadline, group)
+    return timing if runtime or deadline or group else None
 
 
 def _deadline(job: Job) -> float | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TypeVar
 
+from sidecar.api.ids import GangId
 from sidecar.state.records import PodInfo
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class Allowance:
 @dataclass(slots=True, eq=False)
 class Unit:
     loss: Loss
-    gang: str
+    gang: GangId
     pods: list[PodInfo]
     priority: int = 0
     work: float = 0
@@ -58,13 +59,13 @@ class Unit:
         return {pod.host.vertex for pod in self.pods}
 
 
-def whole(gang: str, pods: list[PodInfo], priority: int, now: float) -> Unit:
+def whole(gang: GangId, pods: list[PodInfo], priority: int, now: float) -> Unit:
     work = sum(max(now - each.pod.started, 1) for each in pods if each.pod)
     return Unit(Loss.WHOLE, gang, pods, priority, work)
 
 
 def extras(
-    gang: str,
+    gang: GangId,
     pods: list[PodInfo],
     priority: int,
     floors: Sequence[Allowance],

@@ -14,6 +14,7 @@ from jobspec.schemas import brief
 from jobspec.tree import SLOT, Request
 from kuberuntime.keys import ZONE
 from sidecar.api.annotations import LONGEST, parse_duration
+from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import MAX_IMAGINED, Attempt, Member, Part, Refused, Shape, Verdict
 from sidecar.engine import Engine
 from sidecar.public.backend import UNIT_BYTES, Job, Pods
@@ -40,9 +41,8 @@ class ClusterBackend:
         shape = Shape("", {name: amount for name, amount in amounts.items() if amount})
         zoned = pods.one_zone and any(ZONE in host.labels for host in self._engine.context.hosts.values())
         tree = Part(pods.count, 0, _members(pods.count), required=ZONE if zoned else None)
-        return self._hold(
-            Attempt(key or uuid.uuid4().hex, key or "a Fluence match", [shape], tree, ttl=self._ttl), owner
-        )
+        hold, gang = HoldKey.parse(key or uuid.uuid4().hex), GangId("", "", key or "a Fluence match")
+        return self._hold(Attempt(hold, gang, [shape], tree, ttl=self._ttl), owner)
 
     def unsatisfiable(self, spec: Jobspec) -> str | None:
         outcome = self._hold(self._attempt(spec, ""), "")
@@ -62,7 +62,7 @@ class ClusterBackend:
         return job
 
     def find(self, key: str) -> Job | None:
-        hold = self._ledger.find(key)
+        hold = self._ledger.find(HoldKey.parse(key))
         return self._job(hold) if hold and hold.expires else None
 
     def jobs(self) -> list[Job]:
@@ -107,7 +107,7 @@ class ClusterBackend:
         if not self._leading():
             raise ConnectionError("this is a standby, and only the leader allocates")
         if self._ledger.find(attempt.key):
-            raise ValueError(f"the key {attempt.key!r} is the scheduler's")
+            raise ValueError(f"the key {str(attempt.key)!r} is the scheduler's")
         outcome = self._engine.attempt(attempt, owner)
         if isinstance(outcome, Refused):
             return NoFit(outcome.message, outcome.verdict in (Verdict.NOT_NOW, Verdict.GAVE_UP))
@@ -118,7 +118,7 @@ class ClusterBackend:
     def _job(self, hold: Hold) -> Job:
         nodes = [slot.host.name for slot in self._engine.allocations.slots_of(hold)]
         return Job(
-            hold.jobid, hold.key or "", hold.owner, int(hold.start), int(hold.expires or 0), nodes=nodes
+            hold.jobid, str(hold.key), hold.owner, int(hold.start), int(hold.expires or 0), nodes=nodes
         )
 
     def _attempt(self, spec: Jobspec, key: str) -> Attempt:
@@ -142,7 +142,9 @@ class ClusterBackend:
             shapes.append(Shape("", dict(amounts), one_per_node=key if request.type == "node" else ""))
             parts.append(Part(count.min, number, _members(most)))
         ttl = min(spec.duration or self._ttl, LONGEST)
-        return Attempt(key, f"match {key}", shapes, Part(0, parts=parts), runtime=ttl, ttl=ttl)
+        return Attempt(
+            HoldKey.parse(key), GangId("match", "", key), shapes, Part(0, parts=parts), runtime=ttl, ttl=ttl
+        )
 
 
 def _members(count: int) -> list[Member]:

@@ -46,6 +46,6 @@ def cluster_usage(engine: Engine) -> dict[str, NodeUse]:
             shares = (
                 used.get(resource, 0) / amount for resource, amount in host.allocatable.items() if amount
             )
-            gangs = sorted({tenant.gang for tenant in host.tenants.values()})
+            gangs = sorted({str(tenant.gang) for tenant in host.tenants.values()})
             usage[name] = NodeUse(max(shares, default=1), tuple(gangs))
     return usage

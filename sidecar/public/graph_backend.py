@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from fluxion.walk.backfill import HORIZON
+from fluxion.walk.planner import HORIZON
 
 from fluxion.ledger import first_jobid
 from fluxion.matcher import Matcher

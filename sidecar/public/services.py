@@ -13,8 +13,9 @@ from google.protobuf.descriptor import ServiceDescriptor
 from fluxion.results import NoFit
 from graphs.writer import dump_graph
 from jobspec import parse_jobspec
+from sidecar.api.ids import HoldKey, HoldKind
 from sidecar.api.settings import Limits
-from sidecar.api.wire import MAX_IMAGINED, group_hold
+from sidecar.api.wire import MAX_IMAGINED
 from sidecar.proto import fluxcli_pb2 as fluxcli
 from sidecar.proto import matcher_pb2 as pb
 from sidecar.proto import service_pb2 as plugin
@@ -93,7 +94,7 @@ class FluxcliService:
             raise ValueError(f"count must be from 1 to {MAX_IMAGINED}, not {request.count}")
         if spec.cpu < 1 or min(spec.memory, spec.gpu, spec.storage) < 0:
             raise ValueError("ps.cpu must be at least 1, and ps.memory, ps.gpu and ps.storage not negative")
-        key = group_hold(_checked(spec.id)) if spec.id else ""
+        key = str(HoldKey.of_group(_checked(spec.id))) if spec.id else ""
         if earlier := self._backend.find(key) if key else None:  # its reply may have been lost
             self._backend.cancel(earlier.jobid)
         _admit(self._backend, client, self._limits)
@@ -119,12 +120,12 @@ class ExternalPluginService:
         return plugin.ResourceResponse(graph=await _dump(self._backend))
 
     def ListGroups(self, request: plugin.GroupRequest, client: str) -> plugin.GroupResponse:
-        prefix = group_hold("")
-        names = [job.key.removeprefix(prefix) for job in self._backend.jobs() if job.key.startswith(prefix)]
+        keys = (HoldKey.parse(job.key) for job in self._backend.jobs())
+        names = [key.name for key in keys if key.kind is HoldKind.GROUP]
         return plugin.GroupResponse(name=",".join(names), size=len(names))
 
     def GetGroup(self, request: plugin.GroupRequest, client: str) -> plugin.GroupResponse:
-        job = self._backend.find(group_hold(request.group))
+        job = self._backend.find(str(HoldKey.of_group(request.group)))
         return (
             plugin.GroupResponse(name=request.group, size=len(job.nodes)) if job else plugin.GroupResponse()
         )

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from fluxion.ledger import Hold, Ledger
-from sidecar.api.wire import Member, group_hold
+from sidecar.api.ids import GangId, HoldKey
+from sidecar.api.wire import Member
 from sidecar.facets.base import Context, Facet, hooked
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
@@ -35,7 +36,7 @@ class Allocations:
         seat: int,
         priority: int,
         end: float,
-        gang: str,
+        gang: GangId,
     ) -> PodInfo:
         namespace = recipe.shape.namespace
         slot = PodInfo(member.uid, namespace, member.name, member.labels, host, seat, priority, end, gang)
@@ -146,7 +147,7 @@ class Allocations:
 
     def _expecting(self, pod: BoundPod, host: NodeInfo) -> PodInfo | None:
         """A slot that a client took for this pod's group, on its node if there is one."""
-        hold = self.ledger.find(group_hold(pod.group)) if pod.group else None
+        hold = self.ledger.find(HoldKey.of_group(pod.group)) if pod.group else None
         if hold is None:
             return None
         here = (each for each in host.tenants.values() if each.jobid == hold.jobid)

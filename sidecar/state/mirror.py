@@ -1,6 +1,6 @@
 """Turns the cluster's nodes and bound pods, of every scheduler, into changes of the graph and its books."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from sys import intern
 from typing import Any
 
@@ -13,6 +13,7 @@ from kuberuntime.pod_resources import pod_requests
 from kuberuntime.quantity import amount
 from sidecar.api.annotations import POD_GROUP, expected_runtime, read_placement
 from sidecar.api.groups import declared_gang, volcano_task
+from sidecar.api.ids import GangId
 from sidecar.facets.base import Context, Facet, hooked
 from sidecar.policy.runtime import Ends
 from sidecar.state.allocations import Allocations
@@ -39,7 +40,7 @@ class Mirror:
         self._added, self._changed = hooked(facets, "node_added"), hooked(facets, "node_changed")
         self._removed, self._digests = hooked(facets, "node_removed"), hooked(facets, "digest")
         self._no_extras = (None,) * len(facets)
-        self._shared: dict[tuple[Any, ...], Any] = {}
+        self._shared: dict[Hashable, Any] = {}
         self._homeless: dict[str, dict[str, BoundPod]] = {}  # by the name of a node that is not there
         self.homeless: set[str] = set()
         """The uids of those pods."""
@@ -84,10 +85,10 @@ class Mirror:
             deleted_by=parse_time(meta.deletion_timestamp) if meta.deletion_timestamp else None,
             service=spec.restart_policy == "Always",
             group=intern(f"{meta.namespace}/{group}") if group else "",
-            declared=intern(declared_gang(pod)),
+            declared=self._share_id(declared_gang(pod)),
             ours=placement is not None,
             zones=(placement.zones or None) if placement else None,
-            owner=intern(f"{kind} {meta.namespace}/{owner.name}") if owner and kind else "",
+            owner=self._share_id(GangId(kind, meta.namespace, owner.name)) if owner and kind else None,
             ganged=kind == "Job" or bool(kind and placement and placement.peers),
             owning_pod=_owning_pod(pod),
             task=intern(volcano_task(pod)),
@@ -102,6 +103,9 @@ class Mirror:
         if len(self._shared) >= _KEPT_MAPPINGS:
             self._shared.clear()
         return self._shared.setdefault(tuple(mapping.items()), mapping)
+
+    def _share_id(self, gang: GangId | None) -> GangId | None:
+        return gang and self._shared.setdefault(gang, gang)
 
     def stand_in(self, name: str) -> NodeInfo:
         """The node, or else one with no room in its place, since a bind can land on a node that is not there."""

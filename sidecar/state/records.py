@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from sidecar.api.ids import GangId
+
 if TYPE_CHECKING:
     from fluxion.pack.layer import Layer
     from fluxion.pack.model import Rule
@@ -31,14 +33,14 @@ class BoundPod(Struct, frozen=True, gc=False):
     """It does not run to completion."""
     group: str
     """The key of its PodGroup, or ""."""
-    declared: str
-    """The group of any kind that it names, as messages do, or ""."""
+    declared: GangId | None
+    """The group of any kind that it names."""
     ours: bool
     """It carries a placement, from this kubeflux or another."""
     zones: dict[str, dict[str, int]] | None
     """What that placement predicted."""
-    owner: str
-    """Its Job, ReplicaSet or StatefulSet, as messages name it, or ""."""
+    owner: GangId | None
+    """Its Job, ReplicaSet or StatefulSet."""
     ganged: bool
     """Its owner's pods are one job: the owner is a Job, or a kubeflux bound this pod as one of several."""
     owning_pod: str
@@ -59,9 +61,10 @@ class BoundPod(Struct, frozen=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
-    def gang(self) -> str:
-        """Its job, as messages name it."""
-        return self.declared or (self.owner if self.ganged else f"Pod {self.key}")
+    def gang(self) -> GangId:
+        return (
+            self.declared or (self.owner if self.ganged else None) or GangId("Pod", self.namespace, self.name)
+        )
 
     @property
     def terminating(self) -> bool:
@@ -111,7 +114,7 @@ class PodInfo(Struct, eq=False, gc=False):
     priority: int
     end: float
     """Estimated; UNKNOWN or NEVER where there is no estimate."""
-    gang: str
+    gang: GangId
     pod: BoundPod | None = None
     """None for a slot, which alone has the next three."""
     member: Member | None = None

@@ -5,6 +5,7 @@ import pytest
 from kubeflux.lab import builders as b
 from kuberuntime.cache import StaticCache
 from sidecar.api import wire
+from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.settings import Settings
 from sidecar.engine import Engine
 
@@ -16,7 +17,16 @@ def engine():
 
 def take_a_slot(engine, session):
     tree = wire.Part(1, 0, [wire.Member("uid", "p")])
-    engine.match(wire.Match(session, [wire.Attempt("key", "Pod p", [wire.Shape("default")], tree)]))
+    engine.match(
+        wire.Match(
+            session,
+            [
+                wire.Attempt(
+                    HoldKey.parse("key"), GangId("Job", "default", "a"), [wire.Shape("default")], tree
+                )
+            ],
+        )
+    )
 
 
 def orphans(opened):

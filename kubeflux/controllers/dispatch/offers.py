@@ -14,6 +14,7 @@ from kubeflux.shim.build import Parts
 from kubeflux.shim.foresight import PodSet, inherited
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
+from sidecar.api.ids import GangId
 from sidecar.api.wire import Placed
 
 _TTL = 120.0
@@ -68,7 +69,7 @@ class Offers:
         adapter, meta, label = key[0], metadata_of(copy), _label(copy)
         try:
             sets = list(_pod_sets(adapter, copy))
-            shown_as = f"{adapter.kind.kind} {meta.key}"
+            shown_as = GangId(adapter.kind.kind, meta.namespace, meta.name)
             outcome = await self._holds.take(meta.namespace, label, shown_as, sets, _TTL)
         except ValueError as error:
             return str(error)

@@ -14,6 +14,7 @@ from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.disruption import Disruptor, Target
 from kubeflux.shim.running import running_below
 from kubeflux.shim.session import Session
+from sidecar.api.ids import HoldKey, HoldKind
 from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Victim
 
@@ -43,7 +44,7 @@ class Preemption:
         if not cycle.refused.preemptible:
             return None
         info = cycle.candidate.info
-        attempt = replace(cycle.attempt, key=f"{info.key} nominated")
+        attempt = replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(info.id)))
         now = self._clock()
         self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
         running = running_below(self._gang_cache, attempt.priority)
@@ -65,14 +66,14 @@ class Preemption:
         )
         victims = [each for each in preempted.victims if not (each.terminating or each.uid in self._deleting)]
         if victims:
-            log.info("preempting", gang=info.key, victims=gangs, pods=len(victims))
+            log.info("preempting", gang=str(info.id), victims=list(map(str, gangs)), pods=len(victims))
             self._deleting.update(victim.uid for victim in victims)
             self._spawn(self._delete(victims, info))
         return Status()
 
     async def _delete(self, victims: list[Victim], preemptor: GangInfo) -> None:
         targets = [Target(f"{each.namespace}/{each.name}", each.uid, each.whole) for each in victims]
-        cause = disruption.preempted(f"Preempted by {preemptor.key} on node {{node}}")
+        cause = disruption.preempted(f"Preempted by {preemptor.id} on node {{node}}")
         refused = await self._disruptor.delete_all(targets, cause)
         self._deleting.difference_update(each.uid for each in victims)
         if refused:

@@ -7,6 +7,7 @@ from kubeflux.framework import Pod
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.cycle import CycleState
 from sidecar.api.annotations import read_placement
+from sidecar.api.ids import GangId
 
 _REFUSALS = (
     *("OutOf", "TopologyAffinityError", "SMTAlignmentError", "UnexpectedAdmissionError"),
@@ -23,7 +24,7 @@ class KubeletRefusals:
     ) -> None:
         self._duration, self._wake, self._clock = duration, wake, clock
         # By gang, and by owner, since a lone pod's successor is a new gang.
-        self._avoided: dict[str, set[str]] = {}
+        self._avoided: dict[GangId | str, set[str]] = {}
         for info in gang_cache.by_id.values():
             for pod in info.pods.values():
                 self._on_pod(info, None, pod)
@@ -47,17 +48,17 @@ class KubeletRefusals:
         for name in _names(info, new) if seconds > 0 else ():
             self.avoid(name, new.spec.node_name, min(seconds, self._duration))
 
-    def avoid(self, name: str, node: str, seconds: float) -> None:
+    def avoid(self, name: GangId | str, node: str, seconds: float) -> None:
         self._avoided.setdefault(name, set()).add(node)
         asyncio.get_running_loop().call_later(seconds, self._forgive, name, node)
 
-    def _forgive(self, name: str, node: str) -> None:
+    def _forgive(self, name: GangId | str, node: str) -> None:
         self._avoided.get(name, set()).discard(node)
         if not self._avoided.get(name):
             self._avoided.pop(name, None)
         self._wake()
 
 
-def _names(info: GangInfo, pod: Pod) -> list[str]:
+def _names(info: GangInfo, pod: Pod) -> list[GangId | str]:
     owner = pod.metadata.controller
-    return [info.key, owner.uid] if owner else [info.key]
+    return [info.id, owner.uid] if owner else [info.id]
