@@ -15,7 +15,11 @@ from msgspec.structs import replace
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from types import SimpleNamespace
+
 from kubeflux.lab import builders as b
+from kubeflux.shim.cache import GangInfo
+from kubeflux.shim.reports import Report
 from kuberuntime import kinds
 from tests.support.sim.clock import now, simulate
 from tests.support.sim.cluster import SimCluster
@@ -66,10 +70,10 @@ async def play(policy: str, jobs: list[Job]) -> float:
             loop.call_later(job.runtime, end, job)
             started.set()
 
-    def report(record: object, said: object) -> None:
-        """In place of the reporter, whose writes would take most of the run."""
-        if said.reserved and by_name[record.name].told is None:
-            by_name[record.name].told = said.start
+    def publish(info: GangInfo, said: Report | None, news: bool) -> None:
+        """In place of the writes to pods, which would take most of the run."""
+        if said and said.reserved and by_name[info.id.name].told is None:
+            by_name[info.id.name].told = said.start
 
     async def until_started(job: Job) -> None:
         while job.start is None:
@@ -78,8 +82,8 @@ async def play(policy: str, jobs: list[Job]) -> float:
 
     server.on_bind = on_bind
     server.create(b.nodes(NODES, gpus=8))
+    sim.publisher = SimpleNamespace(publish=publish)
     sim.start()
-    sim.parts.reporter.report, sim.parts.reporter.event = report, lambda *_: None
     began = now()
     for job in jobs:
         await asyncio.sleep(max(began + job.arrival - now(), 0))

@@ -10,7 +10,7 @@ from statistics import median, quantiles
 import uvloop
 from measuring import bind_times, cpu_seconds, fresh_cluster, memory_mib, start_both
 
-from kubeflux.answers.explain import explain as explain_gang
+from kubeflux.answers.dry_run import DryRun
 from kubeflux.cli.answers import Source
 from kubeflux.lab import builders as b
 from kubeflux.lab.cluster import Cluster, for_each
@@ -67,7 +67,9 @@ async def explain() -> None:
                 gc.collect()
                 began = time.monotonic()
                 snapshot = await Source(cluster.kubeconfig, None).read()
-                await explain_gang(snapshot, "default", f"blocked{numbers[-1]}")
+                await DryRun(snapshot.cache(), snapshot.config, snapshot.taken).explain(
+                    "default", f"blocked{numbers[-1]}"
+                )
                 spans.append(time.monotonic() - began)
             print(f"explain, on 5,000 full nodes with {numbers.stop} gangs waiting: {median(spans):.2f} s")
 

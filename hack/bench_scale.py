@@ -48,11 +48,11 @@ def main() -> None:
         engine.allocations.cancel(engine.ledger.get(placed.jobid))
 
     for nodes in sorted(parser.parse_args().nodes):
-        for i in range(len(engine.context.hosts), nodes):
+        for i in range(len(engine.context.nodes), nodes):
             stream.send(kinds.NODE, node, NODE=i, RACK=i // 32)
             for number in range(10 * i, 10 * i + 10):
                 stream.send(kinds.POD, encoded, NODE=i, POD=number, GROUP=number // 8)
-        row = {"nodes": nodes, "pods": len(engine.context.tenants)}
+        row = {"nodes": nodes, "pods": len(engine.context.pods)}
         for name, gang in {
             "1 pod": (1, None),
             "64 pods": (64, None),

@@ -34,7 +34,7 @@ async def timeline() -> str:
             each["spec"] |= {"nodeName": f"n{first + number - 1}"} if number and first is not None else {}
             manifests.append(each)
     dry_run = DryRun(StaticCache(map(b.typed, manifests)), Config(), NOW)
-    return draw_timeline(running=dry_run.running(), waiting=await dry_run.waiting(), now=NOW)
+    return draw_timeline(running=await dry_run.running(), waiting=await dry_run.waiting(), now=NOW)
 
 
 def throughput() -> str:

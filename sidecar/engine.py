@@ -85,12 +85,12 @@ class Engine:
         restated = {seat.uid for each in request.restated for seat in each.seats}
         orphans = []
         for hold in self.ledger.holds():
-            for slot in self.allocations.slots_of(hold) if hold.expires is None else ():
+            for slot in self.allocations.assumed_in(hold) if hold.expires is None else ():
                 if slot.uid in restated or (hold.owner == self._shim) or slot.uid in fenced:
                     self.allocations.remove(slot)
                 else:
                     volumes = slot.member.volumes if slot.member else []
-                    orphans.append(wire.Orphan(slot.uid, slot.namespace, slot.name, slot.host.name, volumes))
+                    orphans.append(wire.Orphan(slot.uid, slot.namespace, slot.name, slot.node.name, volumes))
         for each in request.restated:
             self._restate(each)
         return wire.Opened(self.session, orphans)
@@ -136,7 +136,7 @@ class Engine:
             if hold := self.ledger.find(key):
                 self.allocations.cancel(hold)
         for uid in request.slots:
-            if slot := self.allocations.slot(uid):
+            if slot := self.allocations.assumed(uid):
                 self.allocations.remove(slot)
         self.mirror.drop_stand_ins()
 
@@ -163,7 +163,7 @@ class Engine:
         if attempt.ttl and (hold := self.ledger.find(attempt.key)):
             self.ledger.renew(hold, self._clock() + attempt.ttl)
             return Placed(
-                hold.jobid, [Seat(slot.uid, slot.host.name) for slot in self.allocations.slots_of(hold)]
+                hold.jobid, [Seat(slot.uid, slot.node.name) for slot in self.allocations.assumed_in(hold)]
             )
         self.backfill.drop(attempt.gang)
         try:
@@ -199,20 +199,20 @@ class Engine:
     def _word(self, attempt: Attempt, compiled: Compiled, refusal: Refusal, terms: Terms) -> tuple[str, str]:
         own = self._book.plan(compiled.request, terms) if compiled.padded else refusal
         if isinstance(own, Refusal):
-            return word_refusal(own, compiled, len(self.context.hosts))
+            return word_refusal(own, compiled, len(self.context.nodes))
         return "resources", word_shortage(self._book, attempt.min_resources)
 
     def _replaced(self, attempt: Attempt) -> list[PodInfo]:
         """The slots that these pods may use: their own, and those that were held for them."""
-        tenants, slots = self.context.tenants, {}
+        pods, slots = self.context.pods, {}
         for key in (attempt.key, *attempt.replaces):
-            slots.update({slot.uid: slot for slot in self.allocations.slots_of(self.ledger.find(key))})
-        slots.update({uid: slot for uid in attempt.vacated if (slot := self.allocations.slot(uid))})
+            slots.update({slot.uid: slot for slot in self.allocations.assumed_in(self.ledger.find(key))})
+        slots.update({uid: slot for uid in attempt.vacated if (slot := self.allocations.assumed(uid))})
         for leaf in attempt.tree.leaves():
             for member in leaf.members:
-                if slot := self.allocations.slot(member.uid):
+                if slot := self.allocations.assumed(member.uid):
                     slots[member.uid] = slot
-                elif member.uid in tenants or member.uid in self.mirror.homeless:
+                elif member.uid in pods or member.uid in self.mirror.homeless:
                     raise Unmet("gang", f"pod {member.name} has just been bound", for_now=True)
         return list(slots.values())
 
@@ -248,9 +248,9 @@ class Engine:
             )
         hold = self.ledger.open(attempt.key, owner, terms.now + attempt.ttl if attempt.ttl else None)
         hold.start, hold.end = terms.now, terms.end
-        add_slot, priority, gang = self.allocations.add_slot, attempt.priority, attempt.gang
+        add_slot, priority, gang = self.allocations.assume, attempt.priority, attempt.gang
         slots = [add_slot(hold, *each, priority, terms.end, gang) for each in chosen]
-        placed = [(slot, Seat(slot.uid, slot.host.name)) for slot in slots]
+        placed = [(slot, Seat(slot.uid, slot.node.name)) for slot in slots]
         for fill in self._fill:
             fill(placed)
         if attempt.ttl:
@@ -320,16 +320,16 @@ class Engine:
             for member in members:
                 if (seat := seats.get(member.uid)) is None:
                     continue
-                if member.uid in self.context.tenants or member.uid in self.mirror.homeless:
+                if member.uid in self.context.pods or member.uid in self.mirror.homeless:
                     self.events.confirmed(member.uid)
                 else:
-                    host = self.mirror.stand_in(seat.node)
-                    if host.name in self.mirror.stand_ins:
+                    node = self.mirror.stand_in(seat.node)
+                    if node.name in self.mirror.stand_ins:
                         self.events.lost(member.uid)
                     hold = hold or self.ledger.find(attempt.key) or self.ledger.open(attempt.key, self._shim)
-                    number = self._book.seat(host.vertex, recipe.id, end, attempt.priority)
-                    slot = self.allocations.add_slot(
-                        hold, member, recipe, host, number, attempt.priority, end, attempt.gang
+                    number = self._book.seat(node.vertex, recipe.id, end, attempt.priority)
+                    slot = self.allocations.assume(
+                        hold, member, recipe, node, number, attempt.priority, end, attempt.gang
                     )
                     for facet in self.facets:
                         facet.restore(slot, seat)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from fluxion.pack.model import RESERVED, Refusal, Shortfall, Verdict
+from fluxion.pack.model import Cause, Refusal, Shortfall, Verdict
 from jobspec.tree import Request
 from kuberuntime.quantity import format_amount
 from sidecar.api.phrases import counted, listed
@@ -52,11 +52,12 @@ def _size(request: Request) -> int:
 
 
 def tally(
-    causes: Mapping[str, int], requests: Mapping[str, int], most_free: Mapping[str, int] = {}
+    causes: Mapping[Cause | str, int], requests: Mapping[str, int], most_free: Mapping[str, int] = {}
 ) -> list[tuple[int, str, str]]:
     """For each cause, most first: how many nodes, one word, and a phrase."""
-    ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0]))
-    return [(count, *_word_cause(cause, requests, most_free)) for cause, count in ranked]
+    worded = ((count, word_cause(cause, requests, most_free)) for cause, count in causes.items())
+    rows = [(count, cause.word, cause.phrase) for count, cause in worded]
+    return sorted(rows, key=lambda row: (-row[0], row[1:]))
 
 
 def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words: Counter[str]) -> str:
@@ -82,17 +83,14 @@ def _word_shortfall(shortfall: Shortfall, compiled: Compiled, nodes: int, words:
     return f"{room}: of {counted(nodes, 'node')}, {reasons}" if reasons else room
 
 
-def _word_cause(cause: str, requests: Mapping[str, int], most_free: Mapping[str, int]) -> tuple[str, str]:
-    word, is_worded, phrase = cause.partition(": ")
-    if is_worded:
-        return word, phrase
-    if cause == RESERVED:
-        return "reserved", "room reserved for a gang ahead"
+def word_cause(cause: Cause | str, requests: Mapping[str, int], most_free: Mapping[str, int] = {}) -> Cause:
+    if isinstance(cause, Cause):
+        return cause
     if cause == "pods":
-        return "resources", "no free pod slot"
+        return Cause("resources", "no free pod slot")
     if cause not in requests:
-        return "resources", f"too little {cause}"
+        return Cause("resources", f"too little {cause}")
     amounts = f"{format_amount(cause, requests[cause])} a pod"
     if cause in most_free:
         amounts += f", at most {format_amount(cause, max(most_free[cause], 0))} free"
-    return "resources", f"too little {cause} ({amounts})"
+    return Cause("resources", f"too little {cause} ({amounts})")

@@ -3,11 +3,12 @@ from collections.abc import Iterable, Sequence
 from fluxion.devices.inventory import Inventory
 from fluxion.devices.model import Claim, Pick
 from fluxion.pack.layer import Layer
+from fluxion.pack.model import Cause
 
 class DeviceBook(Layer):
     """Gives out the devices of its inventory. A bad number is a KeyError."""
 
-    def __init__(self, cause: str) -> None: ...
+    def __init__(self, cause: Cause) -> None: ...
     @property
     def inventory(self) -> Inventory: ...
     def add_demand(self, claims: Sequence[Claim], keeps: Sequence[int] = ()) -> int:

@@ -55,7 +55,7 @@ cdef class DeviceBook(Layer):
     cdef Allocator allocator
     cdef Slab demands, allocations, links
 
-    def __cinit__(self, str cause):
+    def __cinit__(self, cause):
         self.cause = cause
         self.inventory = Inventory()
         self.allocator = Allocator(self.inventory)

@@ -3,8 +3,6 @@ from collections.abc import Sequence
 from fluxion.numa.model import NumaDemand, NumaTopology, Table
 from fluxion.pack.layer import Layer
 
-CAUSE: str
-
 class NumaBook(Layer):
     """A node that was never set has room for anything."""
 

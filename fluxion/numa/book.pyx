@@ -15,8 +15,9 @@ from fluxion.numa.kubelet cimport (
 from fluxion.pack.layer cimport NO_WAY, Layer
 
 from fluxion.numa.kubelet import machine_data, pod_data
+from fluxion.pack.model import Cause
 
-CAUSE = "numa: no NUMA zone that kubelet would admit the pod to"
+CAUSE = Cause("numa", "no NUMA zone that kubelet would admit the pod to")
 
 cdef enum:
     NONE = -1

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from fluxion.pack.layer import Layer
-from fluxion.pack.model import Refusal, Rule, Terms
+from fluxion.pack.model import Cause, Refusal, Rule, Terms
 from fluxion.pack.search import Plan
 from fluxion.store import Store
 from jobspec.tree import Request
@@ -24,9 +24,9 @@ class PoolBook:
         """The network's label keys, widest first. They order a plan's nodes, so that ranks are neighbours."""
 
     # A node filter is a verdict and a score for each node. Shapes share filters. Higher scores are taken first.
-    def add_node_filter(self, default: str | None = None) -> int:
+    def add_node_filter(self, default: Cause | None = None) -> int:
         """Every node, new ones too, starts with this cause of refusal (None: admitted)."""
-    def set_node_filter(self, node_filter: int, node: int, cause: str | None, score: int = 0) -> None: ...
+    def set_node_filter(self, node_filter: int, node: int, cause: Cause | None, score: int = 0) -> None: ...
     def drop_node_filter(self, node_filter: int) -> None: ...
 
     # A counter counts marked seats in each domain of a key.
@@ -74,7 +74,7 @@ class PoolBook:
     def could_ever_fit(self, request: Request, terms: Terms) -> bool: ...
     def commit(self, plan: Plan, end: float, priority: int = 0) -> list[list[int]]:
         """The seats, laid out as `plan.nodes`. Raises ValueError if the books have changed since the plan."""
-    def room(self, shape: int, node: int, terms: Terms) -> tuple[int, str | None]:
+    def room(self, shape: int, node: int, terms: Terms) -> tuple[int, Cause | str | None]:
         """For how many such pods the node has room, and the cause that allows no more."""
 
     # Time. A seat past its end is taken to end a moment from now; it is never free for `plan`.
@@ -87,3 +87,5 @@ class PoolBook:
         `earliest` only: it shapes estimates, and holds nobody up.
         """
     def unreserve(self, reservation: int) -> None: ...
+    def set_aside(self, reservation: int, aside: bool) -> None:
+        """Suppose that the reservation had not been made, or stop supposing so."""

@@ -372,3 +372,7 @@ cdef class PoolBook(Tables):
 
     def unreserve(self, reservation):
         self.reservations.remove(self, reservation)
+
+    def set_aside(self, reservation, bint aside):
+        for number in self.reservations.records[reservation]:
+            self.reservation(number).aside = aside

@@ -2,7 +2,7 @@ from fluxion.pack.layout cimport Layout
 from fluxion.pack.view cimport Cause
 from fluxion.pack.work cimport Work
 
-cdef str cause_name(Work work, int leaf, int node, Cause cause)
+cdef object cause_name(Work work, int leaf, int node, Cause cause)
 
 # An upper bound on the leaf's pods, were they alone in the request.
 cdef long room_alone(Work work, int leaf) noexcept nogil

@@ -18,7 +18,7 @@ from fluxion.pack.work cimport Work, everywhere
 from fluxion.pack.model import RESERVED, Shortfall
 
 
-cdef str cause_name(Work work, int leaf, int node, Cause cause):
+cdef object cause_name(Work work, int leaf, int node, Cause cause):
     cdef Tables tables = work.tables
     cdef int filter
     if cause.kind == BY_FILTER:

@@ -8,7 +8,7 @@ cdef enum:
 
 
 cdef class Layer:
-    cdef readonly str cause  # what a refusal blames
+    cdef readonly object cause  # what a refusal blames
 
     # At most how many such pods (up to `maximum`) the node can take. The answer may be too high, since `take`
     # has the last word, but never too low. With `idle`, as if no ticket were out.

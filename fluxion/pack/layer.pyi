@@ -1,3 +1,5 @@
+from fluxion.pack.model import Cause
+
 class Layer:
     @property
-    def cause(self) -> str: ...
+    def cause(self) -> Cause: ...

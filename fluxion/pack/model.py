@@ -26,12 +26,24 @@ class Bound(IntEnum):
     """Refuses nothing: each counted pod adds `limit`, which may be negative, to the node's score."""
 
 
+class Cause(Struct, frozen=True, cache_hash=True, gc=False):
+    """Why a node refuses a pod. Where a resource is short, the resource's name stands in for a Cause."""
+
+    word: str
+    """One of a small set, for metrics."""
+    phrase: str
+    """What follows "3 nodes have"."""
+
+
+RESERVED = Cause("reserved", "room reserved for a gang ahead")
+
+
 class Rule(Struct, frozen=True, gc=False):
     """A rule between pods. `cause` is what a refusal blames."""
 
     counter: int
     bound: Bound
-    cause: str
+    cause: Cause
     limit: int = 0
     may_go_first: bool = False
     min_domains: int = 0
@@ -64,17 +76,14 @@ class Shortfall(Struct, frozen=True):
     """The index of one of the shape's slots in the request, depth first."""
     wanted: int
     room_for: int
-    rejected: dict[str, int]
-    """Nodes with room for no pod, by cause: a resource's name, a filter's, rule's or layer's cause, or RESERVED."""
-    exhausted: dict[str, int]
+    rejected: dict[Cause | str, int]
+    """Nodes with room for no pod, by cause."""
+    exhausted: dict[Cause | str, int]
     """Nodes with room for some, by the cause that allows no more."""
     most_free: dict[str, int]
     """For each resource in `rejected`, the most that one of those nodes has free."""
     nearest: int | None
     """The admitted node that lacks the least for one more."""
-
-
-RESERVED = "reserved"
 
 
 class Refusal(Struct, frozen=True):

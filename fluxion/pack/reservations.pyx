@@ -23,7 +23,7 @@ cdef class Reservations:
         for (node, shape), count in pods.items():
             number = slab_add(&tables.reserved)
             tables.reservation(number)[0] = Reservation(
-                at, end, node, shape, count, priority, tables.nodes[node].first_reservation, firm
+                at, end, node, shape, count, priority, tables.nodes[node].first_reservation, firm, False
             )
             tables.nodes[node].first_reservation = number
             tables.shape(shape).users += 1
@@ -43,7 +43,7 @@ cdef class Reservations:
         return 0
 
     cdef list periods(self, Tables tables):
-        firsts = [numbers[0] for numbers in self.records.values() if numbers]
+        firsts = [numbers[0] for numbers in self.records.values() if numbers and not tables.reservation(numbers[0]).aside]
         return [(tables.reservation(first).at, tables.reservation(first).end) for first in firsts]
 
     cdef int veto(self, Tables tables, const Shape* shape, int priority, double end, uint8_t** vetoed) except -1:
@@ -52,7 +52,7 @@ cdef class Reservations:
         for numbers in self.records.values() if shape.n_rules or shape.marks.size else ():
             for number in numbers:
                 reservation = tables.reservation(number)
-                if reservation.firm and reservation.priority >= priority and reservation.at < end:
+                if _heeds(Asker(0, end, priority, False), reservation) and reservation.at < end:
                     _bar(tables, vetoed, shape, tables.shape(reservation.shape), reservation.node)
                     _bar(tables, vetoed, tables.shape(reservation.shape), shape, reservation.node)
         return 0
@@ -85,7 +85,7 @@ cdef int _bar(Tables tables, uint8_t** vetoed, const Shape* ruling, const Shape*
 
 
 cdef inline bint _heeds(Asker asker, const Reservation* reservation) noexcept nogil:
-    return reservation.priority >= asker.priority and (reservation.firm or asker.is_estimate)
+    return not reservation.aside and reservation.priority >= asker.priority and (reservation.firm or asker.is_estimate)
 
 
 cdef inline int64_t _amount(const Shape* shape, int pool) noexcept nogil:

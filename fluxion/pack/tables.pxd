@@ -95,7 +95,7 @@ ctypedef struct Seat:
 ctypedef struct Reservation:  # for pods of one shape on one node
     double at, end
     int node, shape, pods, priority, next
-    bint firm
+    bint firm, aside
 
 
 cdef class Tables:

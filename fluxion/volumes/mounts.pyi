@@ -1,11 +1,12 @@
 from collections.abc import Iterable
 
 from fluxion.pack.layer import Layer
+from fluxion.pack.model import Cause
 
 class Mounts(Layer):
     """Volumes are (driver, hash) pairs. The hash 0 stands for a volume that no other pod uses."""
 
-    def __init__(self, cause: str) -> None: ...
+    def __init__(self, cause: Cause) -> None: ...
     def add_demand(self, volumes: Iterable[tuple[int, int]]) -> int: ...
     def mount(self, node: int, volumes: Iterable[tuple[int, int]]) -> int:
         """Book a fact, whether or not it fits, and return its ticket."""

@@ -32,7 +32,7 @@ cdef class Mounts(Layer):
     cdef Slab mounts
     cdef Ints heads  # by place: 1 + its first mount
 
-    def __cinit__(self, str cause):
+    def __cinit__(self, cause):
         self.cause = cause
         self.mounts.width = sizeof(Mount)
 
@@ -148,7 +148,7 @@ cdef class Mounts(Layer):
 cdef class AttachLimits(Mounts):
     cdef Slab limits  # by driver, of Ints: by node, 1 + its limit
 
-    def __cinit__(self, str cause):
+    def __cinit__(self, cause):
         self.limits.width = sizeof(Ints)
 
     def __dealloc__(self):

@@ -4,10 +4,9 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from kubeflux.answers.dry_run import Running, Waiting
-from kubeflux.answers.explain import Explanation
 from kubeflux.answers.whatif import WhatIf
 from kubeflux.cli.common import printable
+from kubeflux.shim.views import Explanation, Running, Waiting
 from kuberuntime.objects.meta import parse_time
 from sidecar.api.phrases import counted, listed
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import drawsvg
 
-from kubeflux.answers.dry_run import Running, Waiting
 from kubeflux.answers.printing import shortened, span
 from kubeflux.cli.common import printable
+from kubeflux.shim.views import Running, Waiting
 from kuberuntime.objects.meta import parse_time
 from sidecar.api.phrases import counted
 

@@ -1,4 +1,4 @@
-"""Two rehearsals, one with the suppositions and one without, and how they differ."""
+"""Two dry runs, one with the suppositions and one without, and how they differ."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -7,12 +7,14 @@ from typing import Any
 from msgspec import Struct
 
 from kubeflux.answers import changes
-from kubeflux.answers.dry_run import DryRun, Waiting
+from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.manifests import read_manifests
 from kubeflux.answers.snapshot import Snapshot
 from kubeflux.shim.cache import GangCache
+from kubeflux.shim.views import Waiting
 from kubeflux.workloads.model import Incomplete
 from kubeflux.workloads.templates import IMAGINED
+from sidecar.clones import Clones
 
 
 class Shift(Struct):
@@ -46,16 +48,16 @@ async def what_if(
     before = {row.gang: row for row in await DryRun(snapshot.cache(), config, now).waiting()}
     cache, names = snapshot.cache(), [profile.scheduler_name for profile in config.profiles]
     for like, count in _totals(added).items():
-        changes.Clones(cache, like).resize(count)
+        Clones(cache, like).resize(count)
     evicted = [pod for name in drained for pod in changes.drain(cache, name, names, now)]
     submitted = changes.submit(cache, read, names)
     if manifests and not submitted.sources:
         submitted.notes.append("The manifests make no pod that waits to be scheduled.")
     dry_run = DryRun(cache, config, now)
-    _refuse_unreadable(dry_run.parts.gang_cache, submitted.sources)
+    _refuse_unreadable(dry_run.gangs, submitted.sources)
     uids = [*submitted.sources, *(f"{IMAGINED}{pod.metadata.key}" for pod in evicted)]
-    records = {info for uid in uids if (info := dry_run.parts.gang_cache.info_of(uid))}
-    after, new = await dry_run.waiting(records), {str(info.id) for info in records}
+    brought = {info.id for uid in uids if (info := dry_run.gangs.info_of(uid))}
+    after, new = await dry_run.waiting(brought), set(map(str, brought))
     shifts = [
         Shift(row.gang, before[row.gang].start, row.start)
         for row in after

@@ -113,7 +113,7 @@ def queue(
 
     async def show(found: "Snapshot", last: object) -> object:
         dry_run = DryRun(found.cache(), found.config, found.taken)
-        running, waiting = dry_run.running(), await dry_run.waiting()
+        running, waiting = await dry_run.running(), await dry_run.waiting()
         live = watch and output is Format.TEXT and sys.stdout.isatty()
         if svg is not None:
             from kubeflux.answers.timeline import draw_timeline
@@ -154,12 +154,14 @@ def explain(
     """
     import asyncio
 
-    from kubeflux.answers.explain import explain
+    from kubeflux.answers.dry_run import DryRun
     from kubeflux.answers.printing import explanation_lines
 
     async def main() -> None:
         found = await Source(kubeconfig, context, snapshot, config, scheduler_name).read()
-        answer = await explain(found, namespace or found.namespace, name)
+        answer = await DryRun(found.cache(), found.config, found.taken).explain(
+            namespace or found.namespace, name
+        )
         _print(answer, explanation_lines(answer, found.taken), output)
 
     asyncio.run(main())

@@ -15,13 +15,18 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from kubeflux.framework import Pod, Status
-from kubeflux.shim.build import Parts
+from kubeflux.shim.cache import GangCache
 from kubeflux.shim.cycle import CycleState
+from kubeflux.shim.plugins.refusals import KubeletRefusals
+from kubeflux.shim.profiles import Profiles
+from kubeflux.shim.reports import Reports
 from kubeflux.shim.writes import persist
 from kuberuntime import kinds
+from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, NotLeader
 from kuberuntime.objects.meta import Object
 from sidecar.api.annotations import parse_duration
+from sidecar.api.settings import Limits
 
 T = TypeVar("T")
 PLANNED = "kubeflux.io/planned"
@@ -59,19 +64,18 @@ class _Gathering:
     """What each waiting /bind is to answer."""
 
 
-class Extender:
-    parts: Parts
+class Consent:
+    """The plugin."""
 
-    def __init__(self) -> None:
-        self._gatherings: dict[str, _Gathering] = {}  # by pod uid
-        self._calls = 0  # being worked on; a /bind that waits for its gang is not, and a pod has only one
-
-    # As a plugin
+    def __init__(self, api: Api, patience: str) -> None:
+        self._api, self._patience = api, patience
+        self.gatherings: dict[str, _Gathering] = {}
+        """By pod uid."""
 
     async def permit(self, cycle: CycleState) -> Status | None:
         gathering = _Gathering(cycle, asyncio.get_running_loop().create_future())
-        self._gatherings |= dict.fromkeys(cycle.seats, gathering)
-        patience = self.parts.config.extender.gather_timeout
+        self.gatherings |= dict.fromkeys(cycle.seats, gathering)
+        patience = self._patience
         try:
             async with asyncio.timeout(parse_duration(patience)):
                 await asyncio.gather(
@@ -91,22 +95,36 @@ class Extender:
 
     async def _nudge(self, pod: Pod, plan: str) -> None:
         """kube-scheduler looks at a pod again when its annotations change."""
-        patch, api = {"metadata": {"annotations": {PLANNED: plan}}}, self.parts.api
+        patch, api = {"metadata": {"annotations": {PLANNED: plan}}}, self._api
         await persist(
             "wake a pod", lambda: api.patch(kinds.POD, pod.metadata.key, patch, subresource="status"), False
         )
 
     def _answer(self, uid: str, error: str) -> None:
-        gathering = self._gatherings.pop(uid, None)
+        gathering = self.gatherings.pop(uid, None)
         if gathering and (answer := gathering.arrived.get(uid)) and not answer.done():
             answer.set_result(error)
 
-    # As a server
+
+class Extender:
+    """The server."""
+
+    def __init__(
+        self,
+        consent: Consent,
+        api: Api,
+        gangs: GangCache,
+        profiles: Profiles,
+        reports: Reports,
+        refusals: KubeletRefusals,
+        limits: Limits,
+    ) -> None:
+        self._gatherings, self._api, self._gangs, self._profiles = consent.gatherings, api, gangs, profiles
+        self._reports, self._refusals, self._limits = reports, refusals, limits
+        self._calls = 0  # being worked on; a /bind that waits for its gang is not, and a pod has only one
 
     def application(self) -> web.Application:
-        app = web.Application(
-            client_max_size=self.parts.config.sidecar.limits.message_bytes, middlewares=[self._limit]
-        )
+        app = web.Application(client_max_size=self._limits.message_bytes, middlewares=[self._limit])
         app.router.add_post("/filter", _handler(self._filter, _FilterArgs))
         app.router.add_post("/prioritize", _handler(self._prioritize, _FilterArgs))
         app.router.add_post("/bind", _handler(self._bind, _BindArgs))
@@ -114,7 +132,7 @@ class Extender:
 
     @web.middleware
     async def _limit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        most = self.parts.config.sidecar.limits.concurrent_calls
+        most = self._limits.concurrent_calls
         if self._calls >= most:
             return _refusal(429, f"there are {most} calls already, which is sidecar.limits.concurrentCalls")
         self._calls += 1
@@ -130,18 +148,18 @@ class Extender:
         names, uid = args.names(), args.pod.metadata.uid
         if problem := await self._catch_up(args.pod):
             return {"Error": problem}
-        info = self.parts.gang_cache.info_of(uid)
-        if info is None or self.parts.passes_through(info):
+        info = self._gangs.info_of(uid)
+        if info is None or self._profiles.passes_through(info):
             planned = {each.cycle.seats[member].node for member, each in self._gatherings.items()}
             passed, why = {name for name in names if name not in planned}, "a gang is being bound here"
         elif (gathering := self._gatherings.get(uid)) is None:
-            report = self.parts.reporter.latest(info)
+            report = self._reports.latest(info)
             passed, why = set(), report.text if report else f"{info.id} has not been matched yet"
         else:
             node = gathering.cycle.seats[uid].node
             passed, why = {node}.intersection(names), f"{info.id} is planned elsewhere"
             if not passed and not gathering.verdict.done():
-                self.parts.refusals.avoid(info.id, node, _AVOID)
+                self._refusals.avoid(info.id, node, _AVOID)
                 gathering.verdict.set_result(
                     f"kube-scheduler does not allow pod {args.pod.metadata.name} on {node}"
                 )
@@ -160,8 +178,8 @@ class Extender:
         return [{"Host": name, "Score": 10 * (name == planned)} for name in args.names()]
 
     async def _bind(self, args: _BindArgs) -> dict[str, str]:
-        info, gathering = self.parts.gang_cache.info_of(args.pod_uid), self._gatherings.get(args.pod_uid)
-        if info is None or self.parts.passes_through(info):
+        info, gathering = self._gangs.info_of(args.pod_uid), self._gatherings.get(args.pod_uid)
+        if info is None or self._profiles.passes_through(info):
             return {"Error": await self._bind_alone(args)}
         if gathering is None or gathering.cycle.seats[args.pod_uid].node != args.node:
             return {"Error": f"{info.id} has no plan that puts this pod on {args.node}"}
@@ -181,7 +199,7 @@ class Extender:
     async def _bind_alone(self, args: _BindArgs) -> str:
         binding = {"metadata": {"name": args.pod_name, "uid": args.pod_uid}, "target": {"name": args.node}}
         try:
-            await self.parts.api.post(
+            await self._api.post(
                 kinds.POD, f"{args.pod_namespace}/{args.pod_name}", binding, subresource="binding"
             )
         except (ApiError, OSError, NotLeader) as error:
@@ -190,10 +208,10 @@ class Extender:
 
     async def _catch_up(self, pod: Pod) -> str | None:
         """kube-scheduler's watch may be ahead of ours."""
-        if pod.spec.scheduler_name not in self.parts.profiles:
+        if pod.spec.scheduler_name not in self._profiles.all:
             return f"the scheduler name {pod.spec.scheduler_name} is not among kubeflux's extender.schedulerNames"
         for _ in range(int(_WATCH_LAG / 0.02)):
-            if self.parts.gang_cache.pod(pod.metadata.uid) is not None:
+            if self._gangs.pod(pod.metadata.uid) is not None:
                 return None
             await asyncio.sleep(0.02)
         return f"kubeflux has not seen pod {pod.metadata.key} yet"

@@ -2,15 +2,18 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
-from kubeflux.shim.build import Parts
-from kubeflux.shim.cache import GangInfo
+from kubeflux.shim.cache import GangCache, GangInfo
+from kubeflux.shim.needs import Candidate
 from kubeflux.workloads.model import Declaration
 from kubeflux.workloads.succeeded import COLLECTED, carries_on, has_succeeded, note, noted_on
 from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.backlog import Backlog
+from kuberuntime.cache import Cache
 from kuberuntime.kinds import metadata_of
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGang, PodGroup
@@ -67,16 +70,17 @@ def pod_gang_status(gang: PodGang, pods: Collection[Pod], score: float | None) -
 
 
 class GangStatus:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._groups, self._gangs = parts.cache.store(kinds.POD_GROUP), parts.cache.store(kinds.POD_GANG)
+    def __init__(
+        self, api: Api, cache: Cache, backlog: Backlog, gangs: GangCache, clock: Callable[[], float]
+    ) -> None:
+        self._api, self._backlog, self._gang_cache, self._clock = api, backlog, gangs, clock
+        self._groups, self._gangs = cache.store(kinds.POD_GROUP), cache.store(kinds.POD_GANG)
         self._scores: dict[str, float] = {}
         self._due: set[GangId] = set()
         self._wake = asyncio.Event()
-        parts.on_placed.append(self._on_placed)
 
     async def run(self) -> None:
-        self._parts.gang_cache.subscribe(self._on_pod)
+        self._gang_cache.subscribe(self._on_pod)
         self._groups.subscribe(partial(self._on_object, "PodGroup"))
         self._gangs.subscribe(partial(self._on_object, "PodGang"))
         while True:
@@ -85,10 +89,10 @@ class GangStatus:
             self._wake.clear()
             due, self._due = self._due, set()
             for name in due:
-                if info := self._parts.gang_cache.by_id.get(name):
+                if info := self._gang_cache.by_id.get(name):
                     self._note_collected(info)
                 if name.kind in _WITH_STATUS and self._changes(name):
-                    self._parts.backlog.submit(name, partial(self._write, name))
+                    self._backlog.submit(name, partial(self._write, name))
 
     def _note_collected(self, info: GangInfo) -> None:
         """On a few bound members that carry on, where our successor finds it."""
@@ -97,14 +101,12 @@ class GangStatus:
         for pod in members[:_NOTE_KEEPERS]:
             if noted_on(pod) != info.collected:
                 change = {"metadata": {"uid": pod.uid, "annotations": {COLLECTED: note(info.collected)}}}
-                write = partial(
-                    self._parts.api.patch, kinds.POD, pod.metadata.key, change, subresource="status"
-                )
-                self._parts.backlog.submit((pod.uid, COLLECTED), write)
+                write = partial(self._api.patch, kinds.POD, pod.metadata.key, change, subresource="status")
+                self._backlog.submit((pod.uid, COLLECTED), write)
 
-    def _on_placed(self, info: GangInfo, placed: Placed, first: bool) -> None:
-        if first and info.reader.kind == "PodGang":
-            self._scores[info.id.key] = round(placed.closeness, 3)
+    def on_placed(self, candidate: Candidate, placed: Placed) -> None:
+        if candidate.info.id.kind == "PodGang" and not candidate.need.counted:
+            self._scores[candidate.info.id.key] = round(placed.closeness, 3)
 
     def _on_pod(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
         if info.reader.kind in _WITH_STATUS or info.collected:
@@ -118,21 +120,21 @@ class GangStatus:
         if new is None:
             self._scores.pop(meta.key, None)
             self._due.discard(gang)
-        elif info := self._parts.gang_cache.by_id.get(gang):
+        elif info := self._gang_cache.by_id.get(gang):
             self._on_pod(info, None, None)
 
     def _changes(self, name: GangId) -> dict[str, Any]:
-        info, key = self._parts.gang_cache.by_id.get(name), name.key
+        info, key = self._gang_cache.by_id.get(name), name.key
         pods = info.pods.values() if info else ()
         if name.kind == "PodGroup":
             group = self._groups.get(key)
-            declared = self._parts.gang_cache.read(info) if info else None
+            declared = self._gang_cache.read(info) if info else None
             collected = declared.collected if isinstance(declared, Declaration) else 0
-            return pod_group_status(group, pods, self._parts.clock(), collected) if group else {}
+            return pod_group_status(group, pods, self._clock(), collected) if group else {}
         gang = self._gangs.get(key)
         return pod_gang_status(gang, pods, self._scores.get(key)) if gang else {}
 
     async def _write(self, name: GangId) -> None:
         if changes := self._changes(name):
             target = kinds.POD_GROUP.raw if name.kind == "PodGroup" else kinds.POD_GANG.raw
-            await self._parts.api.patch(target, name.key, {"status": changes}, subresource="status")
+            await self._api.patch(target, name.key, {"status": changes}, subresource="status")

@@ -1,14 +1,21 @@
 """The AdmissionCheck `kubeflux.io/fit`: Ready only while room is held for all of a Workload's pod sets."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from kubeflux.controllers.holds import HoldController, Holds
+from kubeflux.config import Kueue
+from kubeflux.controllers.holds import HoldController
 from kubeflux.controllers.workload import awaits_topology, has_quota, is_true, pod_sets, true_since
-from kubeflux.shim.build import Parts
-from kubeflux.shim.cache import GangInfo
+from kubeflux.shim.cache import GangCache, GangInfo
+from kubeflux.shim.holds import Holds, Wanted
+from kubeflux.shim.session import Session
 from kubeflux.workloads.readers import HOLD
+from kuberuntime.api import Api
+from kuberuntime.cache import Cache
 from kuberuntime.controller import Controller
 from kuberuntime.kinds import Json, Kind, metadata_of, register
 from kuberuntime.objects.core import Pod
@@ -16,7 +23,7 @@ from kuberuntime.objects.meta import format_time, parse_time
 from sidecar.api.annotations import parse_duration
 from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted
-from sidecar.api.wire import Placed, Refused
+from sidecar.api.wire import Placed
 
 CONTROLLER = "kubeflux.io/fit"
 _API = "kueue.x-k8s.io/v1beta2"
@@ -44,47 +51,58 @@ class _Promise:
 
 
 class KueueFit:
-    def __init__(self, parts: Parts, holds: Holds) -> None:
-        self._parts, self._holds, self._api = parts, holds, parts.api
-        self._duration = parse_duration(parts.config.kueue.hold)
-        self._workloads, self._checks = parts.cache.store(WORKLOAD), parts.cache.store(ADMISSION_CHECK)
-        self._flavors = parts.cache.store(RESOURCE_FLAVOR)
-        self._promises: dict[str, _Promise] = {}  # by the Workload's key
-        self.workloads = HoldController("Workload", parts, self._restore, self._reconcile)
+    def __init__(
+        self,
+        config: Kueue,
+        api: Api,
+        cache: Cache,
+        gangs: GangCache,
+        holds: Holds,
+        session: Session,
+        clock: Callable[[], float],
+    ) -> None:
+        self._api, self._holds, self._owners, self._clock = api, holds, gangs.readers.owners, clock
+        self._duration = parse_duration(config.hold)
+        self._workloads, self._checks = cache.store(WORKLOAD), cache.store(ADMISSION_CHECK)
+        self._flavors = cache.store(RESOURCE_FLAVOR)
+        self._promises: dict[GangId, _Promise] = {}
+        self.workloads = HoldController("Workload", session, self._restore, self._reconcile)
         self.checks = Controller("AdmissionCheck", self._activate)
         self._workloads.index("uid", lambda workload: (workload["metadata"]["uid"],))
         self._workloads.subscribe(self._on_workload)
         self._checks.subscribe(self._on_check)
-        parts.gang_cache.subscribe(self._on_pod)
+        gangs.subscribe(self._on_pod)
 
-    async def _restore(self) -> set[str]:
-        for workload in list(self._workloads.values()):
+    async def _restore(self) -> set[GangId]:
+        """Those that still wait join the queue now too, so that no later pod takes their turn."""
+        for workload in [each for each in self._workloads.values() if self._entries(each)]:
             if not self._is_ready(workload):
-                continue
-            promise = self._promise(workload)
-            if not self._has_started(workload) and self._time_left(workload) > 0:
+                with suppress(ValueError):  # it is rejected when it is reconciled
+                    await self._take(workload)
+            elif not self._has_started(workload) and self._time_left(workload) > 0:
                 try:
-                    outcome = await self._take(workload)
-                    promise.lost = outcome.message if isinstance(outcome, Refused) else ""
+                    answer = await self._take(workload, promised=True)
                 except ValueError as error:
-                    promise.lost = str(error)
-        return {*self._workloads.keys(), *self._promises}
+                    answer = str(error)
+                self._promise(workload).lost = answer if isinstance(answer, str) else ""
+        held = {gang for gang in self._holds.gangs() if gang.kind == WORKLOAD.kind}
+        return {*map(_gang_of, self._workloads.values()), *self._promises, *held}
 
     def _on_pod(self, _: GangInfo, old: Pod | None, new: Pod | None) -> None:
         """A pod may be bound, end and be deleted between two looks at its Workload."""
         if new and HOLD in new.metadata.labels and new.spec.node_name and not (old and old.spec.node_name):
             for workload in self._workloads.lookup("uid", new.metadata.labels[HOLD]):
-                if promise := self._promises.get(metadata_of(workload).key):
+                if promise := self._promises.get(_gang_of(workload)):
                     promise.started = True
 
     def _on_workload(self, old: Json | None, new: Json | None) -> None:
-        self.workloads.enqueue(metadata_of(new or old).key)
+        self.workloads.enqueue(_gang_of(new or old))
 
     def _on_check(self, old: Json | None, new: Json | None) -> None:
         if new and _names_us(new):
             self.checks.enqueue(new["metadata"]["name"])
-            for key in self._workloads.keys() if old is None else ():
-                self.workloads.enqueue(key)
+            for workload in self._workloads.values() if old is None else ():
+                self.workloads.enqueue(_gang_of(workload))
 
     async def _activate(self, name: str) -> None:
         check = self._checks.get(name)
@@ -95,45 +113,43 @@ class KueueFit:
                 "reason": "Active",
                 "message": "kubeflux is running",
             }
-            active["lastTransitionTime"] = format_time(self._parts.clock())
+            active["lastTransitionTime"] = format_time(self._clock())
             body = {"metadata": {"name": name}, "status": {"conditions": [active]}}
             await self._api.apply(ADMISSION_CHECK, body, manager=_MANAGER, force=True, subresource="status")
 
-    async def _reconcile(self, key: str) -> float | None:
-        workload, promise = self._workloads.get(key), self._promises.get(key)
-        self.workloads.waiting.pop(key, None)
-        if promise and not (
-            workload and self._entries(workload) and promise.uid == metadata_of(workload).uid
-        ):
-            self._release(key)
+    async def _reconcile(self, gang: GangId) -> float | None:
+        workload, promise = self._workloads.get(gang.key), self._promises.get(gang)
         if workload is None or not self._entries(workload):
+            self._release(gang)
             return None
+        if promise and promise.uid != metadata_of(workload).uid:
+            self._release(gang)
         if self._is_ready(workload) and (
             is_true(workload, "Admitted") or self._has_started(workload) or self._time_left(workload) <= 0
         ):
             return await self._watch_over(workload)
-        return await self._decide(key, workload)
+        return await self._decide(gang, workload)
 
-    async def _decide(self, key: str, workload: Json) -> float | None:
+    async def _decide(self, gang: GangId, workload: Json) -> float | None:
         """Until admission no pod can use the hold, so it is renewed, and follows what other checks add."""
-        self.workloads.waiting[key] = None
         try:
             outcome = await self._take(workload)
         except ValueError as error:
             await self._write(workload, "Rejected", f"kubeflux can never place it: {error}")
             return None
+        if outcome is None:  # its turn is still to come
+            return None
         left = self._time_left(workload)
         if isinstance(outcome, Placed):
-            promise = self._promises[key] = _Promise(metadata_of(workload).uid)
-            self.workloads.waiting.pop(key, None)
+            promise = self._promises[gang] = _Promise(metadata_of(workload).uid)
             label = {HOLD: promise.uid}
             updates = [{"name": each["name"], "labels": label} for each in workload["spec"]["podSets"]]
             message = f"room is held for {counted(len(outcome.seats), 'pod')}"
             await self._write(workload, "Ready", message, podSetUpdates=updates)
         elif left <= 0:
-            await self._write(workload, "Retry", outcome.message, requeueAfterSeconds=_REQUEUE_SECONDS)
+            await self._write(workload, "Retry", outcome, requeueAfterSeconds=_REQUEUE_SECONDS)
         else:
-            await self._write(workload, "Pending", outcome.message)
+            await self._write(workload, "Pending", outcome)
         return min(left, self._duration / 2) if left > 0 else None
 
     async def _watch_over(self, workload: Json) -> float | None:
@@ -145,12 +161,14 @@ class KueueFit:
                 workload, "Retry", f"the hold was lost: {why}", requeueAfterSeconds=_REQUEUE_SECONDS
             )
         elif left <= 0:  # what its pods have left of the hold
-            self._holds.release(metadata_of(workload).namespace, promise.uid)
+            self._holds.release(_gang_of(workload))
         return min(left, self._duration) if left > 0 else None
 
     def _promise(self, workload: Json) -> _Promise:
         meta = metadata_of(workload)
-        return self._promises.setdefault(meta.key, _Promise(meta.uid, is_true(workload, "Admitted")))
+        return self._promises.setdefault(
+            _gang_of(workload), _Promise(meta.uid, is_true(workload, "Admitted"))
+        )
 
     def _entries(self, workload: Json) -> list[Json]:
         """Ours, while the Workload has quota and we have not given it up."""
@@ -182,25 +200,28 @@ class KueueFit:
             return math.inf
         steps = [parse_time(each["lastTransitionTime"]) for each in entries]
         steps += [true_since(workload, condition) or 0 for condition in ("QuotaReserved", "Admitted")]
-        return max(steps) + self._duration - self._parts.clock()
+        return max(steps) + self._duration - self._clock()
 
-    def _release(self, key: str) -> None:
-        self._holds.release(key.partition("/")[0], self._promises.pop(key).uid)
+    def _release(self, gang: GangId) -> None:
+        self._promises.pop(gang, None)
+        self._holds.release(gang)
 
-    async def _take(self, workload: Json) -> Placed | Refused:
+    async def _take(self, workload: Json, promised: bool = False) -> Placed | str | None:
         meta = metadata_of(workload)
         flavors = {name: flavor.get("spec", {}) for name, flavor in self._flavors.items()}
-        owner = self._parts.gang_cache.readers.owners.of(Pod(meta))  # its pods will have the same
+        owner = self._owners.of(Pod(meta))  # its pods will have the same
         sets = list(pod_sets(workload, flavors, owner))
         # The last renewal comes before admission, and the hold must last for the whole duration after that.
         ttl = 2 * self._duration + 1
-        return await self._holds.take(
-            meta.namespace, meta.uid, GangId("Workload", meta.namespace, meta.name), sets, ttl
+        gang = _gang_of(workload)
+        wanted = Wanted(
+            gang, meta.uid, sets, ttl, meta.creation_timestamp, partial(self.workloads.enqueue, gang)
         )
+        return await self._holds.take(wanted, promised)
 
     async def _write(self, workload: Json, state: str, message: str, **more: Any) -> None:
         """Only our entries, and only if the Workload is as we saw it, so that a stale Ready cannot follow a reset."""
-        ours, now = self._entries(workload), format_time(self._parts.clock())
+        ours, now = self._entries(workload), format_time(self._clock())
         if all((old["state"], old.get("message")) == (state, message) for old in ours):
             return
         entries = [
@@ -220,3 +241,8 @@ class KueueFit:
 
 def _names_us(check: Json) -> bool:
     return bool(check.get("spec", {}).get("controllerName") == CONTROLLER)
+
+
+def _gang_of(workload: Json | None) -> GangId:
+    meta = metadata_of(workload)
+    return GangId(WORKLOAD.kind, meta.namespace, meta.name)

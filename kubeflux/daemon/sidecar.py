@@ -39,7 +39,7 @@ def add_cluster_sidecar(daemon: Daemon, api: Api, cache: Cache, address: str) ->
     async def get_ready() -> None:
         """Other clients wait until a shim has restated its binds, or has had the time to."""
         await cache.synced()
-        log.info("found nodes", nodes=len(engine.context.hosts), pods=len(engine.context.tenants))
+        log.info("found nodes", nodes=len(engine.context.nodes), pods=len(engine.context.pods))
         with suppress(TimeoutError):
             async with asyncio.timeout(_RESTATING):
                 await allocator.opened.wait()
@@ -52,5 +52,5 @@ def add_cluster_sidecar(daemon: Daemon, api: Api, cache: Cache, address: str) ->
     daemon.manager.add("ledger", get_ready)
     daemon.manager.add("topology writer", partial(allocator.write, api))
     metrics.HOLDS.set_function(engine.ledger.__len__)
-    metrics.NODES.set_function(engine.context.hosts.__len__)
+    metrics.NODES.set_function(engine.context.nodes.__len__)
     return allocator

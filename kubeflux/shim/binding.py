@@ -1,186 +1,130 @@
-"""One try at binding a placed gang: Reserve, Permit, PreBind, Bind and PostBind.
-
-A flight does not end while any of its binds is in doubt, so whoever reads its outcome may release the rest.
-"""
+"""Runs a binding cycle for each gang that is placed, and settles the gang's room when the cycle ends."""
 
 import asyncio
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-import msgspec
+import structlog
 
 from kubeflux import metrics
-from kubeflux.shim.cache import GangCache, PartialBind
+from kubeflux.shim.binding_cycle import BindingCycle, BindingTools
+from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.cycle import CycleState, Rejected
-from kubeflux.shim.reporter import Reporter
-from kubeflux.shim.runtime import Profile
-from kubeflux.shim.session import Session
-from kubeflux.shim.writes import fence
-from kuberuntime.api import Api
-from kuberuntime.errors import ApiError, Conflict, NotFound
+from kubeflux.shim.needs import Candidate, live_pods, waiting_pods
+from kubeflux.shim.profiles import Profiles
+from kubeflux.shim.queue.order import Entry
+from kuberuntime.backlog import Backlog
 from kuberuntime.objects.core import Pod
-from sidecar.api.annotations import PLACEMENT, VERSION, Placement
+from sidecar.api.wire import Placed
 
-_BIND_WAIT = 5.0
-_ADMISSION_WAIT = 0.5
-_TRIES = 3
-_encode = msgspec.json.Encoder().encode
+_PODS_IN_FLIGHT = 512
+
+log = structlog.get_logger()
 
 
-@dataclass(frozen=True, slots=True)
+class _Binding(NamedTuple):
+    entry: Entry
+    cycle: BindingCycle
+    task: asyncio.Task[None]
+
+
 class Binder:
-    """What all flights share."""
+    def __init__(
+        self,
+        tools: BindingTools,
+        profiles: Profiles,
+        backlog: Backlog,
+        tasks: asyncio.TaskGroup,
+        fail: Callable[[GangInfo, Rejected], object],
+        wake: Callable[[], object],
+    ) -> None:
+        self._tools, self._gangs, self._session = tools, tools.gangs, tools.session
+        self._profiles, self._backlog, self._tasks, self._fail, self._wake = (
+            profiles,
+            backlog,
+            tasks,
+            fail,
+            wake,
+        )
+        self._bindings: dict[GangInfo, _Binding] = {}
+        self._listeners: list[Callable[[Candidate, Placed], object]] = []
+        self._pods_in_flight = 0
+        self._gangs.subscribe(self._on_pod)
 
-    api: Api
-    gang_cache: GangCache
-    session: Session
-    reporter: Reporter
-    clock: Callable[[], float]
-    gate: asyncio.Semaphore
-    """Binds wait here, so that their deadlines count only the time on the wire."""
-    timeout: float
-    """How long a gang that names no time may stay half bound."""
+    @property
+    def saturated(self) -> bool:
+        return self._pods_in_flight >= _PODS_IN_FLIGHT
 
+    def entries(self) -> Iterable[Entry]:
+        return (each.entry for each in self._bindings.values())
 
-class BindingCycle:
-    def __init__(self, field: Binder, profile: Profile, cycle: CycleState) -> None:
-        self.failure: Rejected | None = None
-        self.unbound = {pod.metadata.uid: pod for pod in cycle.gang.pods if pod.metadata.uid in cycle.seats}
-        self._field, self._profile, self._cycle = field, profile, cycle
-        self._info = cycle.candidate.info
-        self._halted = False
-        self._peers: dict[str, list[str]] = {}
-        self._began = 0.0
+    def subscribe(self, listener: Callable[[Candidate, Placed], object]) -> None:
+        """Hear of each gang that is placed."""
+        self._listeners.append(listener)
 
-    async def prepare(self) -> None:
-        cycle, forming = self._cycle, self._info.forming
-        cycle.placement = [(pod, cycle.seats[uid].node) for uid, pod in self.unbound.items()]
+    def start(self, entry: Entry, cycle: CycleState, placed: Placed) -> None:
+        info = entry.candidate.info
+        for listener in self._listeners:
+            listener(entry.candidate, placed)
+        binding = BindingCycle(self._tools, self._profiles.of(info), cycle)
+        self._bindings[info] = _Binding(entry, binding, self._tasks.create_task(self._run(binding, cycle)))
+
+    def node_lost(self, uid: str) -> None:
+        if info := self._gangs.info_of(uid):
+            self._gangs.touch(info)
+            self._interrupt(info)
+
+    async def finish(self) -> None:
+        """Give up the cycles that have bound nothing, and wait for the others."""
+        for info in self._bindings:
+            self._interrupt(info)
+        while self._bindings:
+            await asyncio.wait([each.task for each in self._bindings.values()])
+
+    async def _run(self, binding: BindingCycle, cycle: CycleState) -> None:
+        info, pods = cycle.candidate.info, len(cycle.seats)
         try:
-            async with asyncio.timeout(forming.deadline - self._field.clock() if forming else None) as wait:
-                self._info.interrupt = lambda: None if wait.expired() else wait.reschedule(0)
-                await self._profile.prepare(cycle)
-        except TimeoutError:
-            self._halted = True
-        except Rejected as error:
-            self._halted, self.failure = True, error
+            await binding.prepare()
+            self._pods_in_flight += pods
+            self._backlog.hold()  # reports yield to binds
+            try:
+                await binding.bind()
+            finally:
+                self._backlog.resume()
+                was_saturated, self._pods_in_flight = self.saturated, self._pods_in_flight - pods
+                if was_saturated and not self.saturated:
+                    self._wake()
         finally:
-            self._info.interrupt = None
+            del self._bindings[info]
+        self._settle(info, binding, cycle)
 
-    async def bind(self) -> None:
-        if not self._halted and all(map(self._bindable, self.unbound)):
-            await self._bind_all()
-        if self.unbound:
-            self._cycle.placement = [(pod, self._cycle.seats[uid].node) for uid, pod in self.unbound.items()]
-            await self._profile.notify("unreserve", self._cycle)
+    def _settle(self, info: GangInfo, binding: BindingCycle, cycle: CycleState) -> None:
+        ended = [uid for uid in cycle.bound if (pod := self._gangs.pod(uid)) is None or pod.finished]
+        self._session.release(ended)
+        if info.life.partial and not live_pods(self._gangs, info.pods.values()):
+            info.life.no_longer_partial()
+        self._session.release(info.life.cycle_ended(binding.unbound))
+        if binding.failure is not None:
+            self._fail(info, binding.failure)
+        elif not binding.unbound:
+            metrics.ATTEMPTS.labels(binding.profile.name, "scheduled").inc()
+            metrics.TIME_TO_SCHEDULE.observe(self._tools.clock() - cycle.candidate.since)
+            nodes = len({seat.node for seat in cycle.seats.values()})
+            log.info("placed", gang=str(info.id), pods=len(cycle.seats), nodes=nodes)
+        if info.life.partial or not info.pods or waiting_pods(self._gangs, info):
+            self._gangs.touch(info)
 
-    async def _bind_all(self) -> None:
-        """The minimum goes first. An extra that took the place of one of those would confuse `Placement.peers`."""
-        candidate, info = self._cycle.candidate, self._info
-        floor, self._began = candidate.need.minimum_among(self.unbound), self._field.clock()
-        if len(floor) > 1 and not candidate.need.counted and info.forming is None:
-            deadline = self._began + (candidate.declared.timeout or self._field.timeout)
-            info.forming = PartialBind(self._cycle.attempt.key.name, self._began, deadline)
-        if info.forming is not None:
-            info.forming.awaited = set(floor)
-            self._peers = {uid: _neighbours(floor, place) for place, uid in enumerate(floor)}
-        await self._bind_each(floor)
-        if self.unbound.keys().isdisjoint(floor):
-            info.forming = None
-            await self._bind_each(list(self.unbound))
+    def _interrupt(self, info: GangInfo) -> None:
+        if binding := self._bindings.get(info):
+            binding.cycle.interrupt()
 
-    async def _bind_each(self, uids: Sequence[str]) -> None:
-        await (self._bind(uids[0]) if len(uids) == 1 else asyncio.gather(*map(self._bind, uids)))
-
-    async def _wait_turn(self, earlier: Sequence[str]) -> None:
-        """kubelet chooses NUMA zones as pods reach it. Neither wait is long, since the order is only a prediction."""
-        gang_cache, held = self._field.gang_cache, self._field.session.held
-
-        def unbound(pod: Pod) -> bool:
-            return pod.metadata.uid in held and not gang_cache.node_of(pod)
-
-        def unadmitted(pod: Pod) -> bool:
-            return (
-                bool(gang_cache.node_of(pod)) and pod.status.phase == "Pending" and not pod.status.start_time
-            )
-
-        for limit, pending in ((_BIND_WAIT, unbound), (_ADMISSION_WAIT, unadmitted)):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(limit):
-                    while not self._halted and any(
-                        pod and pending(pod) for pod in map(gang_cache.pod, earlier)
-                    ):
-                        await asyncio.sleep(0.01)
-
-    def _bindable(self, uid: str) -> Pod | None:
-        pod = self._field.gang_cache.pod(uid)
-        return (
-            pod
-            if pod and self._field.session.has_room_for(uid) and not pod.metadata.deletion_timestamp
-            else None
-        )
-
-    async def _bind(self, uid: str) -> None:
-        seat, forming = self._cycle.seats[uid], self._info.forming
-        attempt, began = (
-            (forming.attempt, forming.since) if forming else (self._cycle.attempt.key.name, self._began)
-        )
-        placement = Placement(
-            VERSION,
-            attempt,
-            round(began, 3),
-            self._cycle.attempt.runtime,
-            seat.zones,
-            self._peers.get(uid, []),
-        )
-        annotations = {PLACEMENT: _encode(placement).decode()}
-        if seat.after:
-            await self._wait_turn(seat.after)
-        async with self._field.gate:
-            pod = None if self._halted else self._bindable(uid)
-            for _ in range(_TRIES):
-                if pod is None or pod.spec.node_name:
-                    break
-                pod = await self._post(pod, seat.node, annotations)
-        if pod is not None and pod.spec.node_name:
-            await self._landed(self.unbound.pop(uid), pod.spec.node_name)
-
-    async def _post(self, pod: Pod, node: str, annotations: dict[str, str]) -> Pod | None:
-        """The pod as it is now, if it is bound or worth another try."""
-        meta = pod.metadata
-        try:
-            await self._profile.bind(self._cycle, pod, node, annotations)
-            return Pod(meta, msgspec.structs.replace(pod.spec, node_name=node))
-        except NotFound:
-            return None
-        except (ApiError, OSError, Rejected) as error:
-            problem = error
-        why = f"cannot bind pod {meta.name} to {node}: {str(problem) or 'the API server did not answer in time'}"
-        stale = isinstance(problem, Conflict)
-        if isinstance(problem, ApiError) and not (stale or problem.transient):
-            self.failure = Rejected(why, cause="bind")
-            return None
-        self._halted |= not stale
-        fresh = await fence(self._field.api, meta.key, meta.uid, meta.resource_version)
-        if fresh is None or fresh.spec.node_name:
-            return fresh
-        if stale and fresh.spec == pod.spec and not fresh.metadata.deletion_timestamp:
-            return fresh
-        self.failure = Rejected(why, cause="bind")
-        return None
-
-    async def _landed(self, pod: Pod, node: str) -> None:
-        self._field.gang_cache.assume(pod.metadata.uid, node)
-        self._info.note_bound(pod.metadata.uid)
-        self._cycle.bound.append(pod.metadata.uid)
-        metrics.BINDS.inc()
-        self._field.reporter.event(
-            pod, "Scheduled", f"Successfully assigned {pod.metadata.key} to {node}", "Binding"
-        )
-        if self._profile.hooks["post_bind"]:
-            await self._profile.notify("post_bind", self._cycle, pod, node)
-
-
-def _neighbours(ring: Sequence[str], place: int) -> list[str]:
-    near = dict.fromkeys(ring[(place + step) % len(ring)] for step in (-2, -1, 1, 2))
-    return [uid for uid in near if uid != ring[place]]
+    def _on_pod(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        if pod is None or (uid := pod.metadata.uid) not in self._session.held:
+            return
+        gone = new is None or new.finished
+        if gone or pod.metadata.deletion_timestamp:
+            self._interrupt(info)
+        may_be_replaced = not pod.spec.node_name and uid in info.life.assumed
+        if gone and not may_be_replaced:
+            self._session.release([uid])  # neither watch need ever have shown the pod bound

@@ -2,34 +2,36 @@
 
 import time
 from asyncio import TimerHandle, get_running_loop
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec.structs import replace
 
+from kubeflux.shim.lifecycle import Lifecycle
 from kubeflux.workloads import succeeded
 from kubeflux.workloads.model import Declaration, Incomplete, Reader, Sources
-from kubeflux.workloads.readers import Readers
+from kubeflux.workloads.readers import LonePod, Readers
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod, PodSpec, PodStatus
 from sidecar.api.groups import volcano_task
-from sidecar.api.ids import GangId
+from sidecar.api.ids import GangId, HoldKey
+from sidecar.api.wire import Placed
 
 ESTIMATED_START = "kubeflux.io/estimated-start"
 PREEMPTED = "PreemptionByScheduler"
 
 
-@dataclass(slots=True)
-class PartialBind:
-    """A gang has begun to bind, and has not reached its minimum."""
+@dataclass(frozen=True, slots=True)
+class HoldRequest:
+    """Makes a gang of pods that do not exist yet. Once it is placed, its room is held and nothing is bound."""
 
-    attempt: str
-    since: float
-    deadline: float
-    error: str = ""
-    awaited: set[str] = field(default_factory=set)
-    """Uids of the pods whose binds would complete it, as its latest flight saw it."""
+    key: HoldKey
+    ttl: float
+    declared: Declaration
+    on_answer: Callable[[Placed | None], object]
+    """Called when the gang is placed, and with None when there is a new report of why it waits."""
 
 
 @dataclass(slots=True, eq=False)
@@ -40,56 +42,42 @@ class GangInfo:
     id: GangId
     pods: dict[str, Pod] = field(default_factory=dict)
     unbound: int = 0
-    busy: bool = False
-    """It is being bound or released, and is not to be placed meanwhile."""
-    in_flight: Collection[str] = ()
-    """Uids of the slots that its flight answers for."""
-    interrupt: Callable[[], object] | None = None
-    """Ends the wait of a flight that has bound nothing yet."""
-    forming: PartialBind | None = None
-    kept: frozenset[str] = frozenset()
-    """Uids of slots that are held between attempts, while it is forming or nominated."""
-    nominated: bool = False
-    """It has preempted, and the room is held for it."""
-    preempt_after: float = 0.0
-    failures: int = 0
-    not_before: float = 0.0
-    kept_until: float = 0.0
-    """It is remembered even with no pods, so that its owner's new ones back off after a release."""
-    timer: TimerHandle | None = None
-    reread: TimerHandle | None = None
-    """Runs out when its declaration changes by itself."""
+    life: Lifecycle = field(default_factory=Lifecycle)
     collected: dict[str, str] = field(default_factory=dict)
     """The role of each member of this run that succeeded and was then deleted, by name. Not those of Jobs."""
+    hold: HoldRequest | None = None
 
-    def note_bound(self, uid: str) -> None:
-        """From a reply or from the watch: either may be the only one to tell, if the pod is soon gone."""
-        if self.forming is not None and uid in self.forming.awaited:
-            self.forming.awaited.remove(uid)
-            if not self.forming.awaited:
-                self.forming = None
+    @classmethod
+    def of_hold(cls, gang: GangId, request: HoldRequest) -> "GangInfo":
+        pods = {pod.uid: pod for pod in request.declared.root.all_pods()}
+        return cls(LonePod(), gang, pods, len(pods), hold=request)
 
 
 class GangCache:
     def __init__(
         self, cache: Cache, scheduler_names: Iterable[str], clock: Callable[[], float] = time.time
     ) -> None:
-        self.clock = clock
+        self.scheduler_names, self._clock = list(scheduler_names), clock
         self.by_id: dict[GangId, GangInfo] = {}
-        self.assumed: dict[str, str] = {}
-        """The node of each pod, by uid, that we have bound and the watch still shows unbound."""
+        self.holds: dict[GangId, GangInfo] = {}
+        """The gangs of hold requests that wait."""
         self.dirty: dict[GangInfo, None] = {}
         self.on_dirty: Callable[[], object] | None = None
         """None while nobody reviews, as on a standby. Then nothing is kept for a review."""
         self._info_of: dict[str, GangInfo] = {}
+        self._just_bound: dict[str, str] = {}  # the node of each pod that the watch still shows unbound
+        self._timers: dict[GangInfo, TimerHandle] = {}
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[GangInfo, Pod | None, Pod | None], object]] = []
         self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread))
         self.stores = [
-            cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in scheduler_names
+            cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in self.scheduler_names
         ]
         for store in self.stores:
             store.subscribe(self._on_pod)
+
+    def __iter__(self) -> Iterator[GangInfo]:
+        return chain(self.by_id.values(), self.holds.values())
 
     def subscribe(self, listener: Callable[[GangInfo, Pod | None, Pod | None], object]) -> None:
         """Hear of every later change of a pod: its gang, and the pod before and after."""
@@ -103,24 +91,24 @@ class GangCache:
         return self._info_of.get(uid)
 
     def node_of(self, pod: Pod) -> str:
-        return pod.spec.node_name or self.assumed.get(pod.metadata.uid, "")
+        return pod.spec.node_name or self._just_bound.get(pod.metadata.uid, "")
 
-    def assume(self, uid: str, node: str) -> None:
+    def note_bound(self, uid: str, node: str) -> None:
         if (pod := self.pod(uid)) and not pod.spec.node_name:
-            self.assumed[uid] = node
+            self._just_bound[uid] = node
 
     def read(self, info: GangInfo) -> Declaration | Incomplete:
         if not info.pods:
             return Incomplete(f"{info.id} has no pods")
-        key, now = info.id.key, self.clock()
+        if info.hold is not None:
+            return info.hold.declared
+        pods = [*info.pods.values()]
         try:
-            declared = self.readers.read(info.reader, key, [*info.pods.values()], info.collected, now)
+            declared = self.readers.read(info.reader, info.id.key, pods, info.collected, self._clock())
         except ValueError as error:
             return Incomplete(f"{info.id}: {error}", reason="SchedulerError")
         if isinstance(declared, Declaration) and declared.changes_at and self.on_dirty is not None:
-            if info.reread is not None:
-                info.reread.cancel()
-            info.reread = get_running_loop().call_later(declared.changes_at - now + 0.001, self.touch, info)
+            self.touch_at(info, declared.changes_at)
         return declared
 
     def touch(self, info: GangInfo) -> None:
@@ -130,17 +118,43 @@ class GangCache:
         elif not info.pods:
             self.forget(info)
 
-    def forget(self, info: GangInfo) -> None:
-        for timer in filter(None, (info.timer, info.reread)):
+    def touch_at(self, info: GangInfo, moment: float) -> None:
+        """Only the earliest moment is kept, so each review must ask again for all that it still needs."""
+        loop = get_running_loop()
+        due, timer = loop.time() + moment - self._clock() + 0.001, self._timers.get(info)
+        if timer is None or due < timer.when():
+            self._cancel_timer(info)
+            self._timers[info] = loop.call_at(due, self._on_timer, info)
+
+    def _cancel_timer(self, info: GangInfo) -> None:
+        if timer := self._timers.pop(info, None):
             timer.cancel()
+
+    def forget(self, info: GangInfo) -> None:
+        self._cancel_timer(info)
         if self.by_id.get(info.id) is info:
             del self.by_id[info.id]
+
+    def add_hold(self, gang: GangId, request: HoldRequest) -> GangInfo:
+        info = self.holds[gang] = GangInfo.of_hold(gang, request)
+        self.touch(info)
+        return info
+
+    def remove_hold(self, gang: GangId) -> None:
+        """The gang's next review gives back whatever it had won by preemption."""
+        if info := self.holds.pop(gang, None):
+            info.pods, info.unbound = {}, 0
+            self.touch(info)
+
+    def _on_timer(self, info: GangInfo) -> None:
+        del self._timers[info]
+        self.touch(info)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and _same_ask(old, new):
             info = self._info_of[new.metadata.uid]
             info.pods[new.metadata.uid] = new
-        elif old and new and self._bound_as_assumed(old, new):
+        elif old and new and self._bound_by_us(old, new):
             info = self._info_of[new.metadata.uid]
             info.pods[new.metadata.uid] = new
             info.unbound -= 1
@@ -151,17 +165,17 @@ class GangCache:
                 info = self._join(new)
             self._keep_collected(info, old, new)
         if new and new.spec.node_name:
-            info.note_bound(new.metadata.uid)
+            info.life.bound(new.metadata.uid)
         if old and (new is None or new.spec.node_name):
-            self.assumed.pop(old.metadata.uid, None)
+            self._just_bound.pop(old.metadata.uid, None)
         for listener in self._listeners:
             listener(info, old, new)
 
-    def _bound_as_assumed(self, old: Pod, new: Pod) -> bool:
+    def _bound_by_us(self, old: Pod, new: Pod) -> bool:
         uid = new.metadata.uid
         return (
             bool(new.spec.node_name and not old.spec.node_name)
-            and (uid in self.assumed or self._info_of[uid].busy)
+            and (uid in self._just_bound or self._info_of[uid].life.busy)
             and not (new.finished or new.metadata.deletion_timestamp)
             and old.metadata.labels == new.metadata.labels
             and old.metadata.owner_references == new.metadata.owner_references

@@ -1,10 +1,11 @@
 """A scheduling cycle as the built-in plugins see it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kubeflux.framework import Cycle
 from kubeflux.shim.needs import Candidate
-from sidecar.api.wire import Attempt, Member, Refused, Seat, Shape
+from sidecar.api.wire import Attempt, Member, Refused, Seat, Shape, Victim
 
 
 @dataclass(slots=True, kw_only=True)
@@ -18,6 +19,7 @@ class CycleState(Cycle):
     """During PostFilter. A plugin may reword it."""
     seats: dict[str, Seat] = field(default_factory=dict)
     """By uid, from Reserve on."""
+    victims: Sequence[Victim] = ()
     bound: list[str] = field(default_factory=list)
 
 

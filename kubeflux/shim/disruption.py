@@ -119,12 +119,8 @@ class Disruptor:
     def _gang_of(self, pod: Pod) -> GangId:
         if info := self._gang_cache.info_of(pod.uid):
             return info.id
-        return (
-            declared_gang(pod)
-            or _job_of(pod)
-            or _owner_of_peers(pod)
-            or GangId("Pod", pod.metadata.namespace, pod.metadata.name)
-        )
+        alone = GangId("Pod", pod.metadata.namespace, pod.metadata.name)
+        return declared_gang(pod) or _job_of(pod) or _owner_of_peers(pod) or alone
 
     async def _finish_gang(self, marked: Pod) -> None:
         gang, namespace = self._gang_of(marked), marked.metadata.namespace
@@ -261,10 +257,14 @@ def _is_live(pod: Pod) -> bool:
     return bool(pod.spec.node_name) and not (pod.finished or pod.metadata.deletion_timestamp)
 
 
-def _owner_of_peers(pod: Pod) -> str:
-    """The uid of the owner whose pods another kubeflux has placed as one gang."""
+def _owner_of_peers(pod: Pod) -> GangId | None:
+    """The owner whose pods another kubeflux has placed as one gang."""
     owner, placement = pod.metadata.controller, read_placement(pod.metadata.annotations)
-    return owner.uid if owner and placement and placement.peers else ""
+    return (
+        GangId(owner.kind, pod.metadata.namespace, owner.name)
+        if owner and placement and placement.peers
+        else None
+    )
 
 
 def _job_of(pod: Pod) -> GangId | None:

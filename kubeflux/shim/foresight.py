@@ -41,13 +41,13 @@ def inherited(
 
 
 def foresee(
-    pod_sets: Sequence[PodSet], namespace: str, prefix: str, admission: Admission, readers: Readers
+    pod_sets: Sequence[PodSet], like: ObjectMeta, admission: Admission, readers: Readers
 ) -> Declaration:
-    """One role for each gang. A ValueError says why these pods could never be placed."""
+    """One role for each gang, of pods that are named after `like`. A ValueError says why they cannot be placed."""
     if not 0 < sum(each.count for each in pod_sets) <= MAX_IMAGINED:
         raise ValueError(f"a gang has from 1 to {MAX_IMAGINED} pods")
     gangs: dict[tuple[object, ...], list[Pod]] = {}
-    for job, pod in _pods(pod_sets, namespace, prefix, admission):
+    for job, pod in _pods(pod_sets, like, admission):
         reader, name = readers.gang_of(pod)
         gangs.setdefault(job if isinstance(reader, LonePod) else (reader, name), []).append(pod)
     declared = [_declaration(pods, readers) for pods in gangs.values()]
@@ -59,12 +59,12 @@ def foresee(
 
 
 def _pods(
-    pod_sets: Sequence[PodSet], namespace: str, prefix: str, admission: Admission
+    pod_sets: Sequence[PodSet], like: ObjectMeta, admission: Admission
 ) -> Iterator[tuple[tuple[str, int], Pod]]:
     """Each with the job that will make it."""
     for number, each in enumerate(pod_sets):
         for index in range(each.count):
-            pod = admission.admit(each.template, ObjectMeta(f"{prefix}-{number}-{index}", namespace))
+            pod = admission.admit(each.template, replace(like, name=f"{like.name}-{number}-{index}"))
             yield (each.job, index * each.replicas // each.count), pod
 
 

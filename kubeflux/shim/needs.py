@@ -69,7 +69,7 @@ class Candidate:
     @property
     def urgent(self) -> bool:
         """Room is being wasted until it is placed."""
-        return self.info.nominated or bool(self.need.pods and self.need.beside)
+        return self.info.life.nominated or bool(self.need.pods and self.need.beside)
 
 
 def assess(
@@ -92,14 +92,6 @@ def assess(
         return _candidate(gang_cache, info, declared, need, pods)
     except ValueError as error:
         return Incomplete(f"{info.id}: {error}", reason="SchedulerError")
-
-
-def candidate_of(gang_cache: GangCache, info: GangInfo, declared: Declaration) -> Candidate:
-    """For pods that the roster does not know, and that are all ready."""
-    pods = list(declared.root.all_pods())
-    return _candidate(
-        gang_cache, info, declared, _need(declared.root, gang_cache, {pod.uid for pod in pods}), pods
-    )
 
 
 def _candidate(

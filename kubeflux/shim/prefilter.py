@@ -1,40 +1,62 @@
 """Runs PreFilter, Filter and Score over a candidate, to compile what the sidecar is asked."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from itertools import count
 
+from kubeflux.config import Config
 from kubeflux.framework import Node, Pod
 from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.needs import Candidate, Need
+from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.runtime import Profile
 from kubeflux.workloads.templates import spread_of
-from sidecar.api.ids import HoldKey
+from sidecar.api.annotations import parse_duration
+from sidecar.api.ids import HoldKey, HoldKind
 from sidecar.api.wire import Attempt, Member, Part, Shape
 
 
-async def prefilter(
-    candidate: Candidate, profile: Profile, nodes: Collection[Node], key: HoldKey
-) -> CycleState:
-    """May raise Rejected."""
-    cycle = CycleState(candidate.gang, candidate=candidate)
-    shapes = _Shapes(cycle, profile, nodes)
-    tree = await shapes.part(candidate.need)
-    tree.minimum = max(tree.minimum, 1)
-    gang, info = candidate.gang, candidate.info
-    cycle.attempt = Attempt(
-        key,
-        info.id,
-        shapes.shapes,
-        tree,
-        gang.priority,
-        candidate.runtime,
-        service=any(pod.spec.restart_policy == "Always" for pod in gang.pods),
-        min_resources={} if candidate.need.counted else candidate.declared.min_resources,
-        replaces=candidate.declared.holds,
-        vacated=sorted(info.kept),
-        optional=candidate.optional,
-        urgent=candidate.urgent,
-    )
-    return cycle
+class Attempts:
+    def __init__(
+        self,
+        config: Config,
+        profiles: Profiles,
+        nodes: Collection[Node],
+        identity: str,
+        clock: Callable[[], float],
+    ) -> None:
+        """`nodes` are for users' Filter and Score plugins."""
+        self.drain_after = parse_duration(config.backfill.drain_after)
+        self._preemption = config.preemption.enabled
+        self._profiles, self._nodes, self._clock = profiles, nodes, clock
+        self._keys = (HoldKey(HoldKind.ATTEMPT, f"{identity}-{number}") for number in count(1))
+
+    async def prefilter(self, candidate: Candidate) -> CycleState:
+        """May raise Rejected."""
+        gang, info, now = candidate.gang, candidate.info, self._clock()
+        cycle, profile = CycleState(gang, candidate=candidate), self._profiles.of(info)
+        shapes = _Shapes(cycle, profile, self._nodes)
+        tree = await shapes.part(candidate.need)
+        tree.minimum = max(tree.minimum, 1)
+        may_preempt = self._preemption and profile.name in self._profiles.own and candidate.may_preempt
+        cycle.attempt = Attempt(
+            info.hold.key if info.hold else next(self._keys),
+            info.id,
+            shapes.shapes,
+            tree,
+            gang.priority,
+            candidate.runtime,
+            service=any(pod.spec.restart_policy == "Always" for pod in gang.pods),
+            min_resources={} if candidate.need.counted else candidate.declared.min_resources,
+            replaces=candidate.declared.holds,
+            vacated=sorted(info.life.assumed),
+            optional=candidate.optional
+            or info.life.nominated,  # a nominee has its room, and needs no reservation
+            drain=now - candidate.since >= self.drain_after,
+            preempt=may_preempt and now >= info.life.preempt_at,
+            urgent=candidate.urgent,
+            ttl=info.hold.ttl if info.hold else None,
+        )
+        return cycle
 
 
 class _Shapes:

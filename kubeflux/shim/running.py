@@ -8,7 +8,7 @@ from kubeflux.workloads.model import Declaration, Incomplete, Role
 from kubeflux.workloads.readers import WITH_PRIORITY, LonePod
 from kubeflux.workloads.succeeded import has_succeeded
 from kuberuntime.objects.core import Pod
-from sidecar.api.wire import Floor, Running
+from sidecar.api.wire import Minimum, Running
 
 
 def running_below(gang_cache: GangCache, priority: int) -> list[Running]:
@@ -20,18 +20,18 @@ def running_below(gang_cache: GangCache, priority: int) -> list[Running]:
             continue
         if len(pods) < 2 and not isinstance(info.reader, WITH_PRIORITY):
             if isinstance(info.reader, LonePod) and any(map(_has_job, pods)):
-                running.append(Running(info.id, [Floor(1, list(info.pods))]))
+                running.append(Running(info.id, [Minimum(1, list(info.pods))]))
             continue
         declared = gang_cache.read(info)
         if isinstance(declared, Incomplete):
             declared = Declaration(Role(len(pods), list(pods)))
         outranks = declared.priority is not None and declared.priority >= priority
         # While it is being bound, a member that landed after the others had gone would be stranded.
-        if outranks or info.busy or info.forming:
-            running.append(Running(info.id, [Floor(len(pods), list(info.pods))], spared=True))
+        if outranks or info.life.busy or info.life.partial:
+            running.append(Running(info.id, [Minimum(len(pods), list(info.pods))], spared=True))
         else:
             running.append(
-                Running(info.id, list(_floors(gang_cache, declared.root)), priority=declared.priority)
+                Running(info.id, list(_minimums(gang_cache, declared.root)), priority=declared.priority)
             )
     return running
 
@@ -41,9 +41,9 @@ def _has_job(pod: Pod) -> bool:
     return pod.metadata.controller is not None and pod.metadata.controller.kind == "Job"
 
 
-def _floors(gang_cache: GangCache, role: Role) -> Iterator[Floor]:
+def _minimums(gang_cache: GangCache, role: Role) -> Iterator[Minimum]:
     pods = list(role.all_pods())
     succeeded = sum(map(has_succeeded, pods))
-    yield Floor(role.minimum - succeeded, [pod.metadata.uid for pod in live_pods(gang_cache, pods)])
+    yield Minimum(role.minimum - succeeded, [pod.metadata.uid for pod in live_pods(gang_cache, pods)])
     for each in role.roles:
-        yield from _floors(gang_cache, each)
+        yield from _minimums(gang_cache, each)

@@ -3,10 +3,14 @@
 import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeAlias
 
 from sidecar.api import wire
 from sidecar.api.ids import HoldKey
 from sidecar.api.wire import Allocator, Attempt, Seat
+
+Release: TypeAlias = Callable[[Iterable[str]], object]
+"""Gives back the room of these assumed pods."""
 
 
 class Session:
@@ -32,6 +36,9 @@ class Session:
             opened = await self._open([orphan.uid for orphan in opened.orphans], opened.session)
         self.id = opened.session
 
+    def close(self) -> None:
+        self.id = ""
+
     async def follow(self, listener: Callable[[wire.Changes], object]) -> None:
         async for changes in self._allocator.changes(self.id):
             self._lost.update(uid for uid in changes.lost if uid in self.held)
@@ -48,6 +55,9 @@ class Session:
         for attempt, outcome in zip(attempts, matched.outcomes, strict=False):
             if isinstance(outcome, wire.Placed) and not attempt.ttl:
                 self._remember(attempt, outcome.seats)
+            elif isinstance(outcome, wire.Placed):  # a hold that expires has taken over from any nomination
+                for seat in outcome.seats:
+                    self.held.pop(seat.uid, None)
         return matched.outcomes
 
     async def preempt(
@@ -57,6 +67,15 @@ class Session:
         preempted = await self._allocator.preempt(wire.Preempt(self.id, attempt, running, undeletable))
         self._remember(attempt, preempted.seats)
         return preempted
+
+    async def explain(self, attempt: Attempt, ahead: list[Attempt] | None) -> wire.Explained:
+        return await self._allocator.explain(wire.Explain(self.id, attempt, ahead))
+
+    async def census(self, schedulers: list[str] | None) -> wire.Counted:
+        return await self._allocator.census(wire.Census(self.id, schedulers))
+
+    async def answer(self, question: wire.Question, body: bytes = b"", error: str = "") -> None:
+        await self._allocator.answer(wire.Answer(self.id, question.number, body, error))
 
     def has_room_for(self, uid: str) -> bool:
         return uid in self.held and uid not in self._lost

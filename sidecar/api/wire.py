@@ -165,6 +165,8 @@ class Refused(Message, tag=True):
     """Room is being kept for it."""
     behind: list[GangId] = []
     """The jobs that it waits for; when `start` is None, those whose end is unknown."""
+    nodes: int = 0
+    """How many it will have at its start."""
     endless: bool = False
     """It waits behind pods that do not run to completion, so it has no plan."""
     preemptible: bool = False
@@ -233,7 +235,7 @@ class Matched(Message):
     outcomes: list[Placed | Refused]
 
 
-class Floor(Message):
+class Minimum(Message):
     """So many of these pods must stay, or else their whole gang goes."""
 
     minimum: int
@@ -242,7 +244,7 @@ class Floor(Message):
 
 class Running(Message):
     gang: GangId
-    floors: list[Floor]
+    minimums: list[Minimum]
     """The first covers the whole gang, in rank order."""
     spared: bool = False
     priority: int | None = None
@@ -289,6 +291,69 @@ class Release(Message):
     """By pod uid."""
 
 
+class Explain(Message):
+    """Changes nothing."""
+
+    session: str
+    attempt: Attempt
+    ahead: list[Attempt] | None = None
+    """The blocked gangs before it, which would have their turn at any new room first. None if they are too many."""
+
+
+class Removal(Message):
+    nodes: int
+    cause: str
+    message: str
+
+
+class Explained(Message):
+    needs: list[str]
+    removed: list[Removal] = []
+    nearest_miss: str | None = None
+    remedies: list[str] = []
+    start: float | None = None
+    """After every gang that has been planned for so far."""
+    behind: list[GangId] = []
+    nodes: int = 0
+
+
+class Census(Message):
+    """Asks for these schedulers' bound pods, and for all others that will end."""
+
+    session: str
+    schedulers: list[str] | None
+    """None asks only for the number of nodes."""
+
+
+class Bound(Message, array_like=True):
+    uid: str
+    gang: GangId
+    node: str
+    start: float
+    end: float | None
+
+
+class Counted(Message):
+    nodes: int
+    pods: list[Bound]
+
+
+class Question(Message):
+    """A user's, which the sidecar passes on to its shim: about one gang, or with no name, about them all."""
+
+    namespace: str = ""
+    name: str = ""
+    number: int = 0
+
+
+class Answer(Message):
+    session: str
+    number: int
+    body: bytes = b""
+    """JSON."""
+    error: str = ""
+
+
 class Changes(Message):
     """News since the last message. The first three are the revisions at which each last happened."""
 
@@ -302,6 +367,7 @@ class Changes(Message):
     """Uids of pods that the sidecar has seen bound. They need no restating."""
     lost: list[str] = []
     """Uids of slots whose node has gone. They are not to be bound, and stay until they are released."""
+    questions: list[Question] = []
 
 
 class Allocator(Protocol):
@@ -311,4 +377,7 @@ class Allocator(Protocol):
     async def match(self, request: Match) -> Matched: ...
     async def preempt(self, request: Preempt) -> Preempted: ...
     async def release(self, request: Release) -> None: ...
+    async def explain(self, request: Explain) -> Explained: ...
+    async def census(self, request: Census) -> Counted: ...
+    async def answer(self, request: Answer) -> None: ...
     def changes(self, session: str) -> AsyncIterator[Changes]: ...

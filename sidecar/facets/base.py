@@ -21,11 +21,6 @@ if TYPE_CHECKING:
     from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
 
-def blame(word: str, phrase: str) -> str:
-    """A cause of refusal: one word for metrics, and what follows "3 nodes have"."""
-    return f"{word}: {phrase}"
-
-
 class Unmet(Exception):
     """No node can serve the pod. `cause` is one word, for metrics; `message` is for the pod's condition.
 
@@ -51,10 +46,10 @@ class Context:
     clock: Callable[[], float]
     """Seconds since 1970."""
     events: ClusterEvents
-    hosts: dict[str, NodeInfo] = field(default_factory=dict)
+    nodes: dict[str, NodeInfo] = field(default_factory=dict)
     """By name."""
     vertices: dict[int, NodeInfo] = field(default_factory=dict)
-    tenants: dict[str, PodInfo] = field(default_factory=dict)
+    pods: dict[str, PodInfo] = field(default_factory=dict)
     """By uid."""
     by_seat: dict[int, PodInfo] = field(default_factory=dict)
     """The tenants, and other schedulers' nominees."""
@@ -107,32 +102,32 @@ class Facet:
 
     # The cluster. A node comes before its tenants, and goes after them.
 
-    def node_added(self, host: NodeInfo) -> None: ...
+    def node_added(self, node: NodeInfo) -> None: ...
 
-    def node_changed(self, host: NodeInfo) -> None:
+    def node_changed(self, node: NodeInfo) -> None:
         """Its labels, taints or allocatable did."""
 
-    def node_removed(self, host: NodeInfo) -> None:
+    def node_removed(self, node: NodeInfo) -> None:
         """Its vertex is still there, and will be reused."""
 
     def digest(self, pod: Pod) -> Hashable:
         """What to keep of a bound pod, in `extras[self.index]`. Runs at every update: be quick, and small."""
         return None
 
-    def seated(self, tenant: PodInfo) -> None:
+    def seated(self, info: PodInfo) -> None:
         """A new slot, before `fill` or `restore`; or a bound pod that had no slot, and so has no tickets."""
 
-    def bound(self, tenant: PodInfo) -> None:
+    def bound(self, info: PodInfo) -> None:
         """A slot's pod was seen on its node. It keeps the seat and tickets; `member` and `recipe` go next.
 
         The uid may be new, where room was held for a pod yet to be made; `member.uid` is the old one. A pod
         that was bound elsewhere than planned is `leaving`, and then `seated`.
         """
 
-    def changed(self, tenant: PodInfo, old: BoundPod) -> None:
+    def changed(self, info: PodInfo, old: BoundPod) -> None:
         """A bound pod's digest changed."""
 
-    def leaving(self, tenant: PodInfo) -> None:
+    def leaving(self, info: PodInfo) -> None:
         """A slot's or a bound pod's seat is about to be freed, and its tickets given back."""
 
     # Time, and writes.

@@ -69,8 +69,8 @@ class Compiler:
         return Request(GANG, Count(part.minimum, None), children, within=within)
 
     def _within(self, part: Part) -> Within:
-        hosts = self._context.hosts
-        beside = tuple(hosts[name].vertex for name in part.beside if name in hosts)
+        nodes = self._context.nodes
+        beside = tuple(nodes[name].vertex for name in part.beside if name in nodes)
         return Within(part.required, self._levels.from_(part.preferred) if part.preferred else (), beside)
 
     def _by_keys(
@@ -100,7 +100,7 @@ class Compiler:
                 prepare(recipe, keys[prepare.__self__.index])
             amounts = {**shape.requests, "pods": 1}
             recipe.id = book.add_shape(
-                amounts, recipe.sieves, recipe.rules, recipe.marks, recipe.demands, shape.spreading
+                amounts, recipe.filters, recipe.rules, recipe.marks, recipe.demands, shape.spreading
             )
         except BaseException:
             _undo(recipe)

@@ -12,21 +12,22 @@ from typing import Any, TypeAlias
 
 from msgspec.msgpack import decode, encode
 
-from fluxion.pack.model import Bound, Rule
+from fluxion.pack.model import Bound, Cause, Rule
 from kuberuntime import kinds
 from kuberuntime.objects.core import Affinity, Pod, PodAffinityTerm, TopologySpreadConstraint
 from kuberuntime.objects.meta import LabelSelector
 from kuberuntime.pod_resources import host_ports
 from kuberuntime.selectors import matches_labels
 from sidecar.api.wire import Attempt, Member, Shape
-from sidecar.facets.base import Context, Facet, blame
-from sidecar.facets.node_filters import Sieves
+from sidecar.facets.base import Context, Facet
+from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.node_rules import judge_labels, judge_taints
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
 _ANY_ADDRESS = "0.0.0.0"
 _WEIGHT = 2  # of pod affinity, in kube-scheduler's default profile
 _SOFT_SPREAD = -20
+_UNBLAMED = Cause("", "")  # for a rule or a filter that refuses no pod
 
 Tag: TypeAlias = tuple[Any, ...]
 """("port", address or None for any, protocol, port), or ("anti", namespace, encoded term)."""
@@ -42,7 +43,7 @@ class _Counter:
     census: bool = False
     spread: bool = False
     """Terminating pods do not count."""
-    sieve: Hashable = None
+    node_filter: Hashable = None
     users: int = 0
     awaited: bool = False
     """A waiting pod may fit once the count rises."""
@@ -58,7 +59,7 @@ class InterPodRules(Facet):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._book = context.book
-        self._sieves = Sieves(context)
+        self._filters = NodeFilters(context)
         self._counters: dict[Hashable, _Counter] = {}
         self._by_label: dict[tuple[str, str] | None, dict[_Counter, None]] = {}
         self._borrowed: list[_Counter] = []
@@ -92,13 +93,13 @@ class InterPodRules(Facet):
             if counter.census:
                 recipe.marks.append(counter.id)
             else:
-                cause = blame("affinity", "a pod nearby whose anti-affinity repels this one")
+                cause = Cause("affinity", "a pod nearby whose anti-affinity repels this one")
                 recipe.rules.append(Rule(counter.id, Bound.AT_MOST, cause))
         if shape.one_per_node:
             held.append(self._of_tag(("port", shape.one_per_node)))
             recipe.marks.append(held[-1].id)
             recipe.rules.append(
-                Rule(held[-1].id, Bound.AT_MOST, blame("resources", "a part of this job already"))
+                Rule(held[-1].id, Bound.AT_MOST, Cause("resources", "a part of this job already"))
             )
         for counter, rule in self._rules(shape):
             held.append(counter)
@@ -113,11 +114,13 @@ class InterPodRules(Facet):
     def _rules(self, shape: Shape) -> Iterator[tuple[_Counter, partial[Rule]]]:
         """Each counter has been acquired."""
 
-        def rule(counter: _Counter, bound: Bound, cause: str, **more: int) -> tuple[_Counter, partial[Rule]]:
+        def rule(
+            counter: _Counter, bound: Bound, cause: Cause, **more: int
+        ) -> tuple[_Counter, partial[Rule]]:
             return counter, partial(Rule, counter.id, bound, cause, **more)  # type: ignore[arg-type]
 
         for address, protocol, port in shape.ports:
-            cause = blame("port", f"host port {port}/{protocol} in use")
+            cause = Cause("port", f"host port {port}/{protocol} in use")
             for rival in (None,) if address == _ANY_ADDRESS else (address, _ANY_ADDRESS):
                 yield rule(self._of_tag(("port", rival, protocol, port)), Bound.AT_MOST, cause)
         census = partial(self._census, shape.namespace)
@@ -127,24 +130,26 @@ class InterPodRules(Facet):
             else (None, None)
         )
         for term in near.required if near else ():
-            cause = blame("affinity", f"no pod that the pod affinity needs in their {term.topology_key}")
+            cause = Cause("affinity", f"no pod that the pod affinity needs in their {term.topology_key}")
             yield rule(census(term.topology_key, near.required if near else ()), Bound.NEEDS, cause)
         for term in apart.required if apart else ():
-            cause = blame("affinity", f"a pod in their {term.topology_key} that the anti-affinity avoids")
+            cause = Cause("affinity", f"a pod in their {term.topology_key} that the anti-affinity avoids")
             yield rule(census(term.topology_key, [term]), Bound.AT_MOST, cause)
         for sign, affinity in ((_WEIGHT, near), (-_WEIGHT, apart)):
             for each in affinity.preferred if affinity else ():
                 term = each.pod_affinity_term
-                yield rule(census(term.topology_key, [term]), Bound.PREFER, "", limit=sign * each.weight)
+                yield rule(
+                    census(term.topology_key, [term]), Bound.PREFER, _UNBLAMED, limit=sign * each.weight
+                )
         for spread in shape.spread:
             counter = self._spread(shape, spread)
             if spread.when_unsatisfiable == "DoNotSchedule":
-                cause = blame("spread", f"no place within the topology spread over {spread.topology_key}")
+                cause = Cause("spread", f"no place within the topology spread over {spread.topology_key}")
                 yield rule(
                     counter, Bound.SKEW, cause, limit=spread.max_skew, min_domains=spread.min_domains or 0
                 )
             else:
-                yield rule(counter, Bound.PREFER, "", limit=_SOFT_SPREAD)
+                yield rule(counter, Bound.PREFER, _UNBLAMED, limit=_SOFT_SPREAD)
 
     # Counters. Whoever gets one from the next three must release it.
 
@@ -183,18 +188,18 @@ class InterPodRules(Facet):
         selector = None if spread.label_selector == LabelSelector() else spread.label_selector
         name = encode((shape.namespace, spread.topology_key, selector, among))
 
-        def judge(host: NodeInfo) -> tuple[str | None, int]:
+        def judge(node: NodeInfo) -> tuple[Cause | None, int]:
             affinity = eligible.affinity.node_affinity if eligible.affinity else None
-            cause = judge_labels(eligible.node_selector, affinity, host)[0]
-            cause = cause or (None if tolerations is None else judge_taints(tolerations, host)[0])
-            return "out" if cause or not all(key in host.labels for key in keys) else None, 0
+            cause = judge_labels(eligible.node_selector, affinity, node)[0]
+            cause = cause or (None if tolerations is None else judge_taints(tolerations, node)[0])
+            return _UNBLAMED if cause or not all(key in node.labels for key in keys) else None, 0
 
         counter = self._counters.get(name)
         if counter is None:
-            number = self._book.add_counter(spread.topology_key, self._sieves.acquire(among, judge))
+            number = self._book.add_counter(spread.topology_key, self._filters.acquire(among, judge))
             terms = [PodAffinityTerm(selector)]
             counter = self._add(
-                _Counter(name, number, shape.namespace, terms, True, spread=True, sieve=among)
+                _Counter(name, number, shape.namespace, terms, True, spread=True, node_filter=among)
             )
         counter.users += 1
         return counter
@@ -205,9 +210,9 @@ class InterPodRules(Facet):
             self._by_label.setdefault(counter.label, {})[counter] = None
         if counter.census:
             key, value = counter.label or ("", None)
-            for tenant in self.context.tenants.values():
-                if tenant.labels.get(key) == value and self._counts(counter, tenant):
-                    self._book.mark(tenant.seat, counter.id)
+            for info in self.context.pods.values():
+                if info.labels.get(key) == value and self._counts(counter, info):
+                    self._book.mark(info.seat, counter.id)
         return counter
 
     def _release(self, counters: Sequence[_Counter]) -> None:
@@ -221,8 +226,8 @@ class InterPodRules(Facet):
                 if not self._by_label[counter.label]:
                     del self._by_label[counter.label]
             self._book.drop_counter(counter.id)
-            if counter.sieve is not None:
-                self._sieves.release(counter.sieve)
+            if counter.node_filter is not None:
+                self._filters.release(counter.node_filter)
 
     # Matching
 
@@ -244,55 +249,55 @@ class InterPodRules(Facet):
                 return False
         return True
 
-    def _counts(self, counter: _Counter, tenant: PodInfo) -> bool:
-        leaving = counter.spread and tenant.pod is not None and tenant.pod.terminating
-        return not leaving and self._picks(counter, tenant.namespace, tenant.labels)
+    def _counts(self, counter: _Counter, info: PodInfo) -> bool:
+        leaving = counter.spread and info.pod is not None and info.pod.terminating
+        return not leaving and self._picks(counter, info.namespace, info.labels)
 
     # The cluster
 
-    def node_added(self, host: NodeInfo) -> None:
-        self._sieves.review([host])
+    def node_added(self, node: NodeInfo) -> None:
+        self._filters.review([node])
 
-    def node_changed(self, host: NodeInfo) -> None:
-        self._sieves.review([host])
+    def node_changed(self, node: NodeInfo) -> None:
+        self._filters.review([node])
 
     def digest(self, pod: Pod) -> Hashable:
         return _tags(pod.metadata.namespace, pod.spec.affinity, host_ports(pod.spec)) or None
 
-    def seated(self, tenant: PodInfo) -> None:
-        for tag in self._tags_of(tenant):
-            self._book.mark(tenant.seat, self._of_tag(tag).id)
+    def seated(self, info: PodInfo) -> None:
+        for tag in self._tags_of(info):
+            self._book.mark(info.seat, self._of_tag(tag).id)
         if self._by_label:
-            self._enrol(tenant, list(self._candidates(tenant.labels)))
+            self._enrol(info, list(self._candidates(info.labels)))
 
-    def bound(self, tenant: PodInfo) -> None:
-        assert tenant.member is not None
-        self.seated(tenant)
-        if tenant.member.labels != tenant.labels:
-            self._enrol(tenant, list(self._candidates(tenant.member.labels)))
+    def bound(self, info: PodInfo) -> None:
+        assert info.member is not None
+        self.seated(info)
+        if info.member.labels != info.labels:
+            self._enrol(info, list(self._candidates(info.member.labels)))
 
-    def changed(self, tenant: PodInfo, old: BoundPod) -> None:
-        assert tenant.pod is not None
-        if self._by_label and (old.labels, old.terminating) != (tenant.labels, tenant.pod.terminating):
-            self._enrol(tenant, [*self._candidates(old.labels), *self._candidates(tenant.labels)])
-            self.context.events.reshaped() if old.labels != tenant.labels else self.context.events.freed()
+    def changed(self, info: PodInfo, old: BoundPod) -> None:
+        assert info.pod is not None
+        if self._by_label and (old.labels, old.terminating) != (info.labels, info.pod.terminating):
+            self._enrol(info, [*self._candidates(old.labels), *self._candidates(info.labels)])
+            self.context.events.reshaped() if old.labels != info.labels else self.context.events.freed()
 
-    def leaving(self, tenant: PodInfo) -> None:
-        if tags := self._tags_of(tenant):
+    def leaving(self, info: PodInfo) -> None:
+        if tags := self._tags_of(info):
             self._release([self._counters[tag] for tag in tags])
 
-    def _tags_of(self, tenant: PodInfo) -> tuple[Tag, ...]:
+    def _tags_of(self, info: PodInfo) -> tuple[Tag, ...]:
         """A slot's tags are held by its recipe."""
-        return (tenant.pod and tenant.pod.extras[self.index]) or ()
+        return (info.pod and info.pod.extras[self.index]) or ()
 
-    def _enrol(self, tenant: PodInfo, counters: Sequence[_Counter]) -> None:
+    def _enrol(self, info: PodInfo, counters: Sequence[_Counter]) -> None:
         for counter in counters:
             if not counter.census:
                 continue
-            if not self._counts(counter, tenant):
-                self._book.unmark(tenant.seat, counter.id)
+            if not self._counts(counter, info):
+                self._book.unmark(info.seat, counter.id)
                 continue
-            self._book.mark(tenant.seat, counter.id)
+            self._book.mark(info.seat, counter.id)
             if counter.awaited:
                 counter.awaited = False
                 self.context.events.reshaped()
@@ -301,8 +306,8 @@ class InterPodRules(Facet):
         """A namespace's labels changed."""
         affected = [c for c in self._counters.values() if any(term.namespace_selector for term in c.terms)]
         if affected:
-            for tenant in self.context.tenants.values():
-                self._enrol(tenant, affected)
+            for info in self.context.pods.values():
+                self._enrol(info, affected)
             self.context.events.reshaped()
 
 

@@ -34,17 +34,17 @@ class Levels(Facet):
         for store in self._topologies:
             store.subscribe(lambda _old, _new: self._forget())
 
-    def node_added(self, host: NodeInfo) -> None:
-        if not self._seen.issuperset(host.labels):
+    def node_added(self, node: NodeInfo) -> None:
+        if not self._seen.issuperset(node.labels):
             self._forget()
 
-    def node_changed(self, host: NodeInfo) -> None:
-        self.node_added(host)
+    def node_changed(self, node: NodeInfo) -> None:
+        self.node_added(node)
 
     def settle(self) -> list[tuple[str, ...]]:
         """Each chain of keys that some node has, widest first. The first chain orders ranks."""
         if self._chains is None:
-            self._seen = {key for host in self.context.hosts.values() for key in host.labels}
+            self._seen = {key for node in self.context.nodes.values() for key in node.labels}
             present = (tuple(key for key in chain if key in self._seen) for chain in self._candidates())
             self._chains = [chain for chain in present if chain]
             self.context.book.set_levels(

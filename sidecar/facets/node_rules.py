@@ -6,11 +6,12 @@ from typing import Any
 
 from msgspec.msgpack import encode
 
+from fluxion.pack.model import Cause
 from kuberuntime.objects.core import NodeAffinity, Taint, Toleration
 from kuberuntime.selectors import matches_node, matches_term, tolerates
 from sidecar.api.wire import Opinion
-from sidecar.facets.base import Context, Facet, blame
-from sidecar.facets.node_filters import Sieves
+from sidecar.facets.base import Context, Facet
+from sidecar.facets.node_filters import NodeFilters
 from sidecar.state.mirror import CORDON
 from sidecar.state.records import NodeInfo, Recipe
 
@@ -18,19 +19,19 @@ from sidecar.state.records import NodeInfo, Recipe
 _SOFT_TAINT = -300
 _NODE_AFFINITY = 2
 
-_SELECTOR = blame("selector", "labels that the node selector does not match")
-_AFFINITY = blame("selector", "labels that the node affinity does not match")
-_AVOIDED = blame("kubelet", "lately refused a member of this gang")
+_SELECTOR = Cause("selector", "labels that the node selector does not match")
+_AFFINITY = Cause("selector", "labels that the node affinity does not match")
+_AVOIDED = Cause("kubelet", "lately refused a member of this gang")
 
 
 class NodeRules(Facet):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._sieves = Sieves(context)
+        self._filters = NodeFilters(context)
         self._tainted: dict[str, NodeInfo] = {}
 
     def prepare(self, recipe: Recipe, key: Any) -> None:
-        shape, add = recipe.shape, partial(self._sieves.add_to, recipe)
+        shape, add = recipe.shape, partial(self._filters.add_to, recipe)
         affinity = shape.affinity.node_affinity if shape.affinity else None
         if shape.node_selector or affinity:
             asked = (shape.node_selector, affinity)
@@ -41,23 +42,23 @@ class NodeRules(Facet):
         if avoid := frozenset(shape.avoid):
             add(avoid, partial(_judge_avoided, avoid))
 
-    def node_added(self, host: NodeInfo) -> None:
-        if host.taints:
-            self._tainted[host.name] = host
+    def node_added(self, node: NodeInfo) -> None:
+        if node.taints:
+            self._tainted[node.name] = node
         else:
-            self._tainted.pop(host.name, None)
-        self._sieves.review([host])
+            self._tainted.pop(node.name, None)
+        self._filters.review([node])
 
-    def node_changed(self, host: NodeInfo) -> None:
-        self.node_added(host)
+    def node_changed(self, node: NodeInfo) -> None:
+        self.node_added(node)
 
-    def node_removed(self, host: NodeInfo) -> None:
-        self._tainted.pop(host.name, None)
+    def node_removed(self, node: NodeInfo) -> None:
+        self._tainted.pop(node.name, None)
 
 
-def judge_taints(tolerations: Sequence[Toleration], host: NodeInfo) -> tuple[str | None, int]:
+def judge_taints(tolerations: Sequence[Toleration], node: NodeInfo) -> tuple[Cause | None, int]:
     score = 0
-    for taint in host.taints:
+    for taint in node.taints:
         if not tolerates(tolerations, taint):
             if taint.effect != "PreferNoSchedule":
                 return _blame_taint(taint), 0
@@ -66,32 +67,32 @@ def judge_taints(tolerations: Sequence[Toleration], host: NodeInfo) -> tuple[str
 
 
 def judge_labels(
-    selector: Mapping[str, str], affinity: NodeAffinity | None, host: NodeInfo
-) -> tuple[str | None, int]:
-    if not selector.items() <= host.labels.items():
+    selector: Mapping[str, str], affinity: NodeAffinity | None, node: NodeInfo
+) -> tuple[Cause | None, int]:
+    if not selector.items() <= node.labels.items():
         return _SELECTOR, 0
     if affinity is None:
         return None, 0
-    if not matches_node(affinity.required, host.name, host.labels):
+    if not matches_node(affinity.required, node.name, node.labels):
         return _AFFINITY, 0
     met = (
-        each.weight for each in affinity.preferred if matches_term(each.preference, host.name, host.labels)
+        each.weight for each in affinity.preferred if matches_term(each.preference, node.name, node.labels)
     )
     return None, _NODE_AFFINITY * sum(met)
 
 
-def _blame_taint(taint: Taint) -> str:
+def _blame_taint(taint: Taint) -> Cause:
     if taint.key == CORDON.key:
-        return blame("taint", f"a cordon (taint {taint.key})")
-    return blame("taint", f"the untolerated taint {taint.key}")
+        return Cause("taint", f"a cordon (taint {taint.key})")
+    return Cause("taint", f"the untolerated taint {taint.key}")
 
 
-def _judge_opinion(opinion: Opinion, host: NodeInfo) -> tuple[str | None, int]:
-    if host.name in opinion.scores:
-        return None, opinion.scores[host.name]
-    why = opinion.refused.get(host.name)
-    return blame("plugin", f"been refused by {opinion.plugin}" + (f" ({why})" if why else "")), 0
+def _judge_opinion(opinion: Opinion, node: NodeInfo) -> tuple[Cause | None, int]:
+    if node.name in opinion.scores:
+        return None, opinion.scores[node.name]
+    why = opinion.refused.get(node.name)
+    return Cause("plugin", f"been refused by {opinion.plugin}" + (f" ({why})" if why else "")), 0
 
 
-def _judge_avoided(avoid: Collection[str], host: NodeInfo) -> tuple[str | None, int]:
-    return _AVOIDED if host.name in avoid else None, 0
+def _judge_avoided(avoid: Collection[str], node: NodeInfo) -> tuple[Cause | None, int]:
+    return _AVOIDED if node.name in avoid else None, 0

@@ -58,19 +58,19 @@ class Nominees(Facet):
             self.context.book.suspend(ignored - self._ignored)
             self._ignored = ignored
 
-    def node_added(self, host: NodeInfo) -> None:
-        for nominee in self._nominees.lookup("node", host.name):
+    def node_added(self, node: NodeInfo) -> None:
+        for nominee in self._nominees.lookup("node", node.name):
             self._seat(nominee)
 
-    def node_removed(self, host: NodeInfo) -> None:
-        for uid in [uid for uid, each in self._seated.items() if each.host is host]:
+    def node_removed(self, node: NodeInfo) -> None:
+        for uid in [uid for uid, each in self._seated.items() if each.node is node]:
             self._free(uid)
 
-    def seated(self, tenant: PodInfo) -> None:
-        self._free(tenant.uid)
+    def seated(self, info: PodInfo) -> None:
+        self._free(info.uid)
 
-    def bound(self, tenant: PodInfo) -> None:
-        self._free(tenant.uid)
+    def bound(self, info: PodInfo) -> None:
+        self._free(info.uid)
 
     def tick(self, now: float) -> float | None:
         for uid in [uid for uid, due in self._lapses.items() if due <= now]:
@@ -86,18 +86,18 @@ class Nominees(Facet):
             self.context.events.alarm()
 
     def _seat(self, nominee: _Nominee) -> None:
-        context, host = self.context, self.context.hosts.get(nominee.node)
-        if host is None or nominee.uid in context.tenants:
+        context, node = self.context, self.context.nodes.get(nominee.node)
+        if node is None or nominee.uid in context.pods:
             return
         shape = context.book.add_shape({**nominee.requests, "pods": 1})
-        seat = context.book.seat(host.vertex, shape, UNKNOWN, nominee.priority)
+        seat = context.book.seat(node.vertex, shape, UNKNOWN, nominee.priority)
         context.book.drop_shape(shape)  # the seat keeps what it needs
         self._seated[nominee.uid] = context.by_seat[seat] = PodInfo(
             nominee.uid,
             nominee.namespace,
             nominee.name,
             {},
-            host,
+            node,
             seat,
             nominee.priority,
             UNKNOWN,
@@ -106,12 +106,12 @@ class Nominees(Facet):
         context.events.moved()
 
     def _free(self, uid: str) -> None:
-        if (tenant := self._seated.pop(uid, None)) is None:
+        if (info := self._seated.pop(uid, None)) is None:
             return
         self._lapses.pop(uid, None)
-        self._ignored.discard(tenant.seat)
-        del self.context.by_seat[tenant.seat]
-        self.context.book.free(tenant.seat)
+        self._ignored.discard(info.seat)
+        del self.context.by_seat[info.seat]
+        self.context.book.free(info.seat)
         self.context.events.freed()
 
 

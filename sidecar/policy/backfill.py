@@ -16,7 +16,7 @@ _BEHIND_SHOWN = 8
 
 class Planned(Struct):
     reservation: int
-    binding: bool
+    firm: bool
     start: float
     end: float
     priority: int
@@ -35,8 +35,8 @@ class Backfill:
         self, attempt: Attempt, compiled: Compiled, terms: Terms, match: Match, refused: Refused
     ) -> None:
         """Fill in when the gang will start, or behind whom it waits; and keep the room, if it is its turn."""
-        may_bind = sum(planned.binding for planned in self.plans.values()) < match.reservations
-        if not (may_bind or self._looks < match.estimates):
+        may_be_firm = sum(planned.firm for planned in self.plans.values()) < match.reservations
+        if not (may_be_firm or self._looks < match.estimates):
             return
         plan = self._book.earliest(compiled.gate, terms)
         refused.endless = plan is not None and plan.at == NEVER
@@ -46,32 +46,30 @@ class Backfill:
             return
         if plan.at < UNKNOWN:
             refused.start = plan.at
-        elif refused.endless or not (attempt.drain and may_bind):
+        elif refused.endless or not (attempt.drain and may_be_firm):
             return
         end = plan.at + attempt.runtime if attempt.runtime and plan.at < UNKNOWN else max(terms.end, UNKNOWN)
         recipes = [recipe for recipe, _ in compiled.slots]
         for recipe in recipes:
             recipe.pins += 1
-        reservation = self._book.reserve(plan, end, attempt.priority, may_bind)
+        reservation = self._book.reserve(plan, end, attempt.priority, may_be_firm)
         nodes = len({node for slot in plan.nodes[: len(recipes)] for node in slot})
         self.plans[attempt.gang] = Planned(
-            reservation, may_bind, plan.at, end, attempt.priority, nodes, recipes
+            reservation, may_be_firm, plan.at, end, attempt.priority, nodes, recipes
         )
-        refused.reserved = may_bind
+        refused.reserved, refused.nodes = may_be_firm, nodes
 
     def _behind(self, plan: Plan | None) -> list[GangId]:
         """The jobs that end last come first. If the start is unknown, only those that make it so."""
         start = plan.at if plan else UNKNOWN
-        tenants = (self._allocations.by_seat[seat] for seat in reversed(plan.after if plan else []))
-        gangs = list(dict.fromkeys(each.gang for each in tenants if start < UNKNOWN or each.end >= start))
+        pods = (self._allocations.by_seat[seat] for seat in reversed(plan.after if plan else []))
+        gangs = list(dict.fromkeys(each.gang for each in pods if start < UNKNOWN or each.end >= start))
         if start >= UNKNOWN and not gangs:
             gangs = [gang for gang, planned in self.plans.items() if planned.end >= UNKNOWN]
         return gangs[:_BEHIND_SHOWN]
 
     def in_the_way(self, priority: int) -> list[tuple[GangId, Planned]]:
-        return [
-            (gang, each) for gang, each in self.plans.items() if each.binding and each.priority >= priority
-        ]
+        return [(gang, each) for gang, each in self.plans.items() if each.firm and each.priority >= priority]
 
     def drop(self, gang: GangId) -> None:
         if (planned := self.plans.pop(gang, None)) is not None:

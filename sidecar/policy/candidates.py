@@ -6,7 +6,7 @@ from kuberuntime import kinds
 from kuberuntime.selectors import matches_labels
 from sidecar.api.groups import volcano_task_minimums
 from sidecar.api.ids import GangId
-from sidecar.api.wire import Floor, Preempt, Running, Victim
+from sidecar.api.wire import Minimum, Preempt, Running, Victim
 from sidecar.facets.base import Context
 from sidecar.policy import victims
 from sidecar.policy.dependants import dependants_among, drivers_of
@@ -16,7 +16,7 @@ from sidecar.state.records import PodInfo
 
 class Candidates:
     def __init__(self, context: Context) -> None:
-        self._tenants = context.tenants
+        self._pods = context.pods
         self._budgets = context.cache.store(kinds.POD_DISRUPTION_BUDGET)
         self._budgets.index("namespace", lambda budget: (budget.metadata.namespace,))
         self._pod_groups = context.cache.digest(kinds.POD_GROUP, lambda group: group.spec.min_member)
@@ -37,7 +37,7 @@ class Candidates:
         going = leaving + [pod for pod in below if pod.uid in doomed]
         staying = {
             uid: each
-            for uid, each in self._tenants.items()
+            for uid, each in self._pods.items()
             if uid not in doomed and not (each.pod and each.pod.terminating)
         }
         spared = undeletable | drivers_of(asked.attempt, below)
@@ -46,16 +46,16 @@ class Candidates:
         units: list[Unit] = []
         wholes: list[Unit] = []
         for gang in (*asked.running, *self._unlisted(asked, staying)):
-            pods = [takeable[uid] for uid in gang.floors[0].uids if uid in takeable]
+            pods = [takeable[uid] for uid in gang.minimums[0].uids if uid in takeable]
             if gang.spared or not pods:
                 continue
             priority = max(pod.priority for pod in pods)
             if gang.priority is not None:
                 priority = max(priority, gang.priority)
-            if len(gang.floors[0].uids) > gang.floors[0].minimum:
-                floors = [_allowance(floor, staying) for floor in gang.floors]
-                units += victims.extras(gang.gang, pods, priority, floors, dependants)
-            if len(pods) == len(gang.floors[0].uids):
+            if len(gang.minimums[0].uids) > gang.minimums[0].minimum:
+                minimums = [_allowance(minimum, staying) for minimum in gang.minimums]
+                units += victims.extras(gang.gang, pods, priority, minimums, dependants)
+            if len(pods) == len(gang.minimums[0].uids):
                 wholes.append(victims.whole(gang.gang, pods, priority, now))
         units += victims.with_dependants(wholes, dependants) if dependants else wholes
         if len(self._budgets):
@@ -64,28 +64,28 @@ class Candidates:
 
     def _unlisted(self, asked: Preempt, staying: Mapping[str, PodInfo]) -> Iterator[Running]:
         """Other schedulers' jobs, another kubeflux's among them; and our gangs of one."""
-        listed = {uid for gang in asked.running for uid in gang.floors[0].uids}
+        listed = {uid for gang in asked.running for uid in gang.minimums[0].uids}
         jobs: dict[GangId, list[PodInfo]] = {}
         out_of_reach = set()
-        for uid, tenant in staying.items():
-            if tenant.pod is None or tenant.priority >= asked.attempt.priority:
-                out_of_reach.add(tenant.gang)
+        for uid, info in staying.items():
+            if info.pod is None or info.priority >= asked.attempt.priority:
+                out_of_reach.add(info.gang)
             elif uid not in listed:
-                jobs.setdefault(tenant.gang, []).append(tenant)
+                jobs.setdefault(info.gang, []).append(info)
         for gang, pods in jobs.items():
             if gang not in out_of_reach:
-                yield Running(gang, self._floors(gang, pods))
+                yield Running(gang, self._minimums(gang, pods))
 
-    def _floors(self, gang: GangId, pods: list[PodInfo]) -> list[Floor]:
+    def _minimums(self, gang: GangId, pods: list[PodInfo]) -> list[Minimum]:
         """A job goes whole unless its group names a minimum."""
         kind, key = gang.kind, gang.key
         uids = [pod.uid for pod in pods]
         if kind == "VolcanoPodGroup" and (spec := self._volcano_groups.get(key)):
-            return [Floor(max(spec.min_member, 1), uids)] + [
-                Floor(minimum, [each.uid for each in pods if each.pod and each.pod.task == task])
+            return [Minimum(max(spec.min_member, 1), uids)] + [
+                Minimum(minimum, [each.uid for each in pods if each.pod and each.pod.task == task])
                 for task, minimum in volcano_task_minimums(spec).items()
             ]
-        return [Floor((kind == "PodGroup" and self._pod_groups.get(key)) or len(uids), uids)]
+        return [Minimum((kind == "PodGroup" and self._pod_groups.get(key)) or len(uids), uids)]
 
     def _attach_budgets(self, units: list[Unit]) -> None:
         allowances: dict[str, Allowance] = {}
@@ -106,9 +106,9 @@ class Candidates:
             victims.ration([unit])
 
 
-def _allowance(floor: Floor, staying: Mapping[str, PodInfo]) -> Allowance:
-    uids = {uid for uid in floor.uids if uid in staying}
-    return Allowance(len(uids) - floor.minimum, uids)
+def _allowance(minimum: Minimum, staying: Mapping[str, PodInfo]) -> Allowance:
+    uids = {uid for uid in minimum.uids if uid in staying}
+    return Allowance(len(uids) - minimum.minimum, uids)
 
 
 def _going_anyway(pods: Iterable[PodInfo], named: Mapping[str, Victim]) -> list[Unit]:

@@ -62,8 +62,8 @@ class Trial:
             back = [pod for pod in unit.pods if takers[pod.seat] == 1]
             seats = [pod.seat for pod in back]
             self._book.resume(seats)
-            hosts = {pod.host.vertex: pod.host for pod in back if pod.host.vertex in planned}
-            if all(self._has_room(host, planned[node]) for node, host in hosts.items()):
+            node_infos = {pod.node.vertex: pod.node for pod in back if pod.node.vertex in planned}
+            if all(self._has_room(node_info, planned[node]) for node, node_info in node_infos.items()):
                 bystanders.append(unit)
                 takers.subtract(pod.seat for pod in unit.pods)
                 self._gone.difference_update(seats)
@@ -71,18 +71,18 @@ class Trial:
                 self._book.suspend(seats)
         return bystanders[::-1]
 
-    def _has_room(self, host: NodeInfo, planned: Counter[int]) -> bool:
+    def _has_room(self, node: NodeInfo, planned: Counter[int]) -> bool:
         """For the pods' amounts together, and for each shape's devices, zones and rules by itself."""
         wanted = {"pods": sum(count for shape, count in planned.items() if shape in self._requests)}
         for shape, count in planned.items():
             for name, amount in self._requests.get(shape, {}).items():
                 wanted[name] = wanted.get(name, 0) + amount * count
-        used = self._book.used(host.vertex)
+        used = self._book.used(node.vertex)
         return all(
-            amount <= max(host.allocatable.get(name, 0) - used.get(name, 0), 0)
+            amount <= max(node.allocatable.get(name, 0) - used.get(name, 0), 0)
             for name, amount in wanted.items()
         ) and all(
-            self._book.room(shape, host.vertex, self._terms)[0] >= count for shape, count in planned.items()
+            self._book.room(shape, node.vertex, self._terms)[0] >= count for shape, count in planned.items()
         )
 
 

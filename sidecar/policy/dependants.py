@@ -31,26 +31,26 @@ _CONVENTIONS = (
 _JOB_LABELS = frozenset(convention.job[0] for convention in _CONVENTIONS)
 
 
-def dependants_among(tenants: Iterable[PodInfo]) -> dict[str, list[str]]:
+def dependants_among(pods: Iterable[PodInfo]) -> dict[str, list[str]]:
     """For each driver's uid, the uids of the pods that it owns, or leads by an operator's labels."""
     dependants: dict[str, list[str]] = {}
     drivers: dict[tuple[str, ...], list[str]] = {}
     workers: dict[tuple[str, ...], list[str]] = {}
-    for tenant in tenants:
-        if tenant.pod and tenant.pod.owning_pod:
-            dependants.setdefault(tenant.pod.owning_pod, []).append(tenant.uid)
-        if tenant.labels and not _JOB_LABELS.isdisjoint(tenant.labels):
-            roles = list(_roles(tenant.namespace, tenant.labels))
+    for info in pods:
+        if info.pod and info.pod.owning_pod:
+            dependants.setdefault(info.pod.owning_pod, []).append(info.uid)
+        if info.labels and not _JOB_LABELS.isdisjoint(info.labels):
+            roles = list(_roles(info.namespace, info.labels))
             led = {job for job, drives in roles if drives}
             for job in {job for job, _ in roles}:
-                (drivers if job in led else workers).setdefault(job, []).append(tenant.uid)
+                (drivers if job in led else workers).setdefault(job, []).append(info.uid)
     for job in drivers.keys() & workers.keys():
         for uid in drivers[job]:
             dependants.setdefault(uid, []).extend(workers[job])
     return dependants
 
 
-def drivers_of(attempt: Attempt, tenants: Iterable[PodInfo]) -> set[str]:
+def drivers_of(attempt: Attempt, pods: Iterable[PodInfo]) -> set[str]:
     """The uids of those that lead the attempt's pods, by an operator's labels."""
     jobs = {
         job
@@ -59,9 +59,9 @@ def drivers_of(attempt: Attempt, tenants: Iterable[PodInfo]) -> set[str]:
         for job, _ in _roles(attempt.shapes[leaf.shape or 0].namespace, member.labels)
     }
     return {
-        tenant.uid
-        for tenant in (tenants if jobs else ())
-        if any(drives and job in jobs for job, drives in _roles(tenant.namespace, tenant.labels))
+        info.uid
+        for info in (pods if jobs else ())
+        if any(drives and job in jobs for job, drives in _roles(info.namespace, info.labels))
     }
 
 

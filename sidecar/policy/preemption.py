@@ -32,9 +32,9 @@ class _Nomination:
 
 class Preemption:
     def __init__(self, context: Context, allocations: Allocations, ends: Ends) -> None:
-        self._book, self._tenants, self._allocations, self._ends = (
+        self._book, self._pods, self._allocations, self._ends = (
             context.book,
-            context.tenants,
+            context.pods,
             allocations,
             ends,
         )
@@ -64,7 +64,7 @@ class Preemption:
         with Trial(self._book, compiled, terms) as trial:
             plan = trial.without(leaving) if leaving else None
         nodes = {node for slot in plan.nodes for node in slot} if plan else set()
-        start = max((pod.end for pod in leaving if pod.host.vertex in nodes), default=terms.now)
+        start = max((pod.end for pod in leaving if pod.node.vertex in nodes), default=terms.now)
         return start if start > terms.now else None
 
     def may_lag(self, gang: GangId, now: float) -> bool:
@@ -72,7 +72,7 @@ class Preemption:
         nomination = self._nominations.get(gang)
         if nomination is None or not self._allocations.ledger.find(nomination.hold):
             return False
-        remaining = sum(uid in self._tenants for uid in nomination.victims)
+        remaining = sum(uid in self._pods for uid in nomination.victims)
         if remaining < nomination.remaining:
             nomination.remaining, nomination.lags_until = remaining, now + self._patience
         return now < nomination.lags_until
@@ -96,10 +96,8 @@ class Preemption:
 
     def _below(self, priority: int) -> list[PodInfo]:
         """The bound pods of lower priority that are not terminating."""
-        tenants = (self._allocations.by_seat[seat] for seat in self._book.seats_below(priority))
-        return [
-            each for each in tenants if each.pod and each.priority < priority and not each.pod.terminating
-        ]
+        pods = (self._allocations.by_seat[seat] for seat in self._book.seats_below(priority))
+        return [each for each in pods if each.pod and each.priority < priority and not each.pod.terminating]
 
 
 def _victims(units: list[Unit], named: Mapping[str, Victim]) -> dict[str, Victim]:
@@ -111,6 +109,6 @@ def _victims(units: list[Unit], named: Mapping[str, Victim]) -> dict[str, Victim
                 again = unit.loss is Loss.NONE and pod.uid in named
                 whole = named[pod.uid].whole if again else unit.loss is Loss.WHOLE
                 victims[pod.uid] = Victim(
-                    pod.uid, pod.namespace, pod.name, pod.host.name, part.gang, terminating, whole
+                    pod.uid, pod.namespace, pod.name, pod.node.name, part.gang, terminating, whole
                 )
     return victims

@@ -15,7 +15,7 @@ _STUCK_AFTER = 300.0
 
 class Ends:
     def __init__(self, context: Context, allocations: Allocations, pods: Store[BoundPod]) -> None:
-        self._tenants, self._allocations = context.tenants, allocations
+        self._pods, self._allocations = context.pods, allocations
         self._clock, self._events = context.clock, context.events
         self._stuck_at: dict[str, float] = {}  # of the terminating pods, by uid
         self._next_stuck = math.inf
@@ -37,8 +37,8 @@ class Ends:
 
     def leaving(self) -> list[PodInfo]:
         """The terminating pods that can be counted on to go."""
-        now, tenants = self._clock(), self._tenants
-        return [tenants[uid] for uid, due in self._stuck_at.items() if now < due and uid in tenants]
+        now, pods = self._clock(), self._pods
+        return [pods[uid] for uid, due in self._stuck_at.items() if now < due and uid in pods]
 
     def tick(self, now: float) -> float | None:
         """A pod that stays long after its grace period may stay for good, so nobody counts on it any more."""
@@ -51,5 +51,5 @@ class Ends:
         return self._next_stuck if self._next_stuck < math.inf else None
 
     def _review(self, uid: str) -> None:
-        if (tenant := self._tenants.get(uid)) and tenant.pod:
-            self._allocations.set_end(tenant, self.of(tenant.pod))
+        if (info := self._pods.get(uid)) and info.pod:
+            self._allocations.set_end(info, self.of(info.pod))

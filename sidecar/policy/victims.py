@@ -40,7 +40,7 @@ class Unit:
     priority: int = 0
     work: float = 0
     """The seconds that a whole job's pods have run, added up."""
-    floors: Sequence[Allowance] = ()
+    minimums: Sequence[Allowance] = ()
     """Those that an extra counts in."""
     budgets: list[Allowance] = field(default_factory=list)
     gangs: Sequence["Unit"] = ()
@@ -56,7 +56,7 @@ class Unit:
 
     @property
     def nodes(self) -> set[int]:
-        return {pod.host.vertex for pod in self.pods}
+        return {pod.node.vertex for pod in self.pods}
 
 
 def whole(gang: GangId, pods: list[PodInfo], priority: int, now: float) -> Unit:
@@ -68,7 +68,7 @@ def extras(
     gang: GangId,
     pods: list[PodInfo],
     priority: int,
-    floors: Sequence[Allowance],
+    minimums: Sequence[Allowance],
     dependants: Mapping[str, list[str]],
 ) -> Iterator[Unit]:
     """Any member can be an extra, if its dependants can too. The highest ranks come first, and drivers last."""
@@ -76,11 +76,11 @@ def extras(
     drivers_first = sorted(pods, key=lambda pod: pod.uid not in dependants)
     for pod in reversed(drivers_first):
         uids = _reached(pod.uid, dependants)
-        within = [floor for floor in floors if not floor.uids.isdisjoint(uids)]
+        within = [minimum for minimum in minimums if not minimum.uids.isdisjoint(uids)]
         if uids.keys() <= members.keys() and all(
             len(uids.keys() & each.uids) <= each.size for each in within
         ):
-            yield Unit(Loss.EXTRA, gang, [members[uid] for uid in uids], priority, floors=within)
+            yield Unit(Loss.EXTRA, gang, [members[uid] for uid in uids], priority, minimums=within)
 
 
 def with_dependants(wholes: list[Unit], dependants: Mapping[str, list[str]]) -> Iterator[Unit]:
@@ -122,9 +122,9 @@ def ration(units: Iterable[Unit]) -> bool:
     charged: set[str] = set()  # to budgets
     short = False
     for unit in units:
-        extra = {pod.uid for pod in unit.pods} - taken if unit.floors else set()
-        asked = {floor: len(extra & floor.uids) for floor in unit.floors}
-        if any(spent[floor] + count > floor.size for floor, count in asked.items()):
+        extra = {pod.uid for pod in unit.pods} - taken if unit.minimums else set()
+        asked = {minimum: len(extra & minimum.uids) for minimum in unit.minimums}
+        if any(spent[minimum] + count > minimum.size for minimum, count in asked.items()):
             unit.withdrawn = short = True
             continue
         spent.update(asked)

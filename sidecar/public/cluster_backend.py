@@ -39,7 +39,7 @@ class ClusterBackend:
             "ephemeral-storage": pods.storage,
         }
         shape = Shape("", {name: amount for name, amount in amounts.items() if amount})
-        zoned = pods.one_zone and any(ZONE in host.labels for host in self._engine.context.hosts.values())
+        zoned = pods.one_zone and any(ZONE in node.labels for node in self._engine.context.nodes.values())
         tree = Part(pods.count, 0, _members(pods.count), required=ZONE if zoned else None)
         hold, gang = HoldKey.parse(key or uuid.uuid4().hex), GangId("", "", key or "a Fluence match")
         return self._hold(Attempt(hold, gang, [shape], tree, ttl=self._ttl), owner)
@@ -95,12 +95,12 @@ class ClusterBackend:
 
     def _amounts(self, jobid: int) -> dict[str, Counter[str]]:
         amounts: dict[str, Counter[str]] = {}
-        for slot in self._engine.allocations.slots_of(self._ledger.get(jobid)):
+        for slot in self._engine.allocations.assumed_in(self._ledger.get(jobid)):
             requests = slot.recipe.shape.requests if slot.recipe else {}
             named = {
                 "millicpu" if name == "cpu" else name.rpartition("/")[2]: n for name, n in requests.items()
             }
-            amounts.setdefault(slot.host.name, Counter()).update(named)
+            amounts.setdefault(slot.node.name, Counter()).update(named)
         return amounts
 
     def _hold(self, attempt: Attempt, owner: str) -> Job | NoFit:
@@ -116,7 +116,7 @@ class ClusterBackend:
         return self._job(hold)
 
     def _job(self, hold: Hold) -> Job:
-        nodes = [slot.host.name for slot in self._engine.allocations.slots_of(hold)]
+        nodes = [slot.node.name for slot in self._engine.allocations.assumed_in(hold)]
         return Job(
             hold.jobid, str(hold.key), hold.owner, int(hold.start), int(hold.expires or 0), nodes=nodes
         )

@@ -7,11 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from fluxion.walk.planner import HORIZON
-
 from fluxion.ledger import first_jobid
 from fluxion.matcher import Matcher
 from fluxion.results import Allocation, NoFit, Reservation, Resource
+from fluxion.walk.planner import HORIZON
 from graphs import Graph
 from graphs.usage import NodeUse, usage_of
 from graphs.writer import dump_graph
@@ -42,8 +41,8 @@ class GraphBackend:
     def allocate_pods(self, pods: Pods, key: str, owner: str) -> Job | NoFit:
         """One match for each pod, since a jobspec cannot say that slots may, but need not, share a node."""
         now, refusal, most = self._now(), NoFit("the graph has no nodes", False), -1
-        for hosts in self._zones if pods.one_zone else [None]:
-            spec, taken = self._pod_spec(pods, hosts), list[Allocation | Reservation]()
+        for nodes in self._zones if pods.one_zone else [None]:
+            spec, taken = self._pod_spec(pods, nodes), list[Allocation | Reservation]()
             while len(taken) < pods.count:
                 matched = self._matcher.match_allocate(spec, now=now)
                 if isinstance(matched, NoFit):
@@ -130,10 +129,10 @@ class GraphBackend:
             heapq.heappush(self._ends, (end, job.jobid))
         return job
 
-    def _pod_spec(self, pods: Pods, hosts: Hostlist | None) -> Jobspec:
+    def _pod_spec(self, pods: Pods, nodes: Hostlist | None) -> Jobspec:
         amounts = {"core": pods.cores, "gpu": pods.gpus, "memory": -(-pods.memory // self._memory_unit)}
         inside = tuple(Request(kind, Count(n, n), exclusive=True) for kind, n in amounts.items() if n)
-        return Jobspec((Request("node", children=inside),), constraint=hosts, skips_levels=True)
+        return Jobspec((Request("node", children=inside),), constraint=nodes, skips_levels=True)
 
     @cached_property
     def _memory_unit(self) -> int:

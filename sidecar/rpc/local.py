@@ -3,11 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from itertools import count
 
 from kuberuntime.api import Api
+from sidecar import queries
 from sidecar.api import wire
 from sidecar.engine import Engine
 from sidecar.facets.base import hooked
+
+_ANSWER_TIME = 30.0
 
 
 class LocalAllocator:
@@ -18,6 +22,8 @@ class LocalAllocator:
         self._events, self._alarm = asyncio.Event(), asyncio.Event()
         self.opened = asyncio.Event()
         self._streams = 0
+        self._numbers = count(1)
+        self._unanswered: dict[int, asyncio.Future[wire.Answer]] = {}
         self._streams_changed = asyncio.Event()
         engine.events.on_event, engine.events.alarm = lambda: self._events.set(), self._alarm.set
 
@@ -37,6 +43,34 @@ class LocalAllocator:
 
     async def release(self, request: wire.Release) -> None:
         self.engine.release(request)
+
+    async def explain(self, request: wire.Explain) -> wire.Explained:
+        self.engine.check(request.session)
+        return queries.explain(self.engine, request)
+
+    async def census(self, request: wire.Census) -> wire.Counted:
+        self.engine.check(request.session)
+        return queries.census(self.engine, request.schedulers)
+
+    async def ask(self, question: wire.Question) -> wire.Answer:
+        """Only the shim knows the queue, and only the sidecar has a port."""
+        if not self._streams:
+            raise ConnectionError("no shim is scheduling through this sidecar")
+        question.number = next(self._numbers)
+        self._unanswered[question.number] = asyncio.get_running_loop().create_future()
+        self.engine.events.asked(question)
+        try:
+            async with asyncio.timeout(_ANSWER_TIME):
+                return await self._unanswered[question.number]
+        except TimeoutError:
+            raise ConnectionError("the shim did not answer") from None
+        finally:
+            del self._unanswered[question.number]
+
+    async def answer(self, request: wire.Answer) -> None:
+        self.engine.check(request.session)
+        if (waiting := self._unanswered.get(request.number)) and not waiting.done():
+            waiting.set_result(request)
 
     async def changes(self, session: str) -> AsyncIterator[wire.Changes]:
         self._streams += 1

@@ -1,12 +1,15 @@
 """Both ends of the shim's gRPC service. Its messages are `sidecar.wire`'s, in MessagePack."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 import msgspec
 
 from sidecar.api import wire
+
+if TYPE_CHECKING:
+    from sidecar.rpc.local import LocalAllocator
 
 T = TypeVar("T")
 SERVICE = "kubeflux.internal.Books"
@@ -15,7 +18,7 @@ _DEADLINE = 60.0
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def allocator_handler(allocator: wire.Allocator) -> grpc.GenericRpcHandler:
+def allocator_handler(allocator: "LocalAllocator") -> grpc.GenericRpcHandler:
     def unary(call: Callable[[T], Awaitable[object]], request: type[T]) -> Any:
         async def handle(data: bytes, context: grpc.aio.ServicerContext[bytes, bytes]) -> bytes:
             try:
@@ -41,6 +44,10 @@ def allocator_handler(allocator: wire.Allocator) -> grpc.GenericRpcHandler:
         "Match": unary(allocator.match, wire.Match),
         "Preempt": unary(allocator.preempt, wire.Preempt),
         "Release": unary(allocator.release, wire.Release),
+        "Explain": unary(allocator.explain, wire.Explain),
+        "Census": unary(allocator.census, wire.Census),
+        "Ask": unary(allocator.ask, wire.Question),
+        "Answer": unary(allocator.answer, wire.Answer),
         "Changes": grpc.unary_stream_rpc_method_handler(changes),
     }
     return grpc.method_handlers_generic_handler(SERVICE, methods)
@@ -63,6 +70,18 @@ class RemoteAllocator:
 
     async def release(self, request: wire.Release) -> None:
         await self._call("Release", request, type(None))
+
+    async def explain(self, request: wire.Explain) -> wire.Explained:
+        return await self._call("Explain", request, wire.Explained)
+
+    async def census(self, request: wire.Census) -> wire.Counted:
+        return await self._call("Census", request, wire.Counted)
+
+    async def ask(self, question: wire.Question) -> wire.Answer:
+        return await self._call("Ask", question, wire.Answer)
+
+    async def answer(self, request: wire.Answer) -> None:
+        await self._call("Answer", request, type(None))
 
     async def changes(self, session: str) -> AsyncIterator[wire.Changes]:
         method: Any = self._channel.unary_stream(f"/{SERVICE}/Changes")

@@ -10,10 +10,10 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from sidecar.api.settings import Limits
-from sidecar.api.wire import Allocator
 from sidecar.public.backend import Backend
 from sidecar.public.services import ExternalPluginService, FluxcliService, Gate, MatcherService, handler_for
 from sidecar.rpc.access import Access, split_address
+from sidecar.rpc.local import LocalAllocator
 from sidecar.rpc.private import allocator_handler
 
 _BUSY_CLIENTS = 16  # so that one client at its limit leaves room for the shim
@@ -31,7 +31,7 @@ class Server:
         limits: Limits,
         backend: Backend,
         ready: Callable[[], Awaitable[object]],
-        allocator: Allocator | None = None,
+        allocator: LocalAllocator | None = None,
     ) -> None:
         self._address, self._ready = address, ready
         services = (

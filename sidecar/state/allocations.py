@@ -22,102 +22,102 @@ class Allocations:
         self.by_seat = context.by_seat
         self.priorities: Counter[int] = Counter()
         """Of the bound pods."""
-        self._book, self._events, self._tenants = context.book, context.events, context.tenants
+        self._book, self._events, self._pods = context.book, context.events, context.pods
         self._seated, self._bound = hooked(facets, "seated"), hooked(facets, "bound")
         self._changed, self._leaving = hooked(facets, "changed"), hooked(facets, "leaving")
         self._sizes: dict[tuple[tuple[str, int], ...], int] = {}
 
-    def add_slot(
+    def assume(
         self,
         hold: Hold,
         member: Member,
         recipe: Recipe,
-        host: NodeInfo,
+        node: NodeInfo,
         seat: int,
         priority: int,
         end: float,
         gang: GangId,
     ) -> PodInfo:
         namespace = recipe.shape.namespace
-        slot = PodInfo(member.uid, namespace, member.name, member.labels, host, seat, priority, end, gang)
+        slot = PodInfo(member.uid, namespace, member.name, member.labels, node, seat, priority, end, gang)
         slot.member, slot.recipe, slot.jobid = member, recipe, hold.jobid
         recipe.pins += 1
         hold.seats[slot.uid] = seat
         self._enter(slot)
         return slot
 
-    def slot(self, uid: str) -> PodInfo | None:
-        tenant = self._tenants.get(uid)
-        return tenant if tenant is not None and tenant.pod is None else None
+    def assumed(self, uid: str) -> PodInfo | None:
+        info = self._pods.get(uid)
+        return info if info is not None and info.pod is None else None
 
-    def slots_of(self, hold: Hold | None) -> list[PodInfo]:
-        return [self._tenants[uid] for uid in hold.seats] if hold else []
+    def assumed_in(self, hold: Hold | None) -> list[PodInfo]:
+        return [self._pods[uid] for uid in hold.seats] if hold else []
 
     def cancel(self, hold: Hold) -> None:
-        for slot in self.slots_of(hold):
+        for slot in self.assumed_in(hold):
             self.remove(slot)
         self.ledger.cancel(hold.jobid)
 
-    def add_pod(self, pod: BoundPod, host: NodeInfo, end: float) -> None:
-        slot = self.slot(pod.uid)
+    def add_pod(self, pod: BoundPod, node: NodeInfo, end: float) -> None:
+        slot = self.assumed(pod.uid)
         if slot is not None and self.may_be_bound(slot):
             self._events.confirmed(pod.uid)
-        slot = slot or self._expecting(pod, host)
-        if slot is not None and slot.host is host:
+        slot = slot or self._expecting(pod, node)
+        if slot is not None and slot.node is node:
             self._occupy(slot, pod, end)
             return
         if slot is not None:
             self.remove(slot)
-        seat = self._book.seat(host.vertex, self._size(pod.requests), end, pod.priority)
+        seat = self._book.seat(node.vertex, self._size(pod.requests), end, pod.priority)
         self.priorities[pod.priority] += 1
         self._enter(
             PodInfo(
-                pod.uid, pod.namespace, pod.name, pod.labels, host, seat, pod.priority, end, pod.gang, pod
+                pod.uid, pod.namespace, pod.name, pod.labels, node, seat, pod.priority, end, pod.gang, pod
             )
         )
         self._events.moved()
 
-    def change_pod(self, tenant: PodInfo, pod: BoundPod, end: float) -> None:
-        old, tenant.pod, tenant.labels, tenant.gang = tenant.pod, pod, pod.labels, pod.gang
+    def change_pod(self, info: PodInfo, pod: BoundPod, end: float) -> None:
+        old, info.pod, info.labels, info.gang = info.pod, pod, pod.labels, pod.gang
         assert old is not None
         if pod.requests != old.requests:
-            self._book.resize(tenant.seat, self._size(pod.requests))
+            self._book.resize(info.seat, self._size(pod.requests))
             self._events.freed()
-        self.set_end(tenant, end)
+        self.set_end(info, end)
         for changed in self._changed:
-            changed(tenant, old)
+            changed(info, old)
 
-    def set_end(self, tenant: PodInfo, end: float) -> None:
-        if end != tenant.end:
-            if abs(end - tenant.end) > 1:  # a bind takes a moment, and that is no news
+    def set_end(self, info: PodInfo, end: float) -> None:
+        if end != info.end:
+            if abs(end - info.end) > 1:  # a bind takes a moment, and that is no news
                 self._events.moved()
-            tenant.end = end
-            self._book.set_end(tenant.seat, end)
+            info.end = end
+            self._book.set_end(info.seat, end)
 
-    def remove(self, tenant: PodInfo, quietly: bool = False) -> None:
+    def remove(self, info: PodInfo, quietly: bool = False) -> None:
         """Free a slot's or a pod's seat. `quietly` is for room that has already gone to someone else."""
         for leaving in self._leaving:
-            leaving(tenant)
-        if tenant.pod is None:
-            self._detach(tenant)
+            leaving(info)
+        if info.pod is None:
+            self._detach(info)
         else:
-            self.priorities[tenant.priority] -= 1
-            if not self.priorities[tenant.priority]:
-                del self.priorities[tenant.priority]
-        self._book.free(tenant.seat)
-        del self._tenants[tenant.uid], tenant.host.tenants[tenant.uid], self.by_seat[tenant.seat]
+            self.priorities[info.priority] -= 1
+            if not self.priorities[info.priority]:
+                del self.priorities[info.priority]
+        self._book.free(info.seat)
+        del self._pods[info.uid], info.node.pods[info.uid], self.by_seat[info.seat]
         if not quietly:
             self._events.freed()
 
-    def may_be_bound(self, tenant: PodInfo) -> bool:
+    def may_be_bound(self, info: PodInfo) -> bool:
         """Whether it is a slot that a shim may be binding."""
-        hold = self.ledger.get(tenant.jobid)
+        hold = self.ledger.get(info.jobid)
         return hold is not None and hold.expires is None
 
-    def _enter(self, tenant: PodInfo) -> None:
-        self._tenants[tenant.uid] = tenant.host.tenants[tenant.uid] = self.by_seat[tenant.seat] = tenant
+    def _enter(self, info: PodInfo) -> None:
+        self._pods[info.uid] = info.node.pods[info.uid] = self.by_seat[info.seat] = info
         for seated in self._seated:
-            seated(tenant)
+            seated(info)
 
     def _occupy(self, slot: PodInfo, pod: BoundPod, end: float) -> None:
         assert slot.recipe is not None
@@ -125,8 +125,8 @@ class Allocations:
             self._book.resize(slot.seat, self._size(pod.requests))
             self._events.freed()
         held_as = slot.uid
-        del self._tenants[held_as], slot.host.tenants[held_as]
-        self._tenants[pod.uid] = slot.host.tenants[pod.uid] = slot
+        del self._pods[held_as], slot.node.pods[held_as]
+        self._pods[pod.uid] = slot.node.pods[pod.uid] = slot
         slot.uid, slot.namespace, slot.name, slot.labels = pod.uid, pod.namespace, pod.name, pod.labels
         slot.pod, slot.gang, slot.priority = pod, pod.gang, pod.priority
         self.priorities[pod.priority] += 1
@@ -145,13 +145,13 @@ class Allocations:
         slot.recipe.pins -= 1
         slot.member, slot.recipe, slot.jobid = None, None, 0
 
-    def _expecting(self, pod: BoundPod, host: NodeInfo) -> PodInfo | None:
+    def _expecting(self, pod: BoundPod, node: NodeInfo) -> PodInfo | None:
         """A slot that a client took for this pod's group, on its node if there is one."""
         hold = self.ledger.find(HoldKey.of_group(pod.group)) if pod.group else None
         if hold is None:
             return None
-        here = (each for each in host.tenants.values() if each.jobid == hold.jobid)
-        return next(here, None) or self._tenants[next(iter(hold.seats))]
+        here = (each for each in node.pods.values() if each.jobid == hold.jobid)
+        return next(here, None) or self._pods[next(iter(hold.seats))]
 
     def _size(self, requests: Mapping[str, int]) -> int:
         key = tuple(requests.items())

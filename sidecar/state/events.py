@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sidecar.api.wire import Changes
+from sidecar.api.wire import Changes, Question
 
 
 class ClusterEvents:
@@ -34,6 +34,10 @@ class ClusterEvents:
 
     def lost(self, uid: str) -> None:
         self._unsent.lost.append(uid)
+        self._advance()
+
+    def asked(self, question: Question) -> None:
+        self._unsent.questions.append(question)
         self._advance()
 
     def take(self) -> Changes | None:

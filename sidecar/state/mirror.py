@@ -109,28 +109,28 @@ class Mirror:
 
     def stand_in(self, name: str) -> NodeInfo:
         """The node, or else one with no room in its place, since a bind can land on a node that is not there."""
-        if name not in self._context.hosts:
+        if name not in self._context.nodes:
             self._add_node(_NodeDigest("", name, {}, (), {}))
             self.stand_ins.add(name)
-        return self._context.hosts[name]
+        return self._context.nodes[name]
 
     def drop_stand_ins(self) -> None:
         for name in list(self.stand_ins):
-            host = self._context.hosts[name]
-            if not any(map(self._allocations.may_be_bound, host.tenants.values())):
+            node = self._context.nodes[name]
+            if not any(map(self._allocations.may_be_bound, node.pods.values())):
                 self.stand_ins.remove(name)
-                self._remove_node(host)
+                self._remove_node(node)
 
     def _on_node(self, old: _NodeDigest | None, new: _NodeDigest | None) -> None:
-        hosts = self._context.hosts
+        nodes = self._context.nodes
         if new is not None:
             self.stand_ins.discard(new.name)
-            self._change_node(hosts[new.name], new) if new.name in hosts else self._add_node(new)
+            self._change_node(nodes[new.name], new) if new.name in nodes else self._add_node(new)
         elif old is not None:
             # It may come back under the same name, and a bind in flight must then still find its room.
-            for tenant in filter(self._allocations.may_be_bound, hosts[old.name].tenants.values()):
-                self._context.events.lost(tenant.uid)
-            self._change_node(hosts[old.name], _NodeDigest("", old.name, {}, (), {}))
+            for info in filter(self._allocations.may_be_bound, nodes[old.name].pods.values()):
+                self._context.events.lost(info.uid)
+            self._change_node(nodes[old.name], _NodeDigest("", old.name, {}, (), {}))
             self.stand_ins.add(old.name)
             self.drop_stand_ins()
         self._context.events.reshaped()
@@ -139,54 +139,54 @@ class Mirror:
         context = self._context
         vertex = self._store.add_vertex(0, "node", node.name, properties=node.labels)
         context.book.set_node(vertex, node.allocatable)
-        host = NodeInfo(node.name, vertex, node.labels, node.taints, node.allocatable)
-        context.hosts[host.name] = context.vertices[vertex] = host
+        node_info = NodeInfo(node.name, vertex, node.labels, node.taints, node.allocatable)
+        context.nodes[node_info.name] = context.vertices[vertex] = node_info
         for added in self._added:
-            added(host)
-        for pod in self._homeless.pop(host.name, {}).values():
+            added(node_info)
+        for pod in self._homeless.pop(node_info.name, {}).values():
             self.homeless.remove(pod.uid)
-            self._allocations.add_pod(pod, host, self.ends.of(pod))
+            self._allocations.add_pod(pod, node_info, self.ends.of(pod))
 
-    def _change_node(self, host: NodeInfo, node: _NodeDigest) -> None:
-        if node.labels != host.labels:
-            self._store.set_properties(host.vertex, node.labels)
-            self._context.book.relabel(host.vertex)
-        if node.allocatable != host.allocatable:
-            self._context.book.set_node(host.vertex, node.allocatable)
-        host.labels, host.taints, host.allocatable = node.labels, node.taints, node.allocatable
+    def _change_node(self, node_info: NodeInfo, node: _NodeDigest) -> None:
+        if node.labels != node_info.labels:
+            self._store.set_properties(node_info.vertex, node.labels)
+            self._context.book.relabel(node_info.vertex)
+        if node.allocatable != node_info.allocatable:
+            self._context.book.set_node(node_info.vertex, node.allocatable)
+        node_info.labels, node_info.taints, node_info.allocatable = node.labels, node.taints, node.allocatable
         for changed in self._changed:
-            changed(host)
+            changed(node_info)
 
-    def _remove_node(self, host: NodeInfo) -> None:
-        for tenant in list(host.tenants.values()):
-            if tenant.pod is not None:
-                self._homeless.setdefault(host.name, {})[tenant.uid] = tenant.pod
-                self.homeless.add(tenant.uid)
-            self._allocations.remove(tenant)
+    def _remove_node(self, node: NodeInfo) -> None:
+        for info in list(node.pods.values()):
+            if info.pod is not None:
+                self._homeless.setdefault(node.name, {})[info.uid] = info.pod
+                self.homeless.add(info.uid)
+            self._allocations.remove(info)
         for removed in self._removed:
-            removed(host)
-        self._context.book.remove_node(host.vertex)
-        self._store.remove_vertex(host.vertex)
-        del self._context.hosts[host.name], self._context.vertices[host.vertex]
+            removed(node)
+        self._context.book.remove_node(node.vertex)
+        self._store.remove_vertex(node.vertex)
+        del self._context.nodes[node.name], self._context.vertices[node.vertex]
 
     def _on_pod(self, old: BoundPod | None, new: BoundPod | None) -> None:
         pod = new or old
         assert pod is not None
-        host = self._context.hosts.get(pod.node)
-        if host is None:
+        node = self._context.nodes.get(pod.node)
+        if node is None:
             self._on_homeless(pod, gone=new is None)
         elif new is None:
-            self._allocations.remove(host.tenants[pod.uid])
+            self._allocations.remove(node.pods[pod.uid])
         elif old is None:
-            self._allocations.add_pod(new, host, self.ends.of(new))
+            self._allocations.add_pod(new, node, self.ends.of(new))
         else:
-            self._allocations.change_pod(host.tenants[pod.uid], new, self.ends.of(new))
+            self._allocations.change_pod(node.pods[pod.uid], new, self.ends.of(new))
 
     def _on_homeless(self, pod: BoundPod, gone: bool) -> None:
         waiting = self._homeless.setdefault(pod.node, {})
         waiting[pod.uid] = pod
         self.homeless.add(pod.uid)
-        if slot := self._allocations.slot(pod.uid):
+        if slot := self._allocations.assumed(pod.uid):
             self._context.events.confirmed(pod.uid)
             self._allocations.remove(slot)
         if gone:

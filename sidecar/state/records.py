@@ -80,7 +80,7 @@ class NodeInfo(Struct, eq=False):
     taints: tuple[Taint, ...]
     """A cordon is among them."""
     allocatable: Mapping[str, int]
-    tenants: dict[str, PodInfo] = {}
+    pods: dict[str, PodInfo] = {}
     """By uid."""
 
 
@@ -90,7 +90,7 @@ class Recipe(Struct, eq=False):
     shape: Shape
     keys: tuple[Hashable, ...]
     """What each facet's `key` returned."""
-    sieves: list[int] = []
+    filters: list[int] = []
     rules: list[Rule] = []
     marks: list[int] = []
     demands: list[tuple[Layer, int]] = []
@@ -109,7 +109,7 @@ class PodInfo(Struct, eq=False, gc=False):
     namespace: str
     name: str
     labels: Mapping[str, str]
-    host: NodeInfo
+    node: NodeInfo
     seat: int
     priority: int
     end: float

@@ -8,7 +8,6 @@ import pytest
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
-from kubeflux.controllers.holds import Holds
 from kubeflux.controllers.kueue import ADMISSION_CHECK, CONTROLLER, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
 from kubeflux.workloads.readers import HOLD
@@ -32,14 +31,15 @@ class Kueue:
             task.cancel()
         self.sim.kill("shim")
         self.sim.start_shim()
-        parts = self.sim.parts
-        parts.api = self
+        shim, cache = self.sim.shim, self.sim.cache
         for name, controller in {"fit": CONTROLLER, "fit-too": CONTROLLER, "other": "other"}.items():
             check = {"metadata": {"name": name}, "spec": {"controllerName": controller}}
-            parts.cache.put(check, ADMISSION_CHECK)
-        holds = Holds(parts)
-        runs = KueueFit(parts, holds).workloads.run, Offers(parts, holds).controller.run
-        self._tasks = [asyncio.create_task(run()) for run in runs]
+            cache.put(check, ADMISSION_CHECK)
+        fit = KueueFit(self.sim.config.kueue, self, cache, shim.gangs, shim.holds, shim.session, now)
+        controllers = fit.workloads, Offers(self, cache, shim.holds, shim.session).controller
+        for each in controllers:
+            shim.scheduler.on_session(each.on_session)
+        self._tasks = [asyncio.create_task(each.run()) for each in controllers]
         await self._publish()
 
     async def reserve(self, count=1, *, job=None, checks=("fit",), queued_for=0, pod_set=(), **shape):
@@ -72,14 +72,14 @@ class Kueue:
             entries = self.workload["status"]["admissionChecks"]
             entries[[each["name"] for each in entries].index(new["name"])] = new
         self.states.append(new["state"])
-        self.sim.parts.cache.put(copy.deepcopy(self.workload), WORKLOAD)
+        self.sim.cache.put(copy.deepcopy(self.workload), WORKLOAD)
 
     async def patch(self, kind, key, change):
         self.states.append(change["metadata"]["annotations"][marks.ANSWER])
 
     async def _publish(self):
         if self.workload:
-            self.sim.parts.cache.put(copy.deepcopy(self.workload), WORKLOAD)
+            self.sim.cache.put(copy.deepcopy(self.workload), WORKLOAD)
         await self.sim.settle()
 
     @property
@@ -275,7 +275,7 @@ async def offer(sim, kind, job):
     await worker.restart()
     meta = job["metadata"] | {"uid": "u", "resourceVersion": "1"}
     meta["labels"] = meta.get("labels", {}) | {marks.ORIGIN: "manager"}
-    sim.parts.cache.put({"metadata": meta, "spec": job["spec"] | {"suspend": True}}, kind)
+    sim.cache.put({"metadata": meta, "spec": job["spec"] | {"suspend": True}}, kind)
     await sim.settle()
     return worker.states[0]
 

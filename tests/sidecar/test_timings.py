@@ -54,7 +54,7 @@ CASES = {
 @pytest.mark.parametrize(("source", "others"), CASES.values(), ids=CASES)
 def test_a_group_or_owner_overrules_the_pod_for_as_long_as_it_exists(source, others):
     cache = StaticCache(map(b.typed, [b.node("n0"), *others]))
-    (tenant,) = Engine(cache, Settings()).context.tenants.values()
+    (tenant,) = Engine(cache, Settings()).context.pods.values()
     kind, runtimes = kinds.lookup(source["apiVersion"], source["kind"]), []
     for change in (lambda: cache.put(b.typed(source), kind), lambda: cache.remove(kind, "default/g")):
         change()

@@ -8,10 +8,12 @@ import msgspec
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import ADAPTERS, Adapter, JobAdapter
 from kubeflux.controllers.dispatch.marks import ANSWER, COPY_OF, HELD, ORIGIN, CopyOf
-from kubeflux.controllers.dispatch.worker import Key
-from kubeflux.controllers.holds import HoldController, Holds
-from kubeflux.shim.build import Parts
+from kubeflux.controllers.holds import HoldController
 from kubeflux.shim.foresight import PodSet, inherited
+from kubeflux.shim.holds import Holds, Wanted
+from kubeflux.shim.session import Session
+from kuberuntime.api import Api
+from kuberuntime.cache import Cache
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
 from sidecar.api.ids import GangId
@@ -21,62 +23,58 @@ _TTL = 120.0
 
 
 class Offers:
-    def __init__(self, parts: Parts, holds: Holds) -> None:
-        self._parts, self._holds = parts, holds
-        self._copies = {
-            adapter: parts.cache.store(adapter.kind, labels=ORIGIN) for adapter in ADAPTERS.values()
-        }
-        self._held: dict[Key, str] = {}  # each hold's label
-        self.controller = HoldController("offers", parts, self._restore, self._reconcile, workers=4)
-        for adapter, store in self._copies.items():
-            store.subscribe(partial(self._on_copy, adapter))
+    def __init__(self, api: Api, cache: Cache, holds: Holds, session: Session) -> None:
+        self._api, self._holds = api, holds
+        self._copies = {kind: cache.store(adapter.kind, labels=ORIGIN) for kind, adapter in ADAPTERS.items()}
+        self.controller = HoldController("offers", session, self._restore, self._reconcile, workers=4)
+        for kind, store in self._copies.items():
+            store.subscribe(partial(self._on_copy, kind))
 
-    def _all_copies(self) -> dict[Key, Json]:
-        return {
-            (adapter, name): copy for adapter, store in self._copies.items() for name, copy in store.items()
+    async def _restore(self) -> set[GangId]:
+        copies = {
+            _gang_of(kind, copy): copy for kind, store in self._copies.items() for copy in store.values()
         }
-
-    async def _restore(self) -> set[Key]:
-        for key, copy in self._all_copies().items():
+        for gang, copy in copies.items():
             unstarted = _is_suspended(copy) or not copy.get("status", {}).get("startTime")
-            if unstarted and marks.answer_of(copy) == HELD:
-                await self._take(key, copy)
-        return {*self._held, *self._all_copies()}
+            promised = unstarted and marks.answer_of(copy) == HELD
+            if promised or _is_offered(copy):
+                await self._take(gang, copy, promised)
+        return {*copies, *(gang for gang in self._holds.gangs() if gang.kind in ADAPTERS)}
 
-    def _on_copy(self, adapter: Adapter, old: Json | None, new: Json | None) -> None:
-        self.controller.enqueue((adapter, metadata_of(new or old).key))
+    def _on_copy(self, kind: str, old: Json | None, new: Json | None) -> None:
+        self.controller.enqueue(_gang_of(kind, new or old))
 
-    async def _reconcile(self, key: Key) -> float | None:
-        (adapter, name), waiting = key, self.controller.waiting
-        copy = self._copies[adapter].get(name)
-        if key in self._held and (
-            copy is None or self._held[key] != _label(copy) or adapter.is_finished(copy)
-        ):
-            self._holds.release(name.partition("/")[0], self._held.pop(key))
-        if copy is None or not _is_suspended(copy) or copy["metadata"].get("deletionTimestamp"):
-            waiting.pop(key, None)
+    async def _reconcile(self, gang: GangId) -> float | None:
+        adapter, copy = ADAPTERS[gang.kind], self._copies[gang.kind].get(gang.key)
+        if copy is None or not _is_offered(copy):
+            # A copy that has been started keeps its hold until its pods use it up.
+            if copy is None or adapter.is_finished(copy) or not self._holds.is_granted(gang, _label(copy)):
+                self._holds.release(gang)
             return None
-        waiting[key] = None
-        answer = await self._take(key, copy)
-        if answer == HELD:
-            waiting.pop(key, None)
-        if answer != marks.answer_of(copy):
+        answer = await self._take(gang, copy)
+        if answer not in (None, marks.answer_of(copy)):
             change = {"resourceVersion": copy["metadata"]["resourceVersion"], "annotations": {ANSWER: answer}}
-            await self._parts.api.patch(adapter.kind, name, {"metadata": change})
+            await self._api.patch(adapter.kind, gang.key, {"metadata": change})
         return _TTL / 3 if answer == HELD else None
 
-    async def _take(self, key: Key, copy: Json) -> str:
-        adapter, meta, label = key[0], metadata_of(copy), _label(copy)
+    async def _take(self, gang: GangId, copy: Json, promised: bool = False) -> str | None:
+        """None before the copy's first turn."""
         try:
-            sets = list(_pod_sets(adapter, copy))
-            shown_as = GangId(adapter.kind.kind, meta.namespace, meta.name)
-            outcome = await self._holds.take(meta.namespace, label, shown_as, sets, _TTL)
+            sets, created = list(_pod_sets(ADAPTERS[gang.kind], copy)), metadata_of(copy).creation_timestamp
+            wanted = Wanted(gang, _label(copy), sets, _TTL, created, partial(self.controller.enqueue, gang))
+            answer = await self._holds.take(wanted, promised)
         except ValueError as error:
             return str(error)
-        if not isinstance(outcome, Placed):
-            return outcome.message
-        self._held[key] = label
-        return HELD
+        return HELD if isinstance(answer, Placed) else answer
+
+
+def _gang_of(kind: str, copy: Json | None) -> GangId:
+    meta = metadata_of(copy)
+    return GangId(kind, meta.namespace, meta.name)
+
+
+def _is_offered(copy: Json) -> bool:
+    return _is_suspended(copy) and not copy["metadata"].get("deletionTimestamp")
 
 
 def _pod_sets(adapter: Adapter, copy: Json) -> Iterator[PodSet]:

@@ -3,12 +3,23 @@
 from collections.abc import Mapping
 
 from kubeflux.framework import Gang, Pod, Status
-from kubeflux.shim.cycle import CycleState
-from kubeflux.workloads.templates import spread_of
+from kubeflux.shim.cycle import CycleState, Rejected
+from kubeflux.workloads.templates import IMAGINED, spread_of
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.objects.core import Container, PodSpec
-from kuberuntime.pod_resources import host_ports, pod_requests
+from kuberuntime.pod_resources import claim_names, host_ports, pod_requests, volume_claim_names
+
+_IN_TREE = (
+    "aws_elastic_block_store",
+    "azure_disk",
+    "gce_persistent_disk",
+    "iscsi",
+    "rbd",
+    "cinder",
+    "portworx_volume",
+    "vsphere_volume",
+)
 
 
 class PrioritySort:
@@ -54,6 +65,30 @@ class PodRules:
     def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         cycle.shape.ports = host_ports(pod.spec)
         cycle.shape.spread = spread_of(pod)
+
+
+class ResourceClaims:
+    def pre_enqueue(self, pod: Pod) -> Status | None:
+        if pod.spec.resource_claims and None in claim_names(pod) and not pod.uid.startswith(IMAGINED):
+            return Status.unschedulable(f"a ResourceClaim of pod {pod.metadata.name} has not been made yet")
+        return None
+
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
+        if pod.spec.resource_claims:
+            cycle.member.claims = [name for name in claim_names(pod) if name]
+            if pod.uid.startswith(IMAGINED):
+                templates = (each.resource_claim_template_name for each in pod.spec.resource_claims)
+                cycle.member.claim_templates = [name for name in templates if name]
+
+
+class VolumeClaims:
+    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
+        for volume in pod.spec.volumes:
+            if any(getattr(volume, kind) is not None for kind in _IN_TREE):
+                message = f"volume {volume.name} is an inline in-tree disk, whose limits we cannot check; use a claim"
+                raise Rejected(message, cause="volume")
+        if pod.spec.volumes:
+            cycle.member.volumes = volume_claim_names(pod)
 
 
 class DefaultBinder:

@@ -7,11 +7,10 @@ from typing import Any
 
 import msgspec
 
-from kubeflux.framework import Pod, Status
+from kubeflux.framework import Pod
 from kubeflux.shim.cache import GangCache
 from kubeflux.shim.cycle import CycleState, Rejected
 from kubeflux.shim.writes import RoomWrites, fence, fence_version, persist
-from kubeflux.workloads.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, Conflict
@@ -28,18 +27,6 @@ _CLAIM = kinds.RESOURCE_CLAIM
 class DynamicResources:
     def __init__(self, api: Api, gang_cache: GangCache) -> None:
         self._api, self._gang_cache = api, gang_cache
-
-    def pre_enqueue(self, pod: Pod) -> Status | None:
-        if pod.spec.resource_claims and None in claim_names(pod) and not pod.uid.startswith(IMAGINED):
-            return Status.unschedulable(f"a ResourceClaim of pod {pod.metadata.name} has not been made yet")
-        return None
-
-    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
-        if pod.spec.resource_claims:
-            cycle.member.claims = [name for name in claim_names(pod) if name]
-            if pod.uid.startswith(IMAGINED):
-                templates = (each.resource_claim_template_name for each in pod.spec.resource_claims)
-                cycle.member.claim_templates = [name for name in templates if name]
 
     async def pre_bind(self, cycle: CycleState) -> None:
         if claims := list(_claims_of(cycle)):

@@ -1,7 +1,8 @@
 """Makes room for a gang by deleting pods of lower priority. The sidecar chooses which."""
 
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import structlog
 from msgspec.structs import replace
@@ -11,32 +12,34 @@ from kubeflux.framework import Status
 from kubeflux.shim import disruption
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.cycle import CycleState
-from kubeflux.shim.disruption import Disruptor, Target
+from kubeflux.shim.disruption import Cause, Target
 from kubeflux.shim.running import running_below
 from kubeflux.shim.session import Session
 from sidecar.api.ids import HoldKey, HoldKind
 from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Victim
 
-AGAIN_AFTER = 5.0
 _SPARED_FOR = 300.0  # after the API server has refused to delete a pod
 
 log = structlog.get_logger()
 
 
+class Deleter(Protocol):
+    async def delete_all(self, targets: Sequence[Target], cause: Cause) -> set[str]:
+        """All or none. Returns the uids of the pods that cannot be deleted."""
+
+
 class Preemption:
     def __init__(
         self,
-        disruptor: Disruptor,
-        gang_cache: GangCache,
+        deleter: Deleter,
+        gangs: GangCache,
         session: Session,
-        spawn: Callable[[Coroutine[Any, Any, None]], object],
+        tasks: asyncio.TaskGroup,
         clock: Callable[[], float],
-        on_refusal: Sequence[Callable[[GangInfo], object]],
     ) -> None:
-        """`on_refusal` are told of a preemptor whose victims cannot be deleted."""
-        self._disruptor, self._gang_cache, self._session = disruptor, gang_cache, session
-        self._spawn, self._clock, self._on_refusal = spawn, clock, on_refusal
+        self._deleter, self._gang_cache, self._session = deleter, gangs, session
+        self._tasks, self._clock = tasks, clock
         self._deleting: set[str] = set()
         self._undeletable: dict[str, float] = {}  # by uid: when to try the pod again
 
@@ -44,21 +47,23 @@ class Preemption:
         if not cycle.refused.preemptible:
             return None
         info = cycle.candidate.info
-        attempt = replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(info.id)))
+        attempt = replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(info.id)), ttl=None)
         now = self._clock()
         self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
         running = running_below(self._gang_cache, attempt.priority)
         preempted = await self._session.preempt(attempt, running, list(self._undeletable))
         if preempted.lagging:
-            cycle.seats = {uid: self._session.held[uid][1] for uid in info.kept if uid in self._session.held}
+            cycle.seats = {
+                uid: self._session.held[uid][1] for uid in info.life.assumed if uid in self._session.held
+            }
             cycle.refused.cause = "preemption"
             cycle.refused.message = "preempted pods must end, and their devices and NUMA zones be shown free"
             return Status()
         if not preempted.seats:
             return None
         cycle.seats = {seat.uid: seat for seat in preempted.seats}
-        self._session.release(info.kept - cycle.seats.keys())
-        info.kept, info.nominated = frozenset(cycle.seats), True
+        cycle.victims = preempted.victims
+        self._session.release(info.life.preempted(cycle.seats))
         gangs = list(dict.fromkeys(victim.gang for victim in preempted.victims))
         cycle.refused.cause = "preemption"
         cycle.refused.message = (
@@ -68,18 +73,19 @@ class Preemption:
         if victims:
             log.info("preempting", gang=str(info.id), victims=list(map(str, gangs)), pods=len(victims))
             self._deleting.update(victim.uid for victim in victims)
-            self._spawn(self._delete(victims, info))
+            self._tasks.create_task(self._delete(victims, info))
         return Status()
 
     async def _delete(self, victims: list[Victim], preemptor: GangInfo) -> None:
         targets = [Target(f"{each.namespace}/{each.name}", each.uid, each.whole) for each in victims]
         cause = disruption.preempted(f"Preempted by {preemptor.id} on node {{node}}")
-        refused = await self._disruptor.delete_all(targets, cause)
+        refused = await self._deleter.delete_all(targets, cause)
         self._deleting.difference_update(each.uid for each in victims)
         if refused:
             self._undeletable |= dict.fromkeys(refused, self._clock() + _SPARED_FOR)
-            for listener in self._on_refusal:
-                listener(preemptor)
+            if preemptor.life.nominated:  # the room that is held for the preemptor will never be free
+                self._session.release(preemptor.life.nomination_lost(preempt_at_once=True))
+                self._gang_cache.touch(preemptor)
         else:
             metrics.PREEMPTIONS.inc()
             metrics.VICTIMS.observe(len(victims))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from functools import partial
 
-from kubeflux.framework import Node, Pod
+from kubeflux.framework import Node
 from kubeflux.shim.cycle import CycleState, Rejected
 from kubeflux.shim.writes import RoomWrites, fence_version, persist
 from kuberuntime import kinds
@@ -12,20 +12,9 @@ from kuberuntime.api import Api
 from kuberuntime.errors import ApiError
 from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.storage import PersistentVolume, PersistentVolumeClaim
-from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Orphan
 
-_IN_TREE = (
-    "aws_elastic_block_store",
-    "azure_disk",
-    "gce_persistent_disk",
-    "iscsi",
-    "rbd",
-    "cinder",
-    "portworx_volume",
-    "vsphere_volume",
-)
 _PATIENCE = 600.0
 _WRITES = "kubeflux.io/volumes"
 _CLAIM, _VOLUME = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
@@ -34,14 +23,6 @@ _CLAIM, _VOLUME = kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
 class VolumeBinding:
     def __init__(self, api: Api) -> None:
         self._api = api
-
-    def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
-        for volume in pod.spec.volumes:
-            if any(getattr(volume, kind) is not None for kind in _IN_TREE):
-                message = f"volume {volume.name} is an inline in-tree disk, whose limits we cannot check; use a claim"
-                raise Rejected(message, cause="volume")
-        if pod.spec.volumes:
-            cycle.member.volumes = volume_claim_names(pod)
 
     async def pre_bind(self, cycle: CycleState) -> None:
         claims: dict[str, tuple[str, list[str]]] = {}

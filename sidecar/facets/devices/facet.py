@@ -9,17 +9,18 @@ from msgspec import Struct
 from msgspec.msgpack import decode, encode
 
 from fluxion.devices.book import DeviceBook
+from fluxion.pack.model import Cause
 from kuberuntime import kinds
 from kuberuntime.objects.core import NodeSelector, Pod
 from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Attempt, Member, Seat, Shape
-from sidecar.facets.base import Context, Facet, Unmet, blame
+from sidecar.facets.base import Context, Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.inventory import DeviceName, Inventory
 from sidecar.facets.devices.promises import Promises
-from sidecar.facets.node_filters import Sieves
+from sidecar.facets.node_filters import NodeFilters
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _MAX_CONSUMERS = 256
@@ -39,7 +40,7 @@ class _Claim(Struct, frozen=True, gc=False):
 
 
 @dataclass(slots=True, eq=False)
-class _Grant:
+class _Allocation:
     id: int
 
 
@@ -48,7 +49,7 @@ class _Ask(Struct, frozen=True, gc=False):
 
     spec: bytes | None
     """None for a claim that is allocated already."""
-    grant: _Grant | None = None
+    allocation: _Allocation | None = None
     nodes: NodeSelector | None = None
 
 
@@ -57,10 +58,10 @@ class Devices(Facet):
         super().__init__(context)
         self._book, self._layer = (
             context.book,
-            DeviceBook(blame("devices", "too few free devices that would do")),
+            DeviceBook(Cause("devices", "too few free devices that would do")),
         )
-        self._inventory, self._sieves = Inventory(context, self._layer.inventory), Sieves(context)
-        self._grants: dict[str, _Grant] = {}
+        self._inventory, self._filters = Inventory(context, self._layer.inventory), NodeFilters(context)
+        self._allocations: dict[str, _Allocation] = {}
         self._promises = Promises()
         self._users: dict[str, set[str]] = {}  # the uids of the bound pods of each claim
         self._compiled: dict[Recipe, tuple[int, list[CompiledClaim]]] = {}
@@ -101,8 +102,8 @@ class Devices(Facet):
         if claim.devices is not None:
             if rival := self._promises.rival_of(key, claim.devices):
                 raise Unmet("devices", f"ResourceClaim {key} names a device that {rival} has", for_now=True)
-            return _Ask(None, self._grants[key], claim.nodes)
-        return _Ask(claim.spec, None if claim.owner == member.uid else self._grant(key))
+            return _Ask(None, self._allocations[key], claim.nodes)
+        return _Ask(claim.spec, None if claim.owner == member.uid else self._allocation(key))
 
     def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:
         if key is None:
@@ -110,7 +111,7 @@ class Devices(Facet):
         claims = [
             CompiledClaim(
                 decode(ask.spec, type=DeviceClaim),
-                ask.grant.id if ask.grant else None,
+                ask.allocation.id if ask.allocation else None,
                 recipe,
                 self._inventory,
                 self._classes,
@@ -118,9 +119,9 @@ class Devices(Facet):
             for ask in key
             if ask.spec is not None
         ]
-        kept = [ask.grant.id for ask in key if ask.spec is None and ask.grant]
+        kept = [ask.allocation.id for ask in key if ask.spec is None and ask.allocation]
         for nodes in {ask.nodes for ask in key if ask.nodes}:
-            self._sieves.add_to(recipe, nodes, partial(_judge, nodes))
+            self._filters.add_to(recipe, nodes, partial(_judge, nodes))
         number = self._layer.add_demand([each.claim for each in claims], kept)
         self._compiled[recipe] = number, claims
         recipe.demands.append((self._layer, number))
@@ -151,84 +152,88 @@ class Devices(Facet):
             self._promises.make(slot, seat)
 
     def restore(self, slot: PodInfo, seat: Seat) -> None:
-        grants = []
+        allocations = []
         self._promises.make(slot, seat)
         for names in self._promises.made_to(slot).values():
-            grants.append(self._layer.add_allocation())
-            self._layer.set_allocation(grants[-1], map(self._inventory.number, names))
-        if grants:
-            self._book.attach(slot.seat, self._layer, self._layer.join(grants))
+            allocations.append(self._layer.add_allocation())
+            self._layer.set_allocation(allocations[-1], map(self._inventory.number, names))
+        if allocations:
+            self._book.attach(slot.seat, self._layer, self._layer.join(allocations))
             self._book.touch()
-        for grant in grants:
-            self._layer.drop_allocation(grant)
+        for allocation in allocations:
+            self._layer.drop_allocation(allocation)
 
     # The cluster
 
-    def node_added(self, host: NodeInfo) -> None:
-        self._inventory.reach(host)
-        self._sieves.review([host])
+    def node_added(self, node: NodeInfo) -> None:
+        self._inventory.reach(node)
+        self._filters.review([node])
 
-    def node_changed(self, host: NodeInfo) -> None:
-        self.node_added(host)
+    def node_changed(self, node: NodeInfo) -> None:
+        self.node_added(node)
 
-    def node_removed(self, host: NodeInfo) -> None:
-        self._layer.inventory.set_reach(host.vertex, ())
+    def node_removed(self, node: NodeInfo) -> None:
+        self._layer.inventory.set_reach(node.vertex, ())
 
     def digest(self, pod: Pod) -> Hashable:
         if not pod.spec.resource_claims:
             return None
         return tuple(f"{pod.metadata.namespace}/{name}" for name in claim_names(pod) if name) or None
 
-    def seated(self, tenant: PodInfo) -> None:
-        if claims := self._claims_of(tenant):
+    def seated(self, info: PodInfo) -> None:
+        if claims := self._claims_of(info):
             for key in claims:
-                self._users.setdefault(key, set()).add(tenant.uid)
-            self._rejoin(tenant)
+                self._users.setdefault(key, set()).add(info.uid)
+            self._rejoin(info)
 
-    def bound(self, tenant: PodInfo) -> None:
-        self.seated(tenant)
+    def bound(self, info: PodInfo) -> None:
+        self.seated(info)
 
-    def leaving(self, tenant: PodInfo) -> None:
-        self._promises.end(tenant)
-        for key in self._claims_of(tenant):
-            self._users.get(key, set()).discard(tenant.uid)
+    def leaving(self, info: PodInfo) -> None:
+        self._promises.end(info)
+        for key in self._claims_of(info):
+            self._users.get(key, set()).discard(info.uid)
             if not self._users.get(key):
                 self._users.pop(key, None)
 
-    def _claims_of(self, tenant: PodInfo) -> tuple[str, ...]:
-        return (tenant.pod and tenant.pod.extras[self.index]) or ()
+    def _claims_of(self, info: PodInfo) -> tuple[str, ...]:
+        return (info.pod and info.pod.extras[self.index]) or ()
 
-    def _rejoin(self, tenant: PodInfo) -> None:
+    def _rejoin(self, info: PodInfo) -> None:
         """A pod keeps the ticket from the search until the watch has shown all its claims allocated as promised."""
-        claims = [self._claims.get(key) for key in self._claims_of(tenant)]
-        promised = self._promises.made_to(tenant)
+        claims = [self._claims.get(key) for key in self._claims_of(info)]
+        promised = self._promises.made_to(info)
         if all(
             claim and claim.devices is not None and claim.devices == promised.get(claim.key, claim.devices)
             for claim in claims
         ):
-            ticket = self._layer.join([self._grants[key].id for key in self._claims_of(tenant)])
-            if (old := self._book.detach(tenant.seat, self._layer)) is not None:
+            ticket = self._layer.join([self._allocations[key].id for key in self._claims_of(info)])
+            if (old := self._book.detach(info.seat, self._layer)) is not None:
                 self._layer.leave(old)
-            self._book.attach(tenant.seat, self._layer, ticket)
+            self._book.attach(info.seat, self._layer, ticket)
 
-    def _grant(self, key: str) -> _Grant:
-        if key not in self._grants:
-            self._grants[key] = _Grant(self._layer.add_allocation())
-        return self._grants[key]
+    def _allocation(self, key: str) -> _Allocation:
+        if key not in self._allocations:
+            self._allocations[key] = _Allocation(self._layer.add_allocation())
+        return self._allocations[key]
 
     def _on_claim(self, old: _Claim | None, new: _Claim | None) -> None:
         claim, events = new or old, self.context.events
         assert claim is not None
         if new is not None and new.devices is not None:
             if old is None or old.devices != new.devices:
-                if new.key in self._grants:  # its tickets keep their devices, which may be the newer ones
-                    self._layer.drop_allocation(self._grants.pop(new.key).id)
-                self._layer.set_allocation(self._grant(new.key).id, map(self._inventory.number, new.devices))
+                if (
+                    new.key in self._allocations
+                ):  # its tickets keep their devices, which may be the newer ones
+                    self._layer.drop_allocation(self._allocations.pop(new.key).id)
+                self._layer.set_allocation(
+                    self._allocation(new.key).id, map(self._inventory.number, new.devices)
+                )
                 for uid in self._users.get(new.key, ()):
-                    self._rejoin(self.context.tenants[uid])
+                    self._rejoin(self.context.pods[uid])
                 self._touch(new)
-        elif (new is None or (old and old.devices is not None)) and claim.key in self._grants:
-            self._layer.drop_allocation(self._grants.pop(claim.key).id)
+        elif (new is None or (old and old.devices is not None)) and claim.key in self._allocations:
+            self._layer.drop_allocation(self._allocations.pop(claim.key).id)
             self._touch(old or claim)
             events.reshaped()
         if old is None or (new and old.full != new.full):
@@ -241,8 +246,8 @@ class Devices(Facet):
         for node in {each[2].node_name for each in published if each}:
             if not node:
                 self._book.touch()
-            elif host := self.context.hosts.get(node):
-                self._book.touch(host.vertex)
+            elif node_info := self.context.nodes.get(node):
+                self._book.touch(node_info.vertex)
 
     def _on_class(self) -> None:
         self.edition = object()
@@ -266,6 +271,6 @@ def _digest(claim: ResourceClaim) -> _Claim:
     )
 
 
-def _judge(nodes: NodeSelector, host: NodeInfo) -> tuple[str | None, int]:
-    reaches = matches_node(nodes, host.name, host.labels)
-    return None if reaches else blame("devices", "no access to the devices that a claim already has"), 0
+def _judge(nodes: NodeSelector, node: NodeInfo) -> tuple[Cause | None, int]:
+    reaches = matches_node(nodes, node.name, node.labels)
+    return None if reaches else Cause("devices", "no access to the devices that a claim already has"), 0

@@ -33,21 +33,21 @@ class Column:
 
 
 @dataclass(slots=True)
-class _Shelf:
+class _Slice:
     id: int
     spec: ResourceSliceSpec
     devices: list[int]
 
 
 class Inventory:
-    def __init__(self, context: Context, stock: fluxion.devices.inventory.Inventory) -> None:
+    def __init__(self, context: Context, inventory: fluxion.devices.inventory.Inventory) -> None:
         self.published: dict[int, tuple[DeviceName, Device, ResourceSliceSpec]] = {}
-        self._context, self._stock = context, stock
+        self._context, self._inventory = context, inventory
         self._numbers: dict[DeviceName, int] = {}
         self._unpublished: set[DeviceName] = set()
-        self._pools: dict[str, list[_Shelf]] = {}
-        self._local: dict[str, dict[str, list[_Shelf]]] = {}  # by node, then pool
-        self._shared: dict[str, list[_Shelf]] = {}
+        self._pools: dict[str, list[_Slice]] = {}
+        self._local: dict[str, dict[str, list[_Slice]]] = {}  # by node, then pool
+        self._shared: dict[str, list[_Slice]] = {}
         self._columns: dict[Hashable, Column] = {}
         self._emptied: list[int] = []
         self._dirty: set[str] = set()
@@ -58,7 +58,7 @@ class Inventory:
     def number(self, name: DeviceName) -> int:
         """A claim may hold a device that no slice shows yet."""
         if name not in self._numbers:
-            self._numbers[name] = self._stock.add_device()
+            self._numbers[name] = self._inventory.add_device()
             self._unpublished.add(name)
         return self._numbers[name]
 
@@ -92,24 +92,28 @@ class Inventory:
             return
         nodes: set[str] = set()
         while self._dirty:
-            nodes.update(self._restock(self._dirty.pop()))
-        hosts = self._context.hosts
-        for host in hosts.values() if "" in nodes else (hosts[name] for name in nodes if name in hosts):
-            self.reach(host)
+            nodes.update(self._reread(self._dirty.pop()))
+        node_infos = self._context.nodes
+        for node in (
+            node_infos.values() if "" in nodes else (node_infos[name] for name in nodes if name in node_infos)
+        ):
+            self.reach(node)
         while self._emptied:  # no node reaches them any more
-            self._stock.drop_slice(self._emptied.pop())
-        for name in [name for name in self._unpublished if self._stock.discard_device(self._numbers[name])]:
+            self._inventory.drop_slice(self._emptied.pop())
+        for name in [
+            name for name in self._unpublished if self._inventory.discard_device(self._numbers[name])
+        ]:
             self._unpublished.remove(name)
             del self._numbers[name]
 
-    def reach(self, host: NodeInfo) -> None:
-        shelves = [shelf for _, pool in sorted(self._local.get(host.name, {}).items()) for shelf in pool]
+    def reach(self, node: NodeInfo) -> None:
+        slices = [
+            published for _, pool in sorted(self._local.get(node.name, {}).items()) for published in pool
+        ]
         for _, pool in sorted(self._shared.items()):
-            shelves += [
-                each for each in pool if matches_node(each.spec.node_selector, host.name, host.labels)
-            ]
-        self._stock.set_reach(host.vertex, [shelf.id for shelf in shelves])
-        self._context.book.touch(host.vertex)
+            slices += [each for each in pool if matches_node(each.spec.node_selector, node.name, node.labels)]
+        self._inventory.set_reach(node.vertex, [published.id for published in slices])
+        self._context.book.touch(node.vertex)
 
     def _on_slice(self, old: ResourceSliceSpec | None, new: ResourceSliceSpec | None) -> None:
         self._dirty.update(_pool_of(spec) for spec in (old, new) if spec)
@@ -117,32 +121,36 @@ class Inventory:
             self.settle()
         self._context.events.reshaped()
 
-    def _restock(self, pool: str) -> set[str]:
+    def _reread(self, pool: str) -> set[str]:
         """Returns the nodes whose reach has changed; "" stands for all."""
         old = self._pools.pop(pool, [])
         self._shared.pop(pool, None)
-        for shelf in old:
-            self._stock.fill_slice(shelf.id, ())
-            self._emptied.append(shelf.id)
-            for device in shelf.devices:
+        for published in old:
+            self._inventory.fill_slice(published.id, ())
+            self._emptied.append(published.id)
+            for device in published.devices:
                 self._unpublished.add(self.published.pop(device)[0])
                 for column in self._columns.values():
                     column.errors.pop(device, None)
-            if shelf.spec.node_name in self._local:
-                self._local[shelf.spec.node_name].pop(pool, None)
-                if not self._local[shelf.spec.node_name]:
-                    del self._local[shelf.spec.node_name]
+            if published.spec.node_name in self._local:
+                self._local[published.spec.node_name].pop(pool, None)
+                if not self._local[published.spec.node_name]:
+                    del self._local[published.spec.node_name]
         slices = self._slices.lookup("pool", pool)
         generation = max((spec.pool.generation for spec in slices), default=0)
         current = [spec for spec in slices if spec.pool.generation == generation]
-        new = [self._shelve(spec, len(current) != spec.pool.resource_slice_count) for spec in current]
-        for shelf in new:
-            self._pools.setdefault(pool, []).append(shelf)
-            home = self._local.setdefault(shelf.spec.node_name, {}) if shelf.spec.node_name else self._shared
-            home.setdefault(pool, []).append(shelf)
-        return {shelf.spec.node_name for shelf in (*old, *new)}
+        new = [self._publish(spec, len(current) != spec.pool.resource_slice_count) for spec in current]
+        for published in new:
+            self._pools.setdefault(pool, []).append(published)
+            home = (
+                self._local.setdefault(published.spec.node_name, {})
+                if published.spec.node_name
+                else self._shared
+            )
+            home.setdefault(pool, []).append(published)
+        return {published.spec.node_name for published in (*old, *new)}
 
-    def _shelve(self, spec: ResourceSliceSpec, incomplete: bool) -> _Shelf:
+    def _publish(self, spec: ResourceSliceSpec, incomplete: bool) -> _Slice:
         """Like kube-scheduler with its default gates, this passes over devices that need a feature we lack."""
         numbers = []
         for device in spec.devices if not spec.per_device_node_selection else ():
@@ -157,14 +165,14 @@ class Inventory:
                 self.published[number] = name, device, spec
         for column in self._columns.values():
             self._evaluate(column, numbers)
-        shelf = _Shelf(self._stock.add_slice(), spec, numbers)
-        self._stock.fill_slice(shelf.id, numbers, incomplete)
-        return shelf
+        published = _Slice(self._inventory.add_slice(), spec, numbers)
+        self._inventory.fill_slice(published.id, numbers, incomplete)
+        return published
 
     def _column(self, recipe: Recipe, key: Hashable, value_of: Callable[[str, Device], int]) -> Column:
         column = self._columns.get(key)
         if column is None:
-            column = self._columns[key] = Column(self._stock.add_column(), value_of)
+            column = self._columns[key] = Column(self._inventory.add_column(), value_of)
             self._evaluate(column, self.published)
         column.users += 1
         recipe.undo.append(partial(self._release, key))
@@ -173,7 +181,7 @@ class Inventory:
     def _release(self, key: Hashable) -> None:
         self._columns[key].users -= 1
         if not self._columns[key].users:
-            self._stock.drop_column(self._columns.pop(key).id)
+            self._inventory.drop_column(self._columns.pop(key).id)
 
     def _evaluate(self, column: Column, numbers: Iterable[int]) -> None:
         for number in numbers:
@@ -182,7 +190,7 @@ class Inventory:
                 value = column.value_of(name.driver, device)
             except SelectorError as error:
                 value, column.errors[number] = 0, str(error)
-            self._stock.set_value(column.id, number, value)
+            self._inventory.set_value(column.id, number, value)
 
 
 def _spec(resource_slice: ResourceSlice) -> ResourceSliceSpec:

@@ -20,15 +20,15 @@ class Promises:
             for device in devices:
                 self._claims.setdefault(device, []).append(key)
 
-    def end(self, tenant: PodInfo) -> None:
-        for key, devices in self._made.pop(tenant, {}).items():
+    def end(self, info: PodInfo) -> None:
+        for key, devices in self._made.pop(info, {}).items():
             for device in devices:
                 self._claims[device].remove(key)
                 if not self._claims[device]:
                     del self._claims[device]
 
-    def made_to(self, tenant: PodInfo) -> Mapping[str, tuple[DeviceName, ...]]:
-        return self._made.get(tenant, {})
+    def made_to(self, info: PodInfo) -> Mapping[str, tuple[DeviceName, ...]]:
+        return self._made.get(info, {})
 
     def rival_of(self, key: str, devices: Iterable[DeviceName]) -> str | None:
         """Another claim that was promised one of these devices, when the watch did not yet show them taken."""

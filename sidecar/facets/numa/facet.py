@@ -65,18 +65,18 @@ class NumaFacet(Facet):
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         zoned = [(slot, seat) for slot, seat in gang if slot.uid in self._occupants]
         for slot, seat in zoned:
-            ticket, layout = self._book.ticket(slot.seat, self._layer), self._accounts[slot.host.name].layout
+            ticket, layout = self._book.ticket(slot.seat, self._layer), self._accounts[slot.node.name].layout
             share = None if ticket is None else self._layer.share(ticket)
             if share is not None and self._mode != "over-reserve":
                 seat.zones = self._occupants[slot.uid].zones = layout.amounts(share)
         for slot, seat in zoned:
-            if seat.zones and len(slot.host.tenants) > 1:
+            if seat.zones and len(slot.node.pods) > 1:
                 seat.after = self._admitted_before(slot)
 
     def _admitted_before(self, slot: PodInfo) -> list[str]:
         """The slots that kubelet must admit first for our prediction to hold."""
         mine, turn = self._occupants[slot.uid], self._serial(slot)
-        others = ((each, self._occupants[uid]) for uid, each in slot.host.tenants.items() if each.pod is None)
+        others = ((each, self._occupants[uid]) for uid, each in slot.node.pods.items() if each.pod is None)
         return [
             each.uid
             for each, theirs in others
@@ -85,7 +85,7 @@ class NumaFacet(Facet):
 
     def restore(self, slot: PodInfo, seat: Seat) -> None:
         if slot.uid in self._occupants:
-            self._touch(slot.host.name)
+            self._touch(slot.node.name)
 
     # The cluster
 
@@ -94,28 +94,28 @@ class NumaFacet(Facet):
         demand = read_demand(pod.spec)
         return demand and _with_admission(demand, bool(pod.status.start_time))
 
-    def node_added(self, host: NodeInfo) -> None:
-        if host.name in self._topologies:
-            self._touch(host.name)
+    def node_added(self, node: NodeInfo) -> None:
+        if node.name in self._topologies:
+            self._touch(node.name)
 
-    def node_removed(self, host: NodeInfo) -> None:
-        self._close(host)
+    def node_removed(self, node: NodeInfo) -> None:
+        self._close(node)
 
-    def seated(self, tenant: PodInfo) -> None:
-        if account := self._accounts.get(tenant.host.name):
-            occupant = self._occupants[tenant.uid] = self._occupant(tenant)
-            if tenant.pod is not None:
+    def seated(self, info: PodInfo) -> None:
+        if account := self._accounts.get(info.node.name):
+            occupant = self._occupants[info.uid] = self._occupant(info)
+            if info.pod is not None:
                 self._arrive(account, occupant)
-            if tenant.pod is not None or self._mode != "predict":
-                self._touch(tenant.host.name)
+            if info.pod is not None or self._mode != "predict":
+                self._touch(info.node.name)
 
-    def bound(self, tenant: PodInfo) -> None:
-        assert tenant.member is not None
-        if account := self._accounts.get(tenant.host.name):
-            occupant = self._occupants[tenant.uid] = self._occupants.pop(tenant.member.uid)
-            occupant.hash = pod_hash(tenant.namespace, tenant.name)
+    def bound(self, info: PodInfo) -> None:
+        assert info.member is not None
+        if account := self._accounts.get(info.node.name):
+            occupant = self._occupants[info.uid] = self._occupants.pop(info.member.uid)
+            occupant.hash = pod_hash(info.namespace, info.name)
             self._arrive(account, occupant)
-            self._touch(tenant.host.name)
+            self._touch(info.node.name)
             if self._mode in ("discard-reserved", "passthrough"):
                 self.context.events.freed()
 
@@ -123,14 +123,14 @@ class NumaFacet(Facet):
         occupant.arrived = self.context.clock()
         account.history.append(Event(occupant.arrived, occupant, True))
 
-    def leaving(self, tenant: PodInfo) -> None:
-        if account := self._accounts.get(tenant.host.name):
-            occupant = self._occupants.pop(tenant.uid)
-            if tenant.pod is not None:
+    def leaving(self, info: PodInfo) -> None:
+        if account := self._accounts.get(info.node.name):
+            occupant = self._occupants.pop(info.uid)
+            if info.pod is not None:
                 account.history.append(
-                    Event(self.context.clock(), occupant, False, self._unadmitted(tenant.host))
+                    Event(self.context.clock(), occupant, False, self._unadmitted(info.node))
                 )
-            self._touch(tenant.host.name)
+            self._touch(info.node.name)
 
     def tick(self, now: float) -> float | None:
         for name in [name for name, due in self._vanished.items() if due <= now]:
@@ -146,7 +146,7 @@ class NumaFacet(Facet):
             del self._doubted[name]
             log.warning("a NodeResourceTopology never showed the node's pods; taking it as it is", node=name)
             self._accounts[name].give_in(now - self._patience / 2)
-            self._rebuild(self.context.hosts[name], self._accounts[name], resync=False)
+            self._rebuild(self.context.nodes[name], self._accounts[name], resync=False)
             self.context.events.freed()
         return now + self._patience if self._doubted else None
 
@@ -171,8 +171,8 @@ class NumaFacet(Facet):
             and (old.report.layout == new.report.layout if new.published else old.report == new.report)
         ):
             return
-        if topology.published is not None and (host := self.context.hosts.get(topology.node)):
-            self._close(host)
+        if topology.published is not None and (node := self.context.nodes.get(topology.node)):
+            self._close(node)
         if account := self._accounts.get(topology.node):
             account.report, account.heard = _report_of(topology), self.context.clock()
         self._touch(topology.node)
@@ -188,23 +188,23 @@ class NumaFacet(Facet):
         """Put off until the books are needed, so that at a start the order of the watches does not matter."""
         while self._dirty:
             name = self._dirty.pop()
-            if (host := self.context.hosts.get(name)) is None:
+            if (node := self.context.nodes.get(name)) is None:
                 continue
             if (topology := self._topologies.get(name)) is None:
-                self._close(host)
+                self._close(node)
             else:
-                self._rebuild(host, self._accounts.get(name) or self._open(host, topology))
+                self._rebuild(node, self._accounts.get(name) or self._open(node, topology))
 
-    def _open(self, host: NodeInfo, topology: Topology) -> Account:
+    def _open(self, node: NodeInfo, topology: Topology) -> Account:
         now = self.context.clock()
-        account = self._accounts[host.name] = Account(_report_of(topology), now)
+        account = self._accounts[node.name] = Account(_report_of(topology), now)
         if topology.published is not None:
             account.trust(0)
-        for tenant in sorted(host.tenants.values(), key=lambda each: each.pod.started if each.pod else now):
-            occupant = self._occupants[tenant.uid] = self._occupant(tenant)
-            if tenant.pod is not None:
+        for info in sorted(node.pods.values(), key=lambda each: each.pod.started if each.pod else now):
+            occupant = self._occupants[info.uid] = self._occupant(info)
+            if info.pod is not None:
                 occupant.fixed = occupant.zones is not None
-                account.history.append(Event(tenant.pod.started, occupant, True))
+                account.history.append(Event(info.pod.started, occupant, True))
         if account.baseline is None and not (account.report.fingerprint and account.resync(exactly=False)):
             ours = (
                 each.when
@@ -214,16 +214,16 @@ class NumaFacet(Facet):
             account.begin(min(ours, default=now + 1))
         return account
 
-    def _close(self, host: NodeInfo) -> None:
-        if self._accounts.pop(host.name, None) is not None:
-            self._doubted.pop(host.name, None)
-            for uid in host.tenants:
+    def _close(self, node: NodeInfo) -> None:
+        if self._accounts.pop(node.name, None) is not None:
+            self._doubted.pop(node.name, None)
+            for uid in node.pods:
                 del self._occupants[uid]
-            self._layer.clear_node(host.vertex)
-            self._book.touch(host.vertex)
+            self._layer.clear_node(node.vertex)
+            self._book.touch(node.vertex)
 
-    def _rebuild(self, host: NodeInfo, account: Account, resync: bool = True) -> None:
-        mode, baseline, published = self._mode, account.baseline, self._is_published(host.name)
+    def _rebuild(self, node: NodeInfo, account: Account, resync: bool = True) -> None:
+        mode, baseline, published = self._mode, account.baseline, self._is_published(node.name)
         reserving = mode == "over-reserve" and not published
         blind = mode in ("passthrough", "discard-reserved") and not published
         if blind:
@@ -237,49 +237,49 @@ class NumaFacet(Facet):
         account.shorten()
         if baseline is not None and baseline != account.baseline:
             self.context.events.freed()
-        held = sorted((tenant for tenant in host.tenants.values() if tenant.pod is None), key=self._serial)
-        slots = [self._occupants[tenant.uid] for tenant in held]
+        held = sorted((info for info in node.pods.values() if info.pod is None), key=self._serial)
+        slots = [self._occupants[info.uid] for info in held]
         worlds = [account.over_reserved(slots)] if reserving else account.worlds([] if blind else slots)
         shares = {
-            self._ticket(tenant): [world.shares.get(occupant) or account.layout.nothing() for world in worlds]
-            for uid, tenant in host.tenants.items()
+            self._ticket(info): [world.shares.get(occupant) or account.layout.nothing() for world in worlds]
+            for uid, info in node.pods.items()
             if (occupant := self._occupants[uid]).demand is not None
         }
         foreign = any(each.pod.foreign and each.pod.demand for each in account.history)
         closed = (reserving and foreign) or (mode == "discard-reserved" and bool(slots))
-        self._layer.set_node(host.vertex, account.layout, [world.free for world in worlds], shares, closed)
-        self._book.touch(host.vertex)
+        self._layer.set_node(node.vertex, account.layout, [world.free for world in worlds], shares, closed)
+        self._book.touch(node.vertex)
         if account.report is not account.trusted or any(each.pod.demand for each in account.history):
             if baseline != account.baseline:
-                self._doubted.pop(host.name, None)
+                self._doubted.pop(node.name, None)
             if not self._doubted:
                 self.context.events.alarm()
-            self._doubted.setdefault(host.name, self.context.clock())
+            self._doubted.setdefault(node.name, self.context.clock())
         else:
-            self._doubted.pop(host.name, None)
-        self._write_soon(host.name)
+            self._doubted.pop(node.name, None)
+        self._write_soon(node.name)
 
     def _is_published(self, name: str) -> bool:
         topology = self._topologies.get(name)
         return topology is not None and topology.published is not None
 
-    def _ticket(self, tenant: PodInfo) -> int:
-        ticket = self._book.ticket(tenant.seat, self._layer)
+    def _ticket(self, info: PodInfo) -> int:
+        ticket = self._book.ticket(info.seat, self._layer)
         if ticket is None:
-            self._book.attach(tenant.seat, self._layer, ticket := self._layer.new_ticket(tenant.host.vertex))
+            self._book.attach(info.seat, self._layer, ticket := self._layer.new_ticket(info.node.vertex))
         return ticket
 
-    def _occupant(self, tenant: PodInfo) -> Occupant:
-        name, pod = pod_hash(tenant.namespace, tenant.name), tenant.pod
+    def _occupant(self, info: PodInfo) -> Occupant:
+        name, pod = pod_hash(info.namespace, info.name), info.pod
         if pod is None:
-            return Occupant(name, _demand_of(tenant.recipe) if tenant.recipe else None)
+            return Occupant(name, _demand_of(info.recipe) if info.recipe else None)
         return Occupant(name, (pod.extras[self.index] or (None,))[0], not pod.ours, pod.zones)
 
-    def _unadmitted(self, host: NodeInfo) -> tuple[Occupant, ...]:
+    def _unadmitted(self, node: NodeInfo) -> tuple[Occupant, ...]:
         """kubelet's status writes can overtake each other, so a pod that was only just bound counts too."""
         now, unadmitted = self.context.clock(), []
-        for uid, tenant in host.tenants.items():
-            digest, occupant = tenant.pod and tenant.pod.extras[self.index], self._occupants.get(uid)
+        for uid, info in node.pods.items():
+            digest, occupant = info.pod and info.pod.extras[self.index], self._occupants.get(uid)
             if (
                 digest
                 and occupant
@@ -288,9 +288,9 @@ class NumaFacet(Facet):
                 unadmitted.append(occupant)
         return tuple(unadmitted)
 
-    def _serial(self, tenant: PodInfo) -> int:
+    def _serial(self, info: PodInfo) -> int:
         """Slots are bound in the order in which they were found to fit."""
-        ticket = self._book.ticket(tenant.seat, self._layer)
+        ticket = self._book.ticket(info.seat, self._layer)
         return 0 if ticket is None else self._layer.serial(ticket)
 
     # Writing

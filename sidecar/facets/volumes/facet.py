@@ -11,6 +11,7 @@ from msgspec.msgpack import decode, encode
 
 from fluxion.devices.book import DeviceBook
 from fluxion.devices.model import Claim, OnSite, Option
+from fluxion.pack.model import Cause
 from fluxion.volumes.mounts import AttachLimits, Mounts, SoleUse
 from kuberuntime import kinds
 from kuberuntime.keys import SELECTED_NODE
@@ -25,8 +26,8 @@ from kuberuntime.objects.storage import (
 from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Attempt, Member, Seat, Shape
-from sidecar.facets.base import Context, Facet, Unmet, blame
-from sidecar.facets.node_filters import Sieves
+from sidecar.facets.base import Context, Facet, Unmet
+from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_disk
 from sidecar.facets.volumes.offers import Offers, is_promised, reach_of, zones_of
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
@@ -62,13 +63,13 @@ class _Mounted(Struct, frozen=True, gc=False):
 class Volumes(Facet):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._book, self._sieves, cache = context.book, Sieves(context), context.cache
-        self._binder = DeviceBook(blame("volume", "no volume to bind, and none that can be made"))
-        self._limits = AttachLimits(blame("volume", "reached the limit of attached volumes"))
-        self._sole = SoleUse(blame("volume", "no use of a ReadWriteOncePod volume that another pod has"))
+        self._book, self._filters, cache = context.book, NodeFilters(context), context.cache
+        self._binder = DeviceBook(Cause("volume", "no volume to bind, and none that can be made"))
+        self._limits = AttachLimits(Cause("volume", "reached the limit of attached volumes"))
+        self._sole = SoleUse(Cause("volume", "no use of a ReadWriteOncePod volume that another pod has"))
         self._offers = Offers(context, self._binder.inventory)
         self._drivers: dict[str, int] = {}  # those that some node has a limit for
-        self._grants: dict[str, int] = {}
+        self._allocations: dict[str, int] = {}
         self._demands: dict[Recipe, int] = {}
         self._users: dict[str, set[str]] = {}  # the uids of the pods and slots of each claim
         self._inline_users: set[str] = set()  # the uids of the pods that name an in-tree disk directly
@@ -131,7 +132,7 @@ class Volumes(Facet):
     def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:
         asks = key or ()
         for where in {ask.where for ask in asks} - {_Where()}:
-            self._sieves.add_to(recipe, where, partial(_judge, where))
+            self._filters.add_to(recipe, where, partial(_judge, where))
         if claims := [self._claim_for(ask, ask.unbound, recipe) for ask in asks if ask.unbound]:
             number = self._demands[recipe] = self._binder.add_demand(claims)
             recipe.demands.append((self._binder, number))
@@ -154,9 +155,9 @@ class Volumes(Facet):
         )
         if storage and (ask.where.node or storage.provisioner != "kubernetes.io/no-provisioner"):
             options.append(OnSite(self._offers.new(recipe, encoded, spec, storage)))
-        if ask.shared and ask.shared not in self._grants:
-            self._grants[ask.shared] = self._binder.add_allocation()
-        return Claim((tuple(options),), shared=self._grants.get(ask.shared))
+        if ask.shared and ask.shared not in self._allocations:
+            self._allocations[ask.shared] = self._binder.add_allocation()
+        return Claim((tuple(options),), shared=self._allocations.get(ask.shared))
 
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         for slot, seat in gang if self._demands else ():
@@ -172,28 +173,28 @@ class Volumes(Facet):
 
     def restore(self, slot: PodInfo, seat: Seat) -> None:
         if chosen := [self._offers.number(name) for name in seat.volumes.values() if name]:
-            self._binder.set_allocation(grant := self._binder.add_allocation(), chosen)
-            self._book.attach(slot.seat, self._binder, self._binder.join([grant]))
-            self._binder.drop_allocation(grant)
+            self._binder.set_allocation(allocation := self._binder.add_allocation(), chosen)
+            self._book.attach(slot.seat, self._binder, self._binder.join([allocation]))
+            self._binder.drop_allocation(allocation)
 
     # The cluster. Mounts are booked late, because they rest on four watches that have no order.
 
-    def node_added(self, host: NodeInfo) -> None:
-        self._sieves.review([host])
+    def node_added(self, node: NodeInfo) -> None:
+        self._filters.review([node])
         self._offers.outdate()
         if self._drivers:
-            self._stale_nodes.add(host.name)
+            self._stale_nodes.add(node.name)
 
-    def node_changed(self, host: NodeInfo) -> None:
-        self.node_added(host)
+    def node_changed(self, node: NodeInfo) -> None:
+        self.node_added(node)
 
-    def node_removed(self, host: NodeInfo) -> None:
-        self._binder.inventory.set_reach(host.vertex, ())
-        self._stale_nodes.discard(host.name)
-        self._unmount_attachments(host)
+    def node_removed(self, node: NodeInfo) -> None:
+        self._binder.inventory.set_reach(node.vertex, ())
+        self._stale_nodes.discard(node.name)
+        self._unmount_attachments(node)
 
-    def _unmount_attachments(self, host: NodeInfo) -> None:
-        if (ticket := self._attachments.pop(host.name, None)) is not None:
+    def _unmount_attachments(self, node: NodeInfo) -> None:
+        if (ticket := self._attachments.pop(node.name, None)) is not None:
             self._limits.drop(ticket)
 
     def digest(self, pod: Pod) -> Hashable:
@@ -203,22 +204,22 @@ class Volumes(Facet):
         inline = tuple(filter(None, map(migrated_disk, pod.spec.volumes)))
         return _Mounted(claims, inline) if claims or inline else None
 
-    def seated(self, tenant: PodInfo) -> None:
-        for key in self._claims_of(tenant):
-            self._users.setdefault(key, set()).add(tenant.uid)
-            self._stale.add(tenant.uid)
-        if self._inline_disks_of(tenant):
-            self._inline_users.add(tenant.uid)
-            self._stale.add(tenant.uid)
+    def seated(self, info: PodInfo) -> None:
+        for key in self._claims_of(info):
+            self._users.setdefault(key, set()).add(info.uid)
+            self._stale.add(info.uid)
+        if self._inline_disks_of(info):
+            self._inline_users.add(info.uid)
+            self._stale.add(info.uid)
 
-    def bound(self, tenant: PodInfo) -> None:
-        if tenant.member and tenant.member.volumes:
-            self._forget(tenant.member.uid, [f"{tenant.namespace}/{name}" for name in tenant.member.volumes])
-        self.seated(tenant)
+    def bound(self, info: PodInfo) -> None:
+        if info.member and info.member.volumes:
+            self._forget(info.member.uid, [f"{info.namespace}/{name}" for name in info.member.volumes])
+        self.seated(info)
 
-    def leaving(self, tenant: PodInfo) -> None:
-        if (claims := self._claims_of(tenant)) or tenant.uid in self._inline_users:
-            self._forget(tenant.uid, claims)
+    def leaving(self, info: PodInfo) -> None:
+        if (claims := self._claims_of(info)) or info.uid in self._inline_users:
+            self._forget(info.uid, claims)
 
     def _forget(self, uid: str, claims: Sequence[str]) -> None:
         self._stale.discard(uid)
@@ -228,16 +229,16 @@ class Volumes(Facet):
             if not self._users.get(key):
                 self._users.pop(key, None)
 
-    def _claims_of(self, tenant: PodInfo) -> list[str]:
-        mounted = self._mounted_by(tenant)
-        names = (mounted and mounted.claims) if tenant.pod else tenant.member and tenant.member.volumes
-        return [f"{tenant.namespace}/{name}" for name in names] if names else []
+    def _claims_of(self, info: PodInfo) -> list[str]:
+        mounted = self._mounted_by(info)
+        names = (mounted and mounted.claims) if info.pod else info.member and info.member.volumes
+        return [f"{info.namespace}/{name}" for name in names] if names else []
 
-    def _inline_disks_of(self, tenant: PodInfo) -> tuple[Disk, ...]:
-        return mounted.inline if (mounted := self._mounted_by(tenant)) else ()
+    def _inline_disks_of(self, info: PodInfo) -> tuple[Disk, ...]:
+        return mounted.inline if (mounted := self._mounted_by(info)) else ()
 
-    def _mounted_by(self, tenant: PodInfo) -> _Mounted | None:
-        return tenant.pod.extras[self.index] if tenant.pod else None
+    def _mounted_by(self, info: PodInfo) -> _Mounted | None:
+        return info.pod.extras[self.index] if info.pod else None
 
     def _mount(self, claim: PersistentVolumeClaim) -> tuple[int, int] | None:
         """The driver and the volume, if that driver has limits."""
@@ -253,48 +254,48 @@ class Volumes(Facet):
 
     def _settle(self) -> None:
         while self._stale:
-            tenant = self.context.tenants[self._stale.pop()]
-            claims = [claim for key in self._claims_of(tenant) if (claim := self._claims.get(key))]
-            mounts = (*map(self._mount, claims), *map(self._mount_of, self._inline_disks_of(tenant)))
-            self._remount(tenant, self._limits, [mount for mount in mounts if mount])
+            info = self.context.pods[self._stale.pop()]
+            claims = [claim for key in self._claims_of(info) if (claim := self._claims.get(key))]
+            mounts = (*map(self._mount, claims), *map(self._mount_of, self._inline_disks_of(info)))
+            self._remount(info, self._limits, [mount for mount in mounts if mount])
             sole = [claim.metadata.key for claim in claims if "ReadWriteOncePod" in claim.spec.access_modes]
-            self._remount(tenant, self._sole, [(0, _hash(key)) for key in sole])
+            self._remount(info, self._sole, [(0, _hash(key)) for key in sole])
             if sole:
                 self._book.touch()
         while self._stale_nodes:
-            if host := self.context.hosts.get(self._stale_nodes.pop()):
-                self._limit(host)
+            if node := self.context.nodes.get(self._stale_nodes.pop()):
+                self._limit(node)
 
-    def _remount(self, tenant: PodInfo, layer: Mounts, volumes: list[tuple[int, int]]) -> None:
+    def _remount(self, info: PodInfo, layer: Mounts, volumes: list[tuple[int, int]]) -> None:
         if volumes:
-            if (old := self._book.detach(tenant.seat, layer)) is not None:
+            if (old := self._book.detach(info.seat, layer)) is not None:
                 layer.drop(old)
-            self._book.attach(tenant.seat, layer, layer.mount(tenant.host.vertex, volumes))
+            self._book.attach(info.seat, layer, layer.mount(info.node.vertex, volumes))
 
-    def _limit(self, host: NodeInfo) -> None:
-        csi_node = self._csi_nodes.get(host.name)
+    def _limit(self, node: NodeInfo) -> None:
+        csi_node = self._csi_nodes.get(node.name)
         limits = {
             each.name: each.allocatable.count
             for each in (csi_node.spec.drivers if csi_node else ())
             if each.allocatable
         }
         for name, driver in self._drivers.items():
-            self._limits.set_limit(host.vertex, driver, limits.get(name))
-        self._unmount_attachments(host)
+            self._limits.set_limit(node.vertex, driver, limits.get(name))
+        self._unmount_attachments(node)
         names = (
-            each.spec.source.persistent_volume_name or "" for each in self._attached.lookup("node", host.name)
+            each.spec.source.persistent_volume_name or "" for each in self._attached.lookup("node", node.name)
         )
         mounts = [
             mount
             for name in names
             if (volume := self._offers.volumes.get(name)) and (mount := self._mount_of(disk_of(volume.spec)))
         ]
-        self._attachments[host.name] = self._limits.mount(host.vertex, mounts)
-        self._book.touch(host.vertex)
+        self._attachments[node.name] = self._limits.mount(node.vertex, mounts)
+        self._book.touch(node.vertex)
 
     def _on_claim(self, old: PersistentVolumeClaim | None, new: PersistentVolumeClaim | None) -> None:
-        if old and (new is None or new.spec.volume_name) and old.uid in self._grants:
-            self._binder.drop_allocation(self._grants.pop(old.uid))
+        if old and (new is None or new.spec.volume_name) and old.uid in self._allocations:
+            self._binder.drop_allocation(self._allocations.pop(old.uid))
         if new:
             self._stale.update(self._users.get(new.metadata.key, ()))
         self.context.events.reshaped()
@@ -320,7 +321,7 @@ class Volumes(Facet):
 
     def _outdate(self, node: str) -> None:
         if self._drivers:
-            if node in self.context.hosts:
+            if node in self.context.nodes:
                 self._stale_nodes.add(node)
             self.context.events.reshaped()
 
@@ -329,11 +330,11 @@ def _hash(text: str) -> int:
     return xxhash.xxh64_intdigest(text.encode()) or 1
 
 
-def _judge(where: _Where, host: NodeInfo) -> tuple[str | None, int]:
-    zoned = any(key in host.labels for key, _ in where.zones)
+def _judge(where: _Where, node: NodeInfo) -> tuple[Cause | None, int]:
+    zoned = any(key in node.labels for key, _ in where.zones)
     reaches = (
-        where.node in ("", host.name)
-        and matches_node(where.reach, host.name, host.labels)
-        and not (zoned and any(host.labels.get(key) not in values for key, values in where.zones))
+        where.node in ("", node.name)
+        and matches_node(where.reach, node.name, node.labels)
+        and not (zoned and any(node.labels.get(key) not in values for key, values in where.zones))
     )
-    return None if reaches else blame("volume", "no access to the pod's volume"), 0
+    return None if reaches else Cause("volume", "no access to the pod's volume"), 0

@@ -38,9 +38,9 @@ def zones_of(volume: PersistentVolume) -> tuple[tuple[str, tuple[str, ...]], ...
 
 
 class Offers:
-    def __init__(self, context: Context, stock: Inventory) -> None:
+    def __init__(self, context: Context, inventory: Inventory) -> None:
         self.names: dict[int, str] = {}
-        self._context, self._stock = context, stock
+        self._context, self._inventory = context, inventory
         self._numbers: dict[str, int] = {}
         self._shelves: list[int] = []
         self._columns: dict[Hashable, tuple[int, Callable[[int], None], set[Recipe]]] = {}
@@ -57,7 +57,7 @@ class Offers:
 
     def number(self, name: str) -> int:
         if name not in self._numbers:
-            self._numbers[name] = self._stock.add_device()
+            self._numbers[name] = self._inventory.add_device()
             self.names[self._numbers[name]] = name
         return self._numbers[name]
 
@@ -67,7 +67,7 @@ class Offers:
         def fill(column: int) -> None:
             for name, number in self._numbers.items():
                 volume = self.volumes.get(name)
-                self._stock.set_value(column, number, volume is not None and suits(volume, spec))
+                self._inventory.set_value(column, number, volume is not None and suits(volume, spec))
 
         return self._column(recipe, ("existing", key), fill, of_sites=False)
 
@@ -79,10 +79,10 @@ class Offers:
         def fill(column: int) -> None:
             zones: dict[str, int] = {}
             has_room = self._capacity_test(storage, whole(spec.resources.requests.get("storage", 0)))
-            for host in self._context.hosts.values():
-                site = zones.setdefault(host.labels.get(ZONE, ""), len(zones)) if many else host.vertex
-                possible = matches_node(allowed, host.name, host.labels) and has_room(host)
-                self._stock.set_value(column, host.vertex, (site + 1) * possible)
+            for node in self._context.nodes.values():
+                site = zones.setdefault(node.labels.get(ZONE, ""), len(zones)) if many else node.vertex
+                possible = matches_node(allowed, node.name, node.labels) and has_room(node)
+                self._inventory.set_value(column, node.vertex, (site + 1) * possible)
 
         return self._column(recipe, ("new", key, storage.metadata.resource_version), fill, of_sites=True)
 
@@ -95,24 +95,26 @@ class Offers:
             return
         self._stale = False
         for vertex in self._context.vertices:
-            self._stock.set_reach(vertex, ())
+            self._inventory.set_reach(vertex, ())
         while self._shelves:
-            self._stock.drop_slice(self._shelves.pop())
+            self._inventory.drop_slice(self._shelves.pop())
         free = [each for each in self.volumes.values() if _is_free(each)]
         by_reach: dict[NodeSelector | None, list[int]] = {}
         for volume in sorted(free, key=lambda each: (size_of(each), each.metadata.name)):
             by_reach.setdefault(reach_of(volume), []).append(self.number(volume.metadata.name))
-        reaches: dict[int, list[int]] = {host.vertex: [] for host in self._context.hosts.values()}
+        reaches: dict[int, list[int]] = {node.vertex: [] for node in self._context.nodes.values()}
         by_label: dict[str, dict[str | None, list[NodeInfo]]] = {}
         for reach, numbers in by_reach.items():
-            self._shelves.append(self._stock.add_slice())
-            self._stock.fill_slice(self._shelves[-1], numbers)
-            for host in self._likely(reach, by_label):
-                if matches_node(reach, host.name, host.labels):
-                    reaches[host.vertex].append(self._shelves[-1])
-        for vertex, shelves in reaches.items():
-            self._stock.set_reach(vertex, shelves)
-        for name in [name for name, number in self._numbers.items() if self._stock.discard_device(number)]:
+            self._shelves.append(self._inventory.add_slice())
+            self._inventory.fill_slice(self._shelves[-1], numbers)
+            for node in self._likely(reach, by_label):
+                if matches_node(reach, node.name, node.labels):
+                    reaches[node.vertex].append(self._shelves[-1])
+        for vertex, slices in reaches.items():
+            self._inventory.set_reach(vertex, slices)
+        for name in [
+            name for name, number in self._numbers.items() if self._inventory.discard_device(number)
+        ]:
             del self.names[self._numbers.pop(name)]
         for column, fill, _ in self._columns.values():
             fill(column)
@@ -122,27 +124,27 @@ class Offers:
         self, reach: NodeSelector | None, by_label: dict[str, dict[str | None, list[NodeInfo]]]
     ) -> Iterable[NodeInfo]:
         """Local volumes name their node, and trying each against every node would take minutes."""
-        hosts, terms = self._context.hosts.values(), reach.node_selector_terms if reach else ()
+        nodes, terms = self._context.nodes.values(), reach.node_selector_terms if reach else ()
         first = terms[0].match_expressions[0] if len(terms) == 1 and terms[0].match_expressions else None
         if first is None or first.operator != "In":
-            return hosts
+            return nodes
         if first.key not in by_label:
             by_label[first.key] = {}
-            for host in hosts:
-                by_label[first.key].setdefault(host.labels.get(first.key), []).append(host)
-        return [host for value in set(first.values) for host in by_label[first.key].get(value, ())]
+            for node in nodes:
+                by_label[first.key].setdefault(node.labels.get(first.key), []).append(node)
+        return [node for value in set(first.values) for node in by_label[first.key].get(value, ())]
 
     def _capacity_test(self, storage: StorageClass, size: int) -> Callable[[NodeInfo], bool]:
         driver = self._drivers.get(storage.provisioner)
         if driver is None or not driver.spec.storage_capacity:
-            return lambda host: True
+            return lambda node: True
         capacities = self._capacities.lookup("class", storage.metadata.name)
         ample = [each for each in capacities if whole(each.maximum_volume_size or each.capacity or 0) >= size]
-        return lambda host: any(matches_labels(each.node_topology, host.labels) for each in ample)
+        return lambda node: any(matches_labels(each.node_topology, node.labels) for each in ample)
 
     def _column(self, recipe: Recipe, key: Hashable, fill: Callable[[int], None], of_sites: bool) -> int:
         if key not in self._columns:
-            self._columns[key] = self._stock.add_column(of_sites), fill, set()
+            self._columns[key] = self._inventory.add_column(of_sites), fill, set()
             fill(self._columns[key][0])
         column, _, users = self._columns[key]
         if recipe not in users:
@@ -153,7 +155,7 @@ class Offers:
     def _release(self, key: Hashable, recipe: Recipe) -> None:
         self._columns[key][2].remove(recipe)
         if not self._columns[key][2]:
-            self._stock.drop_column(self._columns.pop(key)[0])
+            self._inventory.drop_column(self._columns.pop(key)[0])
 
     def _on_change(self) -> None:
         self._stale = True

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kubeflux.answers.dry_run import DryRun, Waiting
-from kubeflux.answers.explain import explain
+from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.snapshot import Snapshot, load_snapshot, take_snapshot
 from kubeflux.answers.timeline import draw_timeline
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
+from kubeflux.shim.views import Waiting
 from kubeflux.workloads.templates import pod_from_template
 from kuberuntime import kinds
 from kuberuntime.objects.core import PodTemplate
@@ -23,6 +23,10 @@ from tests.support.commands import kubeflux
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 NOW = 1_800_000_000
+
+
+async def explain(cluster, namespace, name):
+    return await DryRun(cluster.cache(), cluster.config, NOW).explain(namespace, name)
 
 
 def snapshot(*manifests):

@@ -9,6 +9,7 @@ from kubeflux.lab import builders as b
 from kubeflux.workloads.late import PATIENCE
 from kubeflux.workloads.podgroup import spare
 from kuberuntime import kinds
+from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 
 KUEUE, LWS = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/"
@@ -95,7 +96,7 @@ async def test_a_clean_exit_on_deletion_is_not_success(sim, way):
 @pytest.mark.parametrize("finalizer", [False, True])
 @scenario()
 async def test_a_member_that_succeeded_counts_after_it_is_collected(sim, way, restart, finalizer):
-    status = asyncio.create_task(GangStatus(sim.parts).run())
+    status = asyncio.create_task(GangStatus(sim.api, sim.cache, sim.shim.backlog, sim.shim.gangs, now).run())
     gang = await running(sim, way)
     sim.server.set_phase("a-0", "Succeeded")
     await sim.settle()

@@ -5,11 +5,11 @@ import pytest
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
-from kubeflux.controllers.holds import Holds
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
 from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION
 from kubeflux.workloads.succeeded import COLLECTED
+from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 
 TOO_DEEP = '{"x":' + "[" * 50_000
@@ -24,7 +24,7 @@ async def still_schedules(sim):
 @pytest.mark.parametrize("annotation", [COLLECTED, DISRUPTION])
 @scenario()
 async def test_an_annotation_that_nests_too_deep_is_not_ours(sim, annotation):
-    labels = {DISRUPTED_BY: next(iter(sim.parts.recorders))}
+    labels = {DISRUPTED_BY: "kubeflux"}
     sim.server.create(b.pod("odd", labels=labels, annotations={annotation: TOO_DEEP}))
     assert await still_schedules(sim)
 
@@ -55,8 +55,9 @@ def test_a_dispatch_mark_that_nests_too_deep_is_not_ours():
 async def test_a_custom_resource_may_have_no_spec(sim, kind):
     sim.kill("shim")
     sim.start_shim()
-    holds = Holds(sim.parts)
-    KueueFit(sim.parts, holds), Offers(sim.parts, holds)
+    shim = sim.shim
+    KueueFit(sim.config.kueue, sim.api, sim.cache, shim.gangs, shim.holds, shim.session, now)
+    Offers(sim.api, sim.cache, shim.holds, shim.session)
     meta = {"name": "odd", "uid": "u", "labels": {marks.ORIGIN: "hub"}}
-    sim.parts.cache.put({"metadata": meta}, kind)
+    sim.cache.put({"metadata": meta}, kind)
     assert await still_schedules(sim)

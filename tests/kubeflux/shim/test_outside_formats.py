@@ -2,12 +2,13 @@
 
 import pytest
 
-from kubeflux.answers.changes import Clones, submit
+from kubeflux.answers.changes import submit
 from kubeflux.answers.manifests import read_manifests
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.pod_resources import pod_requests
+from sidecar.clones import Clones
 from tests.support.sim.scenarios import scenario
 
 STORAGE = "storage.k8s.io/v1"

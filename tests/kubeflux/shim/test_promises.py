@@ -105,7 +105,7 @@ async def test_no_slot_is_left_by_a_member_that_no_watch_ever_shows_bound(sim):
     sim.server.on_delete = lambda pod: [each.remove(kinds.POD, pod.metadata.key) for each in watches]
     await sim.settle(60)
     assert sim.evicted() == ["a-0"]
-    assert sim.allocator.engine.context.tenants == {}
+    assert sim.allocator.engine.context.pods == {}
 
 
 class _Unheard(list):
@@ -341,7 +341,7 @@ async def test_a_leader_without_a_sidecar_keeps_nothing_of_pods_that_have_gone(s
     await sim.settle()
     sim.remove("p")
     await sim.settle()
-    assert (sim.parts.gang_cache.by_id, sim.parts.gang_cache.dirty) == ({}, {})
+    assert (sim.shim.gangs.by_id, sim.shim.gangs.dirty) == ({}, {})
 
 
 @scenario()

@@ -1,6 +1,8 @@
 """Preemption takes no more than it must, and leaves other schedulers' preemptors their room."""
 
 import json
+from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 from msgspec.structs import replace
@@ -11,6 +13,7 @@ from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
 from sidecar.api import wire
+from sidecar.engine import Engine
 from tests.kubeflux.cli.test_answers import NOW, snapshot
 from tests.kubeflux.shim.test_preemption import budget, in_volcano, volcano_group
 from tests.kubeflux.shim.test_time import allocated, lasting, running, using
@@ -38,12 +41,16 @@ def terminate(sim, name, grace):
 async def preemptor(*manifests):
     """A function that asks the sidecar for the victims of the one waiting gang, and whether each goes whole."""
     cluster = snapshot(*manifests)
-    dry_run = DryRun(cluster.cache(), cluster.config, NOW)
-    ((_, attempt, _),) = [turn async for turn in dry_run.turns()]
-    engine = dry_run.engine
+    with (
+        patch.object(Engine, "match", autospec=True, side_effect=InterruptedError) as match,
+        suppress(ExceptionGroup),
+    ):
+        await DryRun(cluster.cache(), cluster.config, NOW).waiting()
+    engine, request = match.call_args.args
+    (attempt,) = request.attempts
 
     def ask(*undeletable):
-        uids = [each.uid for each in engine.context.tenants.values() if each.name in undeletable]
+        uids = [each.uid for each in engine.context.pods.values() if each.name in undeletable]
         preempted = engine.preempt(wire.Preempt(engine.session, attempt, undeletable=uids))
         return {victim.name: victim.whole for victim in preempted.victims}
 

@@ -8,9 +8,8 @@ import msgspec
 
 from kubeflux import logs
 from kubeflux.config import parse_config
-from kubeflux.shim.build import Parts
+from kubeflux.shim.build import Shim
 from kubeflux.shim.cache import ESTIMATED_START
-from kubeflux.shim.scheduler import Scheduler
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError, Unreachable
 from kuberuntime.objects.meta import find_condition, parse_time
@@ -34,7 +33,7 @@ class SimCluster:
         """Called as each message is sent and as it arrives."""
         self.on_patch = lambda kind, key, patch: None
         """Called as the shim sends one."""
-        self.allocator = self.parts = None
+        self.allocator = self.shim = self.publisher = None
         self.crashes = []
         self.shown_bound = set()
         """Uids of the pods that a shim's watch has shown bound."""
@@ -54,11 +53,12 @@ class SimCluster:
 
     def start_shim(self):
         cache = Watches(self.server, self.delay)
-        self.parts = Parts(self.config, _Client(self, cache), cache, _Books(self, cache), now)
-        self.parts.gang_cache.subscribe(
+        self.api, self.cache = _Client(self, cache), cache
+        self.shim = Shim(self.config, self.api, cache, _Books(self, cache), now, publisher=self.publisher)
+        self.shim.gangs.subscribe(
             lambda _, *pods: self.shown_bound.update(pod.uid for pod in pods if pod and pod.spec.node_name)
         )
-        self._run("shim", cache, self.parts.backlog.run, Scheduler(self.parts).run)
+        self._run("shim", cache, self.shim.backlog.run, self.shim.scheduler.run)
 
     def is_running(self, name):
         return name in self._running

@@ -237,7 +237,7 @@ class _FaultRun:
 
     def _leaks(self):
         engine = self.sim.allocator.engine
-        booked = {uid: tenant.host.name for uid, tenant in engine.context.tenants.items()}
+        booked = {uid: tenant.node.name for uid, tenant in engine.context.pods.items()}
         live = {
             pod.uid: pod.spec.node_name
             for pod in self.server.pods()

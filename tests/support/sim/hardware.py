@@ -268,8 +268,8 @@ class Volumes(Counted):
     def _taken(self, claim, node):
         allocator = self.sim.allocator
         if allocator and allocator.opened.is_set():
-            host = allocator.engine.context.hosts.get(node)
-            slots = [each.member for each in host.tenants.values() if each.member] if host else []
+            host = allocator.engine.context.nodes.get(node)
+            slots = [each.member for each in host.pods.values() if each.member] if host else []
             if not any(claim in each.volumes for each in slots):
                 self.server.overbooked.append(f"a volume of {node}, by {claim}, which has no room there")
 

@@ -41,7 +41,7 @@ SAFEGUARDS = {
         "kubeflux.shim.session.Session._restated", lambda _: [], 16
     ),
     "a bind in doubt is fenced before its room is released": Safeguard(
-        "kubeflux.shim.binding.fence", _read_only, 25
+        "kubeflux.shim.binding_cycle.fence", _read_only, 25
     ),
     "a dead shim's binds are fenced": Safeguard("kubeflux.shim.recovery.fence", _read_only, 0),
     "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 72),
@@ -50,16 +50,16 @@ SAFEGUARDS = {
         "sidecar.state.allocations.Allocations.may_be_bound", lambda *_: False, 432
     ),
     "a half-bound gang is found after a restart": Safeguard(
-        "kubeflux.shim.partial_bind.recover", lambda *_: None, 24
+        "kubeflux.shim.recovery.recover", lambda *_: None, 24
     ),
     "a half-bound gang is released at its deadline": Safeguard(
-        "kubeflux.shim.partial_bind.roll_back", _nothing, 6
+        "kubeflux.shim.roll_back.PartialBindWriter._delete_members", _nothing, 6
     ),
     "a gang that ran is told from a half-bound one": Safeguard(
-        "kubeflux.shim.partial_bind._witnesses", _any_live_member, 69
+        "kubeflux.shim.partial_bind.witnesses_of", _any_live_member, 69
     ),
     "the slot of a pod that has gone is released": Safeguard(
-        "kubeflux.shim.scheduler.Scheduler._on_pod", lambda *_: None, 42
+        "kubeflux.shim.binding.Binder._on_pod", lambda *_: None, 42
     ),
     "a write in doubt to a claim or a volume is fenced before its room is released": Safeguard(
         "kubeflux.shim.writes.RoomWrites.fence", _nothing, 23

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from fluxion.pack.model import UNKNOWN, Refusal
-from kubeflux.answers.changes import Clones
-from kubeflux.answers.dry_run import DryRun
+from kuberuntime.cache import StaticCache
 from kuberuntime.objects.core import Affinity, Toleration
 from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
-from sidecar.api.wire import Attempt, Part, Shape
+from sidecar.api.wire import Attempt, Match, Part, Release, Shape
+from sidecar.clones import Clones
+from sidecar.engine import Engine
 from sidecar.facets.base import Unmet
 from sidecar.facets.min_resources import excess
 from sidecar.state.records import NodeInfo
 
 _REPRIEVES = 16
 _TEMPLATES = 4
-_MOST_AHEAD = 64
 _MOST_NEW_NODES = 2048
 
 _RELAXATIONS: dict[str, Callable[[Shape], Shape]] = {
@@ -36,22 +36,26 @@ _RELAXATIONS: dict[str, Callable[[Shape], Shape]] = {
 
 
 class Remedies:
-    def __init__(self, dry_run: DryRun, attempt: Attempt) -> None:
-        self._dry_run, self._engine, self._attempt = dry_run, dry_run.engine, attempt
-        self._book = dry_run.engine.context.book
+    def __init__(self, engine: Engine, attempt: Attempt, ahead: list[Attempt] | None) -> None:
+        self._engine, self._attempt, self._ahead = engine, attempt, ahead
+        self._book = engine.context.book
 
     def find(self, refusal: Refusal) -> list[str]:
         own_changes = [*self._shorter(), *self._looser(), *self._smaller()]
-        if len(self._dry_run.refused) > _MOST_AHEAD:
-            return own_changes  # it would take too long to find out who would get new room
-        remedies = [*self._endings(), *own_changes, *self._more_nodes(refusal)]
-        self._dry_run.replan()
-        return remedies
+        if self._ahead is None:
+            return own_changes
+        return [*self._endings(), *own_changes, *self._more_nodes(refusal)]
 
     def _fits_in_turn(self) -> bool:
         """New room goes first to the gangs ahead."""
-        with self._dry_run.retrying():
+        engine = self._engine
+        attempts = [replace(each, preempt=False, replaces=[]) for each in self._ahead or ()]
+        engine.match(Match(engine.session, attempts, True, 1, 0))
+        try:
             return self._fits(self._attempt)
+        finally:
+            engine.backfill.clear()
+            engine.release(Release(engine.session, holds=[each.key for each in attempts]))
 
     def _fits(self, attempt: Attempt) -> bool:
         try:
@@ -64,8 +68,8 @@ class Remedies:
         engine, attempt = self._engine, self._attempt
         plan = self._book.earliest(engine.compiler.compile(attempt).gate, engine.terms(attempt))
         seats: dict[GangId, list[int]] = {}
-        for tenant in engine.context.tenants.values() if plan else ():
-            seats.setdefault(tenant.gang, []).append(tenant.seat)
+        for info in engine.context.pods.values() if plan else ():
+            seats.setdefault(info.gang, []).append(info.seat)
 
         def enough(gangs: list[GangId]) -> bool:
             gone = [seat for gang in gangs for seat in seats[gang]]
@@ -86,7 +90,7 @@ class Remedies:
 
     def _shorter(self) -> Iterator[str]:
         starts = [planned.start for _, planned in self._engine.backfill.in_the_way(self._attempt.priority)]
-        minutes = int((min(starts, default=UNKNOWN) - self._dry_run.now) // 60)
+        minutes = int((min(starts, default=UNKNOWN) - self._engine.context.clock()) // 60)
         if 0 < minutes < 10**7 and self._fits(replace(self._attempt, runtime=minutes * 60.0)):
             yield f"fits with a kubeflux.io/expected-runtime of {minutes}m or less"
 
@@ -110,10 +114,12 @@ class Remedies:
             yield f"fits with a minimum of {counted(most, 'pod')}"
 
     def _more_nodes(self, refusal: Refusal) -> Iterator[str]:
-        ahead = sum(len(leaf.members) for each in self._dry_run.refused for leaf in each.tree.leaves())
+        ahead = sum(len(leaf.members) for each in self._ahead or () for leaf in each.tree.leaves())
         most = min(ahead + self._attempt.tree.minimum + sum(excess(self._attempt).values()), _MOST_NEW_NODES)
-        for host in self._templates(refusal):
-            clones = Clones(self._dry_run.cache, host.name)
+        cache = self._engine.context.cache
+        for node in self._templates(refusal) if isinstance(cache, StaticCache) else ():
+            assert isinstance(cache, StaticCache)
+            clones = Clones(cache, node.name)
 
             def enough(count: int, clones: Clones = clones) -> bool:
                 clones.resize(count)
@@ -122,7 +128,7 @@ class Remedies:
             count = bisect_left(range(most), True, key=enough) if enough(most) else None
             clones.resize(0)
             if count:
-                yield f"needs {counted(count, 'more node')} like {host.name}"
+                yield f"needs {counted(count, 'more node')} like {node.name}"
                 return
 
     def _templates(self, refusal: Refusal) -> list[NodeInfo]:
@@ -135,17 +141,17 @@ class Remedies:
         best = refusal.best_domain and refusal.best_domain[0]
         kinds: dict[object, NodeInfo] = {}
         ranked = sorted(
-            context.hosts.values(),
-            key=lambda host: (
-                host.labels.get(refusal.topology or "") != best,
-                host.vertex not in nearest,
-                host.name,
+            context.nodes.values(),
+            key=lambda node: (
+                node.labels.get(refusal.topology or "") != best,
+                node.vertex not in nearest,
+                node.name,
             ),
         )
-        for host in ranked:
-            large = all(host.allocatable.get(name, 0) >= amount for name, amount in shape.requests.items())
-            if large and shape.node_selector.items() <= host.labels.items():
-                kinds.setdefault((id(host.allocatable), host.taints), host)
+        for node in ranked:
+            large = all(node.allocatable.get(name, 0) >= amount for name, amount in shape.requests.items())
+            if large and shape.node_selector.items() <= node.labels.items():
+                kinds.setdefault((id(node.allocatable), node.taints), node)
         return list(kinds.values())[:_TEMPLATES]
 
 

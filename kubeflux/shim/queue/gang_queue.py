@@ -1,0 +1,143 @@
+"""The queue. A *sweep* activates the head of each stale class and the first blocked gangs, and replans them all."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator
+
+from kubeflux.shim.cache import GangInfo
+from kubeflux.shim.needs import Candidate
+from kubeflux.shim.queue.blocked import Blocked
+from kubeflux.shim.queue.order import Entry, Order
+from sidecar.api.wire import Attempt, Changes, Refused, Verdict
+
+_LOCKSTEP = 32
+_SWEEP_SHARE = 0.1  # of the scheduler's time, at most
+_LONGEST_PAUSE = 5.0
+
+
+class GangQueue:
+    def __init__(self, order: Order, planned: int) -> None:
+        """`planned` is how many of the first blocked gangs get a start estimate."""
+        self._order, self._most_planned = order, planned
+        self._entries: dict[GangInfo, Entry] = {}
+        self._blocked = Blocked()
+        self._planned: dict[GangInfo, Entry] = {}
+        self._heard = Changes()
+        self._sweep_at = math.inf
+        self._paused_until = -math.inf
+        self._lockstep = 0
+        self.replan = False
+        """A sweep has begun, so the next batch must drop every reservation first."""
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries.values())
+
+    def add(self, candidate: Candidate) -> None:
+        """May raise Rejected."""
+        entry = Entry(candidate, self._order.rank(candidate))
+        self.remove(candidate.info)
+        self._entries[candidate.info] = entry
+        self.activate(entry)
+
+    def remove(self, info: GangInfo) -> None:
+        if (entry := self._entries.pop(info, None)) is not None:
+            entry.active = False
+            self._activate_all(self._blocked.remove(entry))
+            if self._planned.pop(info, None) is not None:
+                self.sweep_by(-math.inf)
+
+    def pop(self) -> Entry | None:
+        """The entry stays in the queue until it is removed."""
+        if (entry := self._order.next_gang()) is not None:
+            entry.active = False
+        return entry
+
+    def ends_batch(self, entry: Entry) -> bool:
+        """If the gang is placed, the next of its class must have a turn before a later gang gets the reservation."""
+        if self._lockstep and self._blocked.has_followers(entry):
+            self._lockstep -= 1
+            return True
+        return False
+
+    def placed(self, entry: Entry) -> None:
+        if entry.refused is None and self._outranks_a_plan(entry):
+            self.sweep_by(-math.inf)
+        self.remove(entry.candidate.info)
+
+    def park(self, entry: Entry, attempt: Attempt, refused: Refused) -> None:
+        info = entry.candidate.info
+        if self._entries.get(info) is not entry:
+            return
+        if entry.refused is None and refused.verdict is Verdict.NOT_NOW and self._outranks_a_plan(entry):
+            self.sweep_by(-math.inf)
+        self._activate_all(self._blocked.add(entry, attempt, refused))
+        entry.refused = refused
+        if refused.reserved:
+            self._lockstep = 0
+        if refused.start is not None or refused.reserved:
+            self._planned[info] = entry
+        else:
+            self._planned.pop(info, None)
+        if self._is_stale(refused):
+            self.sweep_by(-math.inf)
+
+    def hear(self, changes: Changes) -> None:
+        heard, self._heard = self._heard, Changes(changes.freed, changes.reshaped, changes.moved)
+        if self._blocked and (changes.freed, changes.moved) != (heard.freed, heard.moved):
+            self.sweep_by(-math.inf)
+
+    def wake_all(self) -> None:
+        """Something that the sidecar knows nothing of has changed."""
+        self._activate_all(alike[0] for alike in self._blocked)
+        self.sweep_by(-math.inf)
+
+    def clear(self) -> None:
+        for info in list(self._entries):
+            self.remove(info)
+        self._heard = Changes()
+
+    def sweep_by(self, moment: float) -> None:
+        self._sweep_at = min(self._sweep_at, moment)
+
+    def spent(self, seconds: float, now: float) -> None:
+        """So long went on gangs that were blocked already. Sweeps pause, to leave time for new gangs."""
+        self._paused_until = min(
+            max(self._paused_until, now) + seconds * (1 / _SWEEP_SHARE - 1), now + _LONGEST_PAUSE
+        )
+
+    @property
+    def next_sweep(self) -> float:
+        return max(self._sweep_at, self._paused_until)
+
+    def sweep(self, now: float) -> None:
+        if now < self.next_sweep:
+            return
+        self._sweep_at, self.replan, self._lockstep = math.inf, True, _LOCKSTEP * bool(self._most_planned)
+        plannable: list[Entry] = []
+        endless: list[Entry] = []  # apart, so that gangs behind services hide no gang that can be planned
+        for alike in self._blocked:
+            head = alike[0]
+            assert head.refused is not None
+            if self._is_stale(head.refused) or head.refused.cause == "reserved":
+                self.activate(head)
+            if head.refused.verdict is Verdict.NOT_NOW and not head.candidate.optional:
+                (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
+        for entries in plannable, endless:
+            self._activate_all(heapq.nsmallest(self._most_planned, entries))
+        self._activate_all(self._planned.values())
+
+    def activate(self, entry: Entry) -> None:
+        if not entry.active and self._entries.get(entry.candidate.info) is entry:
+            entry.active = True
+            self._order.push(entry)
+
+    def _activate_all(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self.activate(entry)
+
+    def _is_stale(self, refused: Refused) -> bool:
+        hopeless = refused.verdict in (Verdict.NEVER, Verdict.ERROR)
+        return refused.revision < (self._heard.reshaped if hopeless else self._heard.freed)
+
+    def _outranks_a_plan(self, entry: Entry) -> bool:
+        return any(entry < planned for planned in self._planned.values())

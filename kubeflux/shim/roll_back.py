@@ -1,0 +1,81 @@
+"""The writes that a half-bound gang needs: to keep its placements true, and to roll it back at its deadline."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+import structlog
+
+from kubeflux import metrics
+from kubeflux.shim.cache import GangCache, GangInfo
+from kubeflux.shim.disruption import Disruptor, Target, released
+from kubeflux.shim.lifecycle import PartialBind
+from kubeflux.shim.needs import Candidate, live_pods
+from kubeflux.shim.partial_bind import amendments, witnesses_of
+from kubeflux.shim.reports import Reports
+from kubeflux.shim.session import Release
+from kuberuntime import kinds
+from kuberuntime.api import Api
+from kuberuntime.backlog import Backlog
+from sidecar.api.annotations import PLACEMENT
+
+log = structlog.get_logger()
+
+
+class PartialBindWriter:
+    def __init__(
+        self,
+        api: Api,
+        backlog: Backlog,
+        gangs: GangCache,
+        disruptor: Disruptor,
+        reports: Reports,
+        release: Release,
+        tasks: asyncio.TaskGroup,
+        clock: Callable[[], float],
+    ) -> None:
+        self._api, self._backlog, self._gangs, self._disruptor = api, backlog, gangs, disruptor
+        self._reports, self._release, self._tasks, self._clock = reports, release, tasks, clock
+
+    def amend(self, candidate: Candidate) -> None:
+        for pod, placement in amendments(self._gangs, candidate):
+            change = {"uid": pod.uid, "annotations": {PLACEMENT: msgspec.json.encode(placement).decode()}}
+            write = partial(
+                self._api.patch, kinds.POD, pod.metadata.key, {"metadata": change}, subresource="status"
+            )
+            self._backlog.submit((pod.uid, "placement"), write)
+
+    def roll_back(self, info: GangInfo) -> None:
+        assert info.life.partial is not None
+        info.life.overdue()
+        self._tasks.create_task(self._roll_back(info, info.life.partial))
+
+    async def _roll_back(self, info: GangInfo, half: PartialBind) -> None:
+        latest, waited = self._reports.latest(info), half.deadline - half.since
+        error = (
+            latest.subject + latest.message
+            if latest
+            else half.error or "its other members could not be bound"
+        )
+        why = f"{info.id} was released after {waited:.0f}s half bound: {error}"
+        log.warning("releasing", gang=str(info.id), why=why)
+        metrics.RELEASED.inc()
+        if await self._delete_members(info, why):
+            self._release(info.life.rolled_back(waited, self._clock()))
+        else:
+            self._release(info.life.roll_back_refused(self._clock()))
+        self._gangs.touch(info)
+
+    async def _delete_members(self, info: GangInfo, why: str) -> bool:
+        """So that their owner starts afresh. False if the API server refused to delete one.
+
+        The members that show the gang to be half bound go last, so that a successor can finish what this begins.
+        """
+        witnesses = witnesses_of(self._gangs, info)
+        targets = [Target(pod.metadata.key, pod.uid) for pod in live_pods(self._gangs, info.pods.values())]
+        for last in False, True:
+            batch = [each for each in targets if (each.uid in witnesses) is last]
+            if await self._disruptor.delete_any(batch, released(why)):
+                return False
+        return True

@@ -1,0 +1,173 @@
+"""One step of scheduling: review the gangs that changed, match a batch, and act on each outcome.
+
+It writes nothing itself, so a dry run takes the same steps with other collaborators.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Protocol
+
+from kubeflux import metrics
+from kubeflux.config import Backfill
+from kubeflux.framework import Status
+from kubeflux.shim.cache import GangCache
+from kubeflux.shim.cycle import CycleState, Rejected
+from kubeflux.shim.prefilter import Attempts
+from kubeflux.shim.profiles import Profiles
+from kubeflux.shim.queue.gang_queue import GangQueue
+from kubeflux.shim.queue.order import Entry
+from kubeflux.shim.reports import Report, Reports
+from kubeflux.shim.review import Reviewer
+from kubeflux.shim.session import Session
+from sidecar.api.wire import Placed, Refused
+
+_BATCH_PODS = 256
+_REVIEWS = 1024  # between pauses, so that a flood of changes holds up no bind
+_RECHECK = 15.0  # how often an estimate that has passed moves on
+
+
+class Binds(Protocol):
+    @property
+    def saturated(self) -> bool:
+        """So many binds are in flight that nothing more should be placed."""
+
+    def entries(self) -> Iterable[Entry]:
+        """Of the gangs that are being bound."""
+
+    def start(self, entry: Entry, cycle: CycleState, placed: Placed) -> None: ...
+
+
+class Scheduling:
+    def __init__(
+        self,
+        backfill: Backfill,
+        gangs: GangCache,
+        queue: GangQueue,
+        profiles: Profiles,
+        reviewer: Reviewer,
+        attempts: Attempts,
+        session: Session,
+        reports: Reports,
+        binds: Binds,
+        clock: Callable[[], float],
+    ) -> None:
+        self._backfill, self._gangs, self._queue, self._profiles = backfill, gangs, queue, profiles
+        self._reviewer, self._attempts, self._session = reviewer, attempts, session
+        self._reports, self._binds, self._clock = reports, binds, clock
+
+    def begin(self) -> None:
+        """A new session knows nothing of the last one's refusals, so every waiting gang is tried afresh."""
+        self._queue.clear()
+        for info in self._gangs:
+            if info.unbound:
+                self._gangs.touch(info)
+
+    def forget_empty_gangs(self) -> None:
+        """For the time between sessions, when nothing else is reviewed and they would pile up."""
+        for info in [each for each in self._gangs.dirty if not each.pods]:
+            del self._gangs.dirty[info]
+            self._reviewer.review(info)
+
+    async def step(self) -> bool:
+        """False if there was nothing to do."""
+        dirty = self._gangs.dirty
+        while dirty:  # all of them before any match, or the queue's order would be that of arrival
+            for info in list(islice(dirty, _REVIEWS)):
+                del dirty[info]
+                self._reviewer.review(info)
+            if len(dirty) >= _REVIEWS:
+                await asyncio.sleep(0)
+        if self._binds.saturated:
+            return False
+        began = self._clock()
+        self._queue.sweep(began)
+        batch = await self._next_batch()
+        if not (batch or self._queue.replan):
+            return False
+        retried = sum(entry.refused is not None for entry, _ in batch)
+        placed = await self._match(batch)
+        if retried > placed:
+            now = self._clock()
+            self._queue.spent((now - began) * (retried - placed) / len(batch), now)
+        await asyncio.sleep(0)
+        return True
+
+    async def _next_batch(self) -> list[tuple[Entry, CycleState]]:
+        batch, pods = [], 0
+        while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
+            try:
+                batch.append((entry, await self._attempts.prefilter(entry.candidate)))
+                pods += len(entry.candidate.gang.pods)
+            except Rejected as error:
+                self._reviewer.fail(entry.candidate.info, error)
+            if self._queue.ends_batch(entry):
+                break
+        return batch
+
+    async def _match(self, batch: list[tuple[Entry, CycleState]]) -> int:
+        """Returns how many gangs were placed."""
+        backfill, began = self._backfill, self._clock()
+        replan, self._queue.replan = self._queue.replan, False
+        attempts = [cycle.attempt for _, cycle in batch]
+        outcomes = await self._session.match(
+            attempts, replan, backfill.depth * backfill.enabled, backfill.estimates
+        )
+        metrics.MATCH_TIME.observe((self._clock() - began) / max(len(outcomes), 1))
+        answered = [(*each, outcome) for each, outcome in zip(batch, outcomes, strict=False)]
+        for (
+            entry,
+            cycle,
+            outcome,
+        ) in answered:  # first, and with no pause: nothing else would release their room
+            if isinstance(outcome, Placed):
+                self._placed(entry, cycle, outcome)
+        for entry, _ in batch[len(outcomes) :]:
+            self._queue.activate(entry)
+        for entry, cycle, outcome in answered:
+            if isinstance(outcome, Refused):
+                await self._refused(entry, cycle, outcome)
+        return sum(isinstance(outcome, Placed) for outcome in outcomes)
+
+    def _placed(self, entry: Entry, cycle: CycleState, placed: Placed) -> None:
+        info = entry.candidate.info
+        cycle.seats = {seat.uid: seat for seat in placed.seats}
+        self._queue.placed(entry)
+        self._reports.clear(info)
+        if info.hold is not None:
+            self._session.release(info.life.satisfied())
+            info.hold.on_answer(placed)
+        else:
+            self._session.release(info.life.placed(cycle.seats))
+            self._binds.start(entry, cycle, placed)
+
+    async def _refused(self, entry: Entry, cycle: CycleState, refused: Refused) -> None:
+        info, cycle.refused = entry.candidate.info, refused
+        life, profile = info.life, self._profiles.of(info)
+        metrics.ATTEMPTS.labels(profile.name, "unschedulable").inc()
+        metrics.REFUSALS.labels(refused.cause).inc()
+        try:
+            await profile.post_filter(cycle, Status.unschedulable(refused.message))
+        except Rejected as error:
+            self._reviewer.fail(info, error)
+            return
+        now = self._clock()
+        self._queue.park(entry, cycle.attempt, refused)
+        if refused.preemptible:
+            life.looked_for_victims(now)
+        if (
+            life.nominated and cycle.attempt.preempt and not cycle.seats
+        ):  # no victims would make room any more
+            self._session.release(life.nomination_lost())
+            self._gangs.touch(info)
+        elif life.nominated:
+            self._gangs.touch_at(info, life.preempt_at)
+            if not cycle.seats:  # it did not look for victims this time, so its last report stands
+                return
+        elif refused.preemptible:  # no victims would do after all, so it is tried again, for an estimate
+            self._queue.activate(entry)
+        if refused.start is not None:
+            self._queue.sweep_by(max(refused.start + 1, now + _RECHECK))
+        elif refused.behind and not cycle.attempt.drain:
+            self._queue.sweep_by(entry.candidate.since + self._attempts.drain_after)
+        self._reports.report(info, Report.of(cycle))

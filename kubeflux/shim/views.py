@@ -1,0 +1,50 @@
+"""What `queue`, `explain` and `whatif` show. The field names are those of `-o json`, so they never change."""
+
+from msgspec import Struct
+
+from sidecar.api.wire import Removal
+
+
+class Waiting(Struct, rename="camel"):
+    gang: str
+    pods: int
+    cause: str
+    """One word; "none" if it fits now."""
+    message: str
+    position: int | None = None
+    """None for a gang that is not in the queue, since it lacks members or cannot be read."""
+    priority: int = 0
+    start: str | None = None
+    end: str | None = None
+    reserved: bool = False
+    behind: list[str] = []
+    nodes: int = 0
+    placement: dict[str, str] = {}
+    """Each pod's node, if it fits now or once its victims have gone."""
+    victims: list[str] = []
+
+
+class Running(Struct, rename="camel"):
+    gang: str
+    pods: int
+    nodes: int
+    start: str
+    end: str | None
+
+
+class Status(Struct):
+    waiting: list[Waiting]
+    running: list[Running]
+
+
+class Explanation(Struct, rename="camel"):
+    gang: str
+    running: dict[str, str]
+    """The node of each pod that runs."""
+    waiting: Waiting | None = None
+    needs: list[str] = []
+    nodes: int = 0
+    removed: list[Removal] = []
+    nearest_miss: str | None = None
+    remedies: list[str] = []
+    """Each was checked by matching."""
