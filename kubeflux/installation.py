@@ -6,14 +6,14 @@ from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, NotFound
 from kuberuntime.kinds import Json, Kind
+from sidecar.api.annotations import CONFIG
 
 _CONFIG_MAP: Kind[Json] = kinds.register("v1", "ConfigMap", "configmaps", dict)
-_CONFIG_LABEL = "kubeflux.io/config=true"
 
 
 async def installed_config(api: Api) -> Config | None:
     """Anyone can label a ConfigMap in a namespace of their own, so one in kube-system goes first."""
-    labelled = await api.list(_CONFIG_MAP, labels=_CONFIG_LABEL)
+    labelled = await api.list(_CONFIG_MAP, labels=f"{CONFIG}=true")
     for found in sorted(labelled, key=lambda each: kinds.metadata_of(each).namespace != "kube-system"):
         name = f"ConfigMap {kinds.metadata_of(found).key}"
         return parse_config(parse_document(found.get("data", {}).get("config.yaml", ""), name), name)

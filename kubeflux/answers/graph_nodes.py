@@ -9,7 +9,7 @@ from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, Conflict, NotFound
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.quantity import format_amount
-from sidecar.facets.numa.reading import PUBLISHED
+from sidecar.api.annotations import PUBLISHED
 from sidecar.public.backend import UNIT_BYTES
 
 _KIND = kinds.NODE_RESOURCE_TOPOLOGY.raw

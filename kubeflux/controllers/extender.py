@@ -25,11 +25,10 @@ from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, NotLeader
 from kuberuntime.objects.meta import Object
-from sidecar.api.annotations import parse_duration
+from sidecar.api.annotations import PLANNED, parse_duration
 from sidecar.api.settings import Limits
 
 T = TypeVar("T")
-PLANNED = "kubeflux.io/planned"
 _WATCH_LAG = 2.0
 _AVOID = 30.0
 

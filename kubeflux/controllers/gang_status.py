@@ -9,7 +9,7 @@ from typing import Any
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.needs import Candidate
 from kubeflux.workloads.model import Declaration
-from kubeflux.workloads.succeeded import COLLECTED, carries_on, has_succeeded, note, noted_on
+from kubeflux.workloads.succeeded import carries_on, has_succeeded, note, noted_on
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.backlog import Backlog
@@ -18,6 +18,7 @@ from kuberuntime.kinds import metadata_of
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGang, PodGroup
 from kuberuntime.objects.meta import format_time
+from sidecar.api.annotations import COLLECTED
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Placed
 

@@ -13,19 +13,17 @@ from kubeflux.controllers.workload import awaits_topology, has_quota, is_true, p
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.holds import Holds, Wanted
 from kubeflux.shim.session import Session
-from kubeflux.workloads.readers import HOLD
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from kuberuntime.controller import Controller
 from kuberuntime.kinds import Json, Kind, metadata_of, register
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time, parse_time
-from sidecar.api.annotations import parse_duration
+from sidecar.api.annotations import FIT_CHECK, HOLD, parse_duration
 from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted
 from sidecar.api.wire import Placed
 
-CONTROLLER = "kubeflux.io/fit"
 _API = "kueue.x-k8s.io/v1beta2"
 WORKLOAD: Kind[Json] = register(_API, "Workload", "workloads", dict)
 ADMISSION_CHECK: Kind[Json] = register(_API, "AdmissionCheck", "admissionchecks", dict, namespaced=False)
@@ -240,7 +238,7 @@ class KueueFit:
 
 
 def _names_us(check: Json) -> bool:
-    return bool(check.get("spec", {}).get("controllerName") == CONTROLLER)
+    return bool(check.get("spec", {}).get("controllerName") == FIT_CHECK)
 
 
 def _gang_of(workload: Json | None) -> GangId:

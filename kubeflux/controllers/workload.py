@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from kubeflux.shim.foresight import PodSet, inherited
 from kubeflux.workloads.owners import Owner
-from kubeflux.workloads.readers import HOLD
 from kubeflux.workloads.templates import job_labels
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import parse_time
+from sidecar.api.annotations import HOLD
 
 _POD_SET = "kueue.x-k8s.io/podset"
 

@@ -22,8 +22,8 @@ DRA = "resource.k8s.io/v1"
 NUMA_LAYOUT = "lab.kubeflux.io/numa"
 RUNTIME = "lab.kubeflux.io/runtime"
 EXIT_CODE = "lab.kubeflux.io/exit-code"
-EXPECTED_RUNTIME = "kubeflux.io/expected-runtime"
-REQUIRED_TOPOLOGY = "kubeflux.io/required-topology"
+EXPECTED_RUNTIME = keys.EXPECTED_RUNTIME
+REQUIRED_TOPOLOGY = keys.REQUIRED_TOPOLOGY
 
 
 def manifest(

@@ -16,9 +16,9 @@ from kubeflux.lab.builders import EXPECTED_RUNTIME, GPU, RACK, REQUIRED_TOPOLOGY
 from kubeflux.lab.cluster import Cluster, scheduling_condition
 from kubeflux.lab.control_plane import ControlPlane
 from kuberuntime import kinds
+from sidecar.api.annotations import ESTIMATED_START
 
 NODES = 8
-ESTIMATED_START = "kubeflux.io/estimated-start"
 _USUAL_START_UP = 7.0
 _TRAIN_SECONDS = 12
 _TOLERANCE = 3.0

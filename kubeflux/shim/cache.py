@@ -15,11 +15,11 @@ from kubeflux.workloads.readers import LonePod, Readers
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod, PodSpec, PodStatus
+from sidecar.api.annotations import ESTIMATED_START
 from sidecar.api.groups import volcano_task
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Placed
 
-ESTIMATED_START = "kubeflux.io/estimated-start"
 PREEMPTED = "PreemptionByScheduler"
 
 

@@ -19,7 +19,7 @@ import msgspec
 import structlog
 
 from kubeflux.shim.cache import PREEMPTED, GangCache
-from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION, Mark, goes_whole, read_mark
+from kubeflux.shim.marks import Mark, goes_whole, read_mark
 from kubeflux.shim.writes import fence, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
@@ -29,7 +29,7 @@ from kuberuntime.events import EventRecorder
 from kuberuntime.objects.apps import Job
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Condition, find_condition, format_time
-from sidecar.api.annotations import read_placement
+from sidecar.api.annotations import DISRUPTED_BY, DISRUPTION, read_placement
 from sidecar.api.groups import declared_gang
 from sidecar.api.ids import GangId
 

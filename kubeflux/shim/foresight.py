@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from kubeflux.workloads.model import Declaration, Incomplete, Role, positive
-from kubeflux.workloads.owners import GROUP_SIZE, OPT_OUT
+from kubeflux.workloads.owners import GROUP_SIZE
 from kubeflux.workloads.readers import LonePod, Readers
 from kubeflux.workloads.templates import Admission
 from kubeflux.workloads.topology import constrain
 from kuberuntime.objects.core import Pod, PodTemplate
 from kuberuntime.objects.meta import ObjectMeta
-from sidecar.api.annotations import POD_GROUP
+from sidecar.api.annotations import OPT_OUT, POD_GROUP
 from sidecar.api.wire import MAX_IMAGINED
 
 

@@ -16,10 +16,10 @@ from kubeflux.shim.prefilter import Attempts
 from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.reports import Reports
 from kubeflux.shim.session import Session
-from kubeflux.workloads.readers import HOLD
 from kubeflux.workloads.templates import Admission
 from kuberuntime.cache import Cache
 from kuberuntime.objects.meta import ObjectMeta
+from sidecar.api.annotations import HOLD
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Placed
 

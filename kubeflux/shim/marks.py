@@ -4,10 +4,7 @@ import msgspec
 
 from kubeflux.shim.cache import PREEMPTED
 from kuberuntime.objects.core import Pod
-
-DISRUPTED_BY = "kubeflux.io/disrupted-by"
-"""A label, so that marked pods of any scheduler can be watched without watching all."""
-DISRUPTION = "kubeflux.io/disruption"
+from sidecar.api.annotations import DISRUPTED_BY, DISRUPTION
 
 
 class Mark(msgspec.Struct, omit_defaults=True):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from kubeflux.shim.cache import ESTIMATED_START, GangCache, GangInfo
+from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.needs import waiting_pods
 from kubeflux.shim.reports import Report
 from kuberuntime import kinds
@@ -13,6 +13,7 @@ from kuberuntime.backlog import Backlog
 from kuberuntime.events import EventRecorder
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import find_condition, format_time
+from sidecar.api.annotations import ESTIMATED_START
 
 
 class PodReporter:

@@ -13,10 +13,10 @@ from kuberuntime.errors import ApiError, Conflict, NotFound
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Object, ObjectMeta
+from sidecar.api.annotations import FENCE
 
 T = TypeVar("T")
 Fenced = TypeVar("Fenced", bound=Object)
-FENCE = "kubeflux.io/fence"
 _OUTLIVED = 30.0  # the server gives up on a bind after `client.bindTimeout`, which is far shorter
 _ROOM_TIMEOUT = 10.0  # and on a write to a claim or a volume after this long
 

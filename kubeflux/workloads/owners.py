@@ -13,12 +13,11 @@ from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.store import Store
-from sidecar.api.annotations import POD_GROUP
+from sidecar.api.annotations import OPT_OUT, POD_GROUP
 from sidecar.api.groups import declared_gang, volcano_task
 from sidecar.api.ids import GangId
 
 GROUP_SIZE = "fluence.group-size"
-OPT_OUT = "kubeflux.io/gang"
 _JOBSET = "jobset.sigs.k8s.io/jobset-name"
 _WATCH_LAG = 2.0
 

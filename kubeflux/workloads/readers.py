@@ -17,10 +17,9 @@ from kubeflux.workloads.volcano import VolcanoReader
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
-from sidecar.api.annotations import EXPECTED_RUNTIME, expected_runtime, read_placement
+from sidecar.api.annotations import EXPECTED_RUNTIME, HOLD, expected_runtime, read_placement
 from sidecar.api.ids import HoldKey
 
-HOLD = "kubeflux.io/hold"
 WITH_PRIORITY = (GroveReader, NativePodGroupReader, VolcanoReader)
 """The readers of groups that may have a priority of their own."""
 

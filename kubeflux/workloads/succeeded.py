@@ -11,8 +11,8 @@ import msgspec
 from kubeflux.workloads.model import Declaration
 from kubeflux.workloads.owners import Owners
 from kuberuntime.objects.core import Pod
+from sidecar.api.annotations import COLLECTED
 
-COLLECTED = "kubeflux.io/collected"
 _VERSION = 1
 _REMEMBERED = 1000  # names, so that they fit in an annotation
 

@@ -8,10 +8,8 @@ import msgspec
 from kubeflux.workloads.model import Role, positive
 from kubeflux.workloads.rank import leads, places
 from kuberuntime.objects.core import Pod
+from sidecar.api.annotations import PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, SLICE_TOPOLOGY
 
-REQUIRED = "kubeflux.io/required-topology"
-PREFERRED = "kubeflux.io/preferred-topology"
-SLICES = "kubeflux.io/slice-topology"
 _HOST = "kubernetes.io/hostname"
 _KUEUE = "kueue.x-k8s.io/podset"
 _KUEUE_ASKS = tuple(
@@ -31,13 +29,13 @@ class _Slicing(msgspec.Struct):
 
 
 def constrain(root: Role, asks: Mapping[str, str], first_ordinal: Callable[[Pod], int] = lambda _: 0) -> None:
-    root.required = root.required or asks.get(REQUIRED) or None
-    root.preferred = root.preferred or asks.get(PREFERRED) or None
-    if SLICES in asks or any(
+    root.required = root.required or asks.get(REQUIRED_TOPOLOGY) or None
+    root.preferred = root.preferred or asks.get(PREFERRED_TOPOLOGY) or None
+    if SLICE_TOPOLOGY in asks or any(
         key in pod.metadata.annotations for pod in root.all_pods() for key in _KUEUE_ASKS
     ):
         led = any(map(leads, root.all_pods()))
-        slices = _our_slices(asks[SLICES]) if SLICES in asks else []
+        slices = _our_slices(asks[SLICE_TOPOLOGY]) if SLICE_TOPOLOGY in asks else []
         _subdivide(root, slices, lambda pod: first_ordinal(pod) or int(led))
 
 
@@ -87,7 +85,10 @@ def _slices(ranked: Sequence[tuple[Pod, tuple[int, int]]], cuts: Sequence[_Slici
 
 def _our_slices(text: str) -> list[_Slicing]:
     pairs = [each.strip().rpartition("=") for each in text.split(",")]
-    return _checked([_Slicing(key, positive(size, f"a size in {SLICES}")) for key, _, size in pairs], SLICES)
+    return _checked(
+        [_Slicing(key, positive(size, f"a size in {SLICE_TOPOLOGY}")) for key, _, size in pairs],
+        SLICE_TOPOLOGY,
+    )
 
 
 def _kueue_slices(notes: Mapping[str, str]) -> list[_Slicing]:

@@ -1,4 +1,4 @@
-"""The annotations that both the shim and the sidecar read."""
+"""Every `kubeflux.io/` key, and how to read the annotations that both the shim and the sidecar read."""
 
 import re
 from collections.abc import Mapping
@@ -6,8 +6,35 @@ from typing import Annotated
 
 import msgspec
 
+# What users write
 EXPECTED_RUNTIME = "kubeflux.io/expected-runtime"
+OPT_OUT = "kubeflux.io/gang"
+REQUIRED_TOPOLOGY = "kubeflux.io/required-topology"
+PREFERRED_TOPOLOGY = "kubeflux.io/preferred-topology"
+SLICE_TOPOLOGY = "kubeflux.io/slice-topology"
+FIT_CHECK = "kubeflux.io/fit"  # the controllerName of our AdmissionCheck
+CONFIG = "kubeflux.io/config"  # a label on the installed ConfigMap
+
+# What we write on pods
 PLACEMENT = "kubeflux.io/placement"
+ESTIMATED_START = "kubeflux.io/estimated-start"
+HOLD = "kubeflux.io/hold"  # a label
+COLLECTED = "kubeflux.io/collected"
+DISRUPTED_BY = "kubeflux.io/disrupted-by"  # a label, so that marked pods can be watched without watching all
+DISRUPTION = "kubeflux.io/disruption"
+PLANNED = "kubeflux.io/planned"
+FENCE = "kubeflux.io/fence"  # on claims and volumes too
+
+# On a NodeResourceTopology
+HELD = "kubeflux.io/held"
+PUBLISHED = "kubeflux.io/published"
+
+# On dispatched jobs
+DISPATCH = "kubeflux.io/dispatch"  # the original's managedBy, finalizer and state
+ORIGIN = "kubeflux.io/origin"  # a label on every copy
+COPY_OF = "kubeflux.io/copy-of"
+ANSWER = "kubeflux.io/offer-answer"  # from the worker's scheduler
+
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 
 LONGEST = 3650 * 86400

@@ -8,11 +8,11 @@ import pytest
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
-from kubeflux.controllers.kueue import ADMISSION_CHECK, CONTROLLER, WORKLOAD, KueueFit
+from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
-from kubeflux.workloads.readers import HOLD
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
+from sidecar.api.annotations import FIT_CHECK, HOLD
 from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 
@@ -32,7 +32,7 @@ class Kueue:
         self.sim.kill("shim")
         self.sim.start_shim()
         shim, cache = self.sim.shim, self.sim.cache
-        for name, controller in {"fit": CONTROLLER, "fit-too": CONTROLLER, "other": "other"}.items():
+        for name, controller in {"fit": FIT_CHECK, "fit-too": FIT_CHECK, "other": "other"}.items():
             check = {"metadata": {"name": name}, "spec": {"controllerName": controller}}
             cache.put(check, ADMISSION_CHECK)
         fit = KueueFit(self.sim.config.kueue, self, cache, shim.gangs, shim.holds, shim.session, now)

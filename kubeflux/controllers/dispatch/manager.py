@@ -11,7 +11,7 @@ import structlog
 
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import Adapter
-from kubeflux.controllers.dispatch.marks import COPY_OF, FINALIZER, HELD, MANAGED_BY, STATE, CopyOf, State
+from kubeflux.controllers.dispatch.marks import FINALIZER, HELD, MANAGED_BY, STATE, CopyOf, State
 from kubeflux.controllers.dispatch.worker import Key, Worker, is_to_run
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
@@ -21,6 +21,7 @@ from kuberuntime.events import EventRecorder
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.meta import format_time
 from kuberuntime.store import Store
+from sidecar.api.annotations import COPY_OF
 
 log = structlog.get_logger()
 

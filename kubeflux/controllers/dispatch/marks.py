@@ -7,18 +7,14 @@ import msgspec
 import xxhash
 
 from kubeflux.controllers.dispatch.adapters import Adapter
-from kubeflux.workloads.readers import HOLD
 from kuberuntime.kinds import Json
+from sidecar.api.annotations import ANSWER, COPY_OF, DISPATCH, HOLD, ORIGIN
 
 T = TypeVar("T")
 
-MANAGED_BY = FINALIZER = STATE = "kubeflux.io/dispatch"
-ORIGIN = "kubeflux.io/origin"
-"""A label on every copy."""
-COPY_OF = "kubeflux.io/copy-of"
-ANSWER = "kubeflux.io/offer-answer"
-"""From the worker's scheduler: HELD, or why not."""
+MANAGED_BY = FINALIZER = STATE = DISPATCH
 HELD = "held"
+"""The ANSWER of a worker that has room."""
 
 
 class State(msgspec.Struct, frozen=True):

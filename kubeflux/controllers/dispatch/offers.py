@@ -7,7 +7,7 @@ import msgspec
 
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import ADAPTERS, Adapter, JobAdapter
-from kubeflux.controllers.dispatch.marks import ANSWER, COPY_OF, HELD, ORIGIN, CopyOf
+from kubeflux.controllers.dispatch.marks import HELD, CopyOf
 from kubeflux.controllers.holds import HoldController
 from kubeflux.shim.foresight import PodSet, inherited
 from kubeflux.shim.holds import Holds, Wanted
@@ -16,6 +16,7 @@ from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
+from sidecar.api.annotations import ANSWER, COPY_OF, ORIGIN
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Placed
 

@@ -9,13 +9,14 @@ import structlog
 
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import Adapter
-from kubeflux.controllers.dispatch.marks import COPY_OF, HELD, ORIGIN, CopyOf, State
+from kubeflux.controllers.dispatch.marks import HELD, CopyOf, State
 from kuberuntime.client import Client
 from kuberuntime.controller import Controller
 from kuberuntime.errors import ApiError, Conflict, NotFound
 from kuberuntime.informers import InformerCache
 from kuberuntime.kinds import Json, Kind, metadata_of
 from kuberuntime.store import Store
+from sidecar.api.annotations import COPY_OF, ORIGIN
 
 Key: TypeAlias = tuple[Adapter, str]
 

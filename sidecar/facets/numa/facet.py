@@ -19,11 +19,11 @@ from kuberuntime.controller import Controller
 from kuberuntime.errors import NotFound
 from kuberuntime.objects.core import Pod
 from kuberuntime.quantity import format_amount
-from sidecar.api.annotations import parse_duration
+from sidecar.api.annotations import HELD, parse_duration
 from sidecar.api.wire import Attempt, Seat
 from sidecar.facets.base import Context, Facet
 from sidecar.facets.numa.account import Account, Event, Occupant
-from sidecar.facets.numa.reading import HELD, Report, Topology, pod_hash, read_demand, read_topology
+from sidecar.facets.numa.reading import Report, Topology, pod_hash, read_demand, read_topology
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _WRITE_DELAY = 1.0

@@ -22,10 +22,9 @@ from fluxion.numa.model import (
 from kuberuntime.objects.core import Container, PodSpec
 from kuberuntime.objects.topology import NodeResourceTopology, Zone
 from kuberuntime.quantity import amount
+from sidecar.api.annotations import HELD, PUBLISHED
 
 T = TypeVar("T")
-HELD = "kubeflux.io/held"
-PUBLISHED = "kubeflux.io/published"
 
 _POLICIES = {
     "none": TopologyPolicy.NONE,

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from kubeflux.lab import builders as b
-from kubeflux.shim.marks import DISRUPTED_BY
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
+from sidecar.api.annotations import DISRUPTED_BY
 from tests.kubeflux.shim.test_sparing import owned
 from tests.support.sim.controllers import TRACKING, JobController
 from tests.support.sim.scenarios import scenario

@@ -7,7 +7,7 @@ import pytest
 from kubeflux.controllers.gang_status import GangStatus, pod_group_status
 from kubeflux.lab import builders as b
 from kubeflux.workloads.late import PATIENCE
-from kubeflux.workloads.podgroup import spare
+from kubeflux.workloads.podgroup import on_nodes
 from kuberuntime import kinds
 from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
@@ -281,7 +281,7 @@ def test_only_what_nodes_offer_is_read_from_min_resources():
     )
     totals = dict.fromkeys((*others, "fast.storageclass.storage.k8s.io/requests.storage"), "9")
     totals |= {"cpu": "2", "requests.cpu": "2", f"requests.{b.GPU}": "8", "hugepages-2Mi": "4"}
-    assert spare(totals) == {"cpu": 2000, b.GPU: 8, "hugepages-2Mi": 4}
+    assert on_nodes(totals) == {"cpu": 2000, b.GPU: 8, "hugepages-2Mi": 4}
 
 
 @pytest.mark.parametrize(("policy", "evicted"), [("Never", []), ("PreemptLowerPriority", ["old"])])

@@ -7,8 +7,7 @@ from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
-from kubeflux.shim.marks import DISRUPTED_BY, DISRUPTION
-from kubeflux.workloads.succeeded import COLLECTED
+from sidecar.api.annotations import COLLECTED, DISRUPTED_BY, DISRUPTION
 from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 

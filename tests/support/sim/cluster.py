@@ -9,10 +9,10 @@ import msgspec
 from kubeflux import logs
 from kubeflux.config import parse_config
 from kubeflux.shim.build import Shim
-from kubeflux.shim.cache import ESTIMATED_START
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError, Unreachable
 from kuberuntime.objects.meta import find_condition, parse_time
+from sidecar.api.annotations import ESTIMATED_START
 from sidecar.api.wire import SessionLost
 from sidecar.engine import Engine
 from sidecar.rpc.local import LocalAllocator
