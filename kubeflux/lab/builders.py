@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kuberuntime import keys, kinds
+from sidecar.api import annotations as api
 
 Manifest = dict[str, Any]
 Strings = Mapping[str, str] | None
@@ -22,8 +23,8 @@ DRA = "resource.k8s.io/v1"
 NUMA_LAYOUT = "lab.kubeflux.io/numa"
 RUNTIME = "lab.kubeflux.io/runtime"
 EXIT_CODE = "lab.kubeflux.io/exit-code"
-EXPECTED_RUNTIME = keys.EXPECTED_RUNTIME
-REQUIRED_TOPOLOGY = keys.REQUIRED_TOPOLOGY
+EXPECTED_RUNTIME = api.EXPECTED_RUNTIME
+REQUIRED_TOPOLOGY = api.REQUIRED_TOPOLOGY
 
 
 def manifest(
