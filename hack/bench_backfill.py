@@ -3,26 +3,20 @@
 import argparse
 import asyncio
 import random
-import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from statistics import mean
 
 from measuring import print_table
 from msgspec.structs import replace
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
-from types import SimpleNamespace
-
 from kubeflux.lab import builders as b
 from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.reports import Report
+from kubeflux.sim.clock import now, simulate
+from kubeflux.sim.cluster import SimCluster
 from kuberuntime import kinds
-from tests.support.sim.clock import now, simulate
-from tests.support.sim.cluster import SimCluster
 
 NODES = 512
 
@@ -37,6 +31,17 @@ class Job:
     start: float | None = None
     told: float | None = None
     """The first start that it was given with room reserved."""
+
+
+@dataclass
+class FirstTold:
+    """A `Publisher` in place of the writes to pods, which would take most of the run."""
+
+    jobs: dict[str, Job]
+
+    def publish(self, info: GangInfo, report: Report | None, news: bool) -> None:
+        if report and report.reserved and self.jobs[info.id.name].told is None:
+            self.jobs[info.id.name].told = report.start
 
 
 def workload(count: int, slack: float) -> list[Job]:
@@ -54,8 +59,9 @@ def workload(count: int, slack: float) -> list[Job]:
 
 async def play(policy: str, jobs: list[Job]) -> float:
     """Returns when the run began. Under strict FIFO a job is shown to the scheduler once the last has started."""
-    sim = SimCluster({"backfill": {"enabled": policy == "backfill", "estimates": 0}})
-    server, loop, by_name = sim.server, asyncio.get_running_loop(), {job.name: job for job in jobs}
+    by_name = {job.name: job for job in jobs}
+    sim = SimCluster({"backfill": {"enabled": policy == "backfill", "estimates": 0}}, FirstTold(by_name))
+    server, loop = sim.server, asyncio.get_running_loop()
     bound, started, template = Counter(), asyncio.Event(), b.typed(b.pod("p", gpus=8))
 
     def end(job: Job) -> None:
@@ -70,11 +76,6 @@ async def play(policy: str, jobs: list[Job]) -> float:
             loop.call_later(job.runtime, end, job)
             started.set()
 
-    def publish(info: GangInfo, said: Report | None, news: bool) -> None:
-        """In place of the writes to pods, which would take most of the run."""
-        if said and said.reserved and by_name[info.id.name].told is None:
-            by_name[info.id.name].told = said.start
-
     async def until_started(job: Job) -> None:
         while job.start is None:
             started.clear()
@@ -82,7 +83,6 @@ async def play(policy: str, jobs: list[Job]) -> float:
 
     server.on_bind = on_bind
     server.create(b.nodes(NODES, gpus=8))
-    sim.publisher = SimpleNamespace(publish=publish)
     sim.start()
     began = now()
     for job in jobs:

@@ -12,20 +12,17 @@ import sys
 import time
 from collections import Counter, defaultdict, deque
 from itertools import cycle
-from pathlib import Path
 
 import uvloop
 from measuring import fresh_cluster, memory_mib, start_both
 from unreliable import Unreliable, unreliable
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-
 from kubeflux import crds
 from kubeflux.lab import builders as b
+from kubeflux.lab.audit import Audit
 from kubeflux.lab.cluster import Cluster
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
-from tests.support.audit import Audit
 
 NODES = 12
 STRANDED_AFTER = 120 + 60  # the default deadline, and time for the faults that delay acting on it

@@ -25,6 +25,7 @@ class JobSpec(Model, frozen=True):
     manual_selector: bool = False
     selector: LabelSelector | None = None
     template: PodTemplate = PodTemplate()
+    backoff_limit: int = 6
 
 
 class JobStatus(Model, frozen=True):

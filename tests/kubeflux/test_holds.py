@@ -10,10 +10,10 @@ from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
+from kubeflux.sim.clock import now
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
 from sidecar.api.annotations import FIT_CHECK, HOLD
-from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 
 RACKS = [b.node(f"{rack}0", gpus=8, rack=rack) for rack in "ab"]

@@ -7,11 +7,11 @@ import time
 import yaml
 
 from kubeflux.lab import binaries, builders
+from kubeflux.lab.audit import Audit
 from kubeflux.lab.cluster import Cluster, scheduling_condition
 from kubeflux.lab.kubelet import timestamp
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
-from tests.support.audit import Audit
 from tests.support.chart import ROOT, render
 
 

@@ -5,11 +5,11 @@ import json
 import pytest
 
 from kubeflux.lab import builders as b
+from kubeflux.sim.controllers import TRACKING, JobController
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
 from sidecar.api.annotations import DISRUPTED_BY
 from tests.kubeflux.shim.test_sparing import owned
-from tests.support.sim.controllers import TRACKING, JobController
 from tests.support.sim.scenarios import scenario
 
 

@@ -6,10 +6,10 @@ import pytest
 
 from kubeflux.controllers.gang_status import GangStatus, pod_group_status
 from kubeflux.lab import builders as b
+from kubeflux.sim.clock import now
 from kubeflux.workloads.late import PATIENCE
 from kubeflux.workloads.podgroup import on_nodes
 from kuberuntime import kinds
-from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 
 KUEUE, LWS = "kueue.x-k8s.io/", "leaderworkerset.sigs.k8s.io/"

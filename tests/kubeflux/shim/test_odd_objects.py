@@ -7,8 +7,8 @@ from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
+from kubeflux.sim.clock import now
 from sidecar.api.annotations import COLLECTED, DISRUPTED_BY, DISRUPTION
-from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 
 TOO_DEEP = '{"x":' + "[" * 50_000

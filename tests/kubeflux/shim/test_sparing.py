@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.snapshot import load_snapshot
 from kubeflux.lab import builders as b
+from kubeflux.sim.clock import now
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
 from sidecar.api import wire
@@ -17,7 +18,6 @@ from sidecar.engine import Engine
 from tests.kubeflux.cli.test_answers import NOW, snapshot
 from tests.kubeflux.shim.test_preemption import budget, in_volcano, volcano_group
 from tests.kubeflux.shim.test_time import allocated, lasting, running, using
-from tests.support.sim.clock import now
 from tests.support.sim.scenarios import scenario
 
 LWS, KUBEFLOW, JOBSET = "leaderworkerset.sigs.k8s.io/", "training.kubeflow.org/", "jobset.sigs.k8s.io/"

@@ -3,8 +3,8 @@
 import pytest
 
 from kubeflux.lab import builders as b
+from kubeflux.sim.controllers import JobController
 from kuberuntime import kinds
-from tests.support.sim.controllers import JobController
 from tests.support.sim.scenarios import scenario
 
 

@@ -7,12 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from kubeflux.lab import builders as b
+from kubeflux.sim.clock import now, simulate
+from kubeflux.sim.cluster import SimCluster
+from kubeflux.sim.controllers import JobController
 from kuberuntime import kinds
 from kuberuntime.objects.meta import OwnerReference
 from sidecar.api.annotations import read_placement
-from tests.support.sim.clock import now, simulate
-from tests.support.sim.cluster import SimCluster
-from tests.support.sim.controllers import JobController
 
 NODES, GPUS, GANGS = 3, 8, 10
 SLACK = 10.0  # an estimate is in whole seconds, and a Job makes its next pod a second late

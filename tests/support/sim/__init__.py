@@ -1,1 +1,1 @@
-"""The real shim and sidecar on a simulated clock, network and API server. A seed fixes every run."""
+"""What only tests add to `kubeflux.sim`: scenarios, faults, and the oracles that judge them."""

@@ -6,12 +6,12 @@ from unittest.mock import patch
 
 from kubeflux.lab import builders as b
 from kubeflux.shim.marks import is_preempted
+from kubeflux.sim.clock import simulate
+from kubeflux.sim.controllers import TRACKING, JobController
 from kuberuntime import kinds
 from kuberuntime.keys import SELECTED_NODE
-from tests.support.sim.clock import simulate
-from tests.support.sim.cluster import REQUEST_DEADLINE, SimCluster
-from tests.support.sim.controllers import TRACKING, JobController
 from tests.support.sim.hardware import Claims, Counted, Numa, Volumes
+from tests.support.sim.network import REQUEST_DEADLINE, UnreliableCluster
 from tests.support.sim.safeguards import SAFEGUARDS
 
 CLUSTERS = ((Counted, 0), (Claims, 0.4), (Counted, 0.4), (Numa, 0.4), (Claims, 0.4), (Volumes, 0))
@@ -40,7 +40,7 @@ async def _run(seed):
 class _FaultRun:
     def __init__(self, seed):
         hardware, self.share_of_jobs = CLUSTERS[seed % len(CLUSTERS)]
-        self.sim = sim = SimCluster(_CONFIG, seed)
+        self.sim = sim = UnreliableCluster(_CONFIG, seed)
         self.server, self.random = sim.server, sim.random
         self.hardware = hardware(sim)
         JobController(self.server)
@@ -53,7 +53,7 @@ class _FaultRun:
         self.released_though_whole, self.counted_as_failed, self.preempted = [], [], set()
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
         sim.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
-        sim.on_patch = self._strike_at_a_delicate_write
+        sim.on_send = lambda verb, *args: verb == "patch" and self._strike_at_a_delicate_write(*args)
 
     async def run(self):
         sim, rng = self.sim, self.random

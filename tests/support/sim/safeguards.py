@@ -45,7 +45,7 @@ SAFEGUARDS = {
     ),
     "a dead shim's binds are fenced": Safeguard("kubeflux.shim.recovery.fence", _read_only, 0),
     "calls of an old session are refused": Safeguard("sidecar.engine.Engine.check", lambda *_: None, 72),
-    "a consistent read comes first": Safeguard("tests.support.sim.apiserver.Watches.catch_up", _nothing, 600),
+    "a consistent read comes first": Safeguard("kubeflux.sim.apiserver.Watches.catch_up", _nothing, 600),
     "a slot outlives its node": Safeguard(
         "sidecar.state.allocations.Allocations.may_be_bound", lambda *_: False, 432
     ),

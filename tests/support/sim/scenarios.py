@@ -2,16 +2,16 @@
 
 import inspect
 
-from tests.support.sim.clock import simulate
-from tests.support.sim.cluster import SimCluster
+from kubeflux.sim.clock import simulate
+from tests.support.sim.network import UnreliableCluster
 
 
 def scenario(config=None):
-    """Turns `async def test(world, ...)` into a plain test, whose scheduler has started."""
+    """Turns `async def test(sim, ...)` into a plain test, whose scheduler has started."""
 
     def decorate(test):
         async def main(arguments):
-            sim = SimCluster(config)
+            sim = UnreliableCluster(config)
             sim.start()
             await test(sim, **arguments)
             await sim.settle(0.1)

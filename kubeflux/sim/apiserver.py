@@ -1,74 +1,86 @@
 """As much of an API server as the scheduler can tell: versions, preconditions, Bindings, and watches that lag."""
 
 import asyncio
-from collections import Counter, deque
+import builtins
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from kubeflux.lab import builders
+from kubeflux.sim.clock import now
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.errors import ApiError, Conflict, NotFound
+from kuberuntime.kinds import Json, Kind
+from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
 from kuberuntime.pod_resources import pod_requests
 from kuberuntime.quantity import amount
-from tests.support.sim.clock import now
+
+T = TypeVar("T")
+
+_EVENTS_KEPT = 10_000
 
 
 class Server:
-    def __init__(self):
-        self.objects = {}
-        self.watches = []
-        self.controllers = []
+    def __init__(self) -> None:
+        self.objects: defaultdict[Kind[Any], dict[str, Any]] = defaultdict(dict)
+        self.watches: list[Watches] = []
+        self.controllers: list[Callable[[Kind[Any], Any, Any], object]] = []
         """Each is called with a kind, and its object before and after a change."""
         self.version = 0
-        self.used = {}
-        self.overbooked = []
-        self.refuses = set()
+        self.used: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """What the live pods of each node request."""
+        self.overbooked: list[str] = []
+        self.refuses: set[str] = set()
         """The names of pods whose binds an admission policy denies."""
-        self.events = []
+        self.events: deque[tuple[str, str, str]] = deque(maxlen=_EVENTS_KEPT)
+        """Each Event's object, reason and note."""
         self.writes = 0
-        self.on_bind = self.on_delete = lambda pod: None
+        self.on_bind: Callable[[Pod], object] = lambda pod: None
+        self.on_delete: Callable[[Pod], object] = lambda pod: None
 
-    def pod(self, name):
-        return self.objects.get(kinds.POD, {}).get(f"default/{name}")
+    def pod(self, name: str, namespace: str = "default") -> Pod | None:
+        return self.objects[kinds.POD].get(f"{namespace}/{name}")
 
-    def pods(self):
-        return list(self.objects.get(kinds.POD, {}).values())
+    def pods(self) -> list[Pod]:
+        return list(self.objects[kinds.POD].values())
 
-    def create(self, *manifests):
+    def create(self, *manifests: Json | Iterable[Json]) -> None:
         for manifest in (one for each in manifests for one in ([each] if isinstance(each, dict) else each)):
-            self.add(kinds.lookup(manifest["apiVersion"], manifest["kind"]), builders.typed(manifest))
+            kind = _stored_as(manifest["apiVersion"], manifest["kind"])
+            self.add(kind, kind.from_dict(manifest))
 
-    def add(self, kind, obj):
+    def add(self, kind: Kind[Any], obj: Any) -> None:
         meta = replace(
             obj.metadata, uid=f"{obj.metadata.name}@{self.version}", creation_timestamp=format_time(now())
         )
         self.put(kind, replace(obj, metadata=meta))
 
-    def put(self, kind, obj):
+    def put(self, kind: Kind[Any], obj: Any) -> Any:
         self.version += 1
         obj = replace(obj, metadata=replace(obj.metadata, resource_version=str(self.version)))
         self._change(kind, obj.metadata.key, obj)
         return obj
 
-    def remove(self, kind, key):
+    def remove(self, kind: Kind[Any], key: str) -> None:
         self.version += 1
         self._change(kind, key, None)
 
-    def set_phase(self, name, phase, reason=""):
-        pod = self.pod(name)
+    def set_phase(self, name: str, phase: str, reason: str = "", namespace: str = "default") -> None:
+        pod = self.get(kinds.POD, f"{namespace}/{name}")
         self.put(kinds.POD, replace(pod, status=replace(pod.status, phase=phase, reason=reason)))
 
-    def _change(self, kind, key, new):
-        stored = self.objects.setdefault(kind, {})
+    def _change(self, kind: Kind[Any], key: str, new: Any) -> None:
+        stored = self.objects[kind]
         old = stored.pop(key, None)
         if new is not None:
             stored[key] = new
         for pod, sign in ((old, -1), (new, 1)) if kind is kinds.POD else ():
             if pod and pod.spec.node_name and not pod.finished:
-                used = self.used.setdefault(pod.spec.node_name, Counter())
+                used = self.used[pod.spec.node_name]
                 used.update({name: sign * each for name, each in pod_requests(pod).items()})
         for watch in self.watches:
             watch.send(kind, key, new)
@@ -77,17 +89,17 @@ class Server:
 
     # What a client may ask
 
-    def get(self, kind, key, **_):
-        if key not in self.objects.get(kind, {}):
+    def get(self, kind: Kind[T], key: str, **_: object) -> T:
+        found: T | None = self.objects[kind].get(key)
+        if found is None:
             raise NotFound
-        return self.objects[kind][key]
+        return found
 
-    def list(self, kind, namespace="", **_):
-        return [
-            each for each in self.objects.get(kind, {}).values() if namespace in ("", each.metadata.namespace)
-        ]
+    def list(self, kind: Kind[T], namespace: str = "", **_: object) -> builtins.list[T]:
+        return [each for each in self.objects[kind].values() if namespace in ("", each.metadata.namespace)]
 
-    def post(self, kind, key, body, **_):
+    def post(self, kind: Kind[Any], key: str, body: Json, **_: object) -> None:
+        """An Event, or a pod's Binding."""
         self.writes += 1
         if kind is kinds.EVENT:
             self.events.append((body["regarding"]["name"], body["reason"], body["note"]))
@@ -105,14 +117,22 @@ class Server:
                 self.overbooked.append(f"{node}, by {pod.metadata.name}")
         self.on_bind(pod)
 
-    def patch(self, kind, key, patch, strategy="merge", **_):
+    def patch(self, kind: Kind[Any], key: str, patch: Json, strategy: str = "merge", **_: object) -> Any:
         self.writes += 1
-        stored = kinds.lookup(kind.api_version, kind.kind)
+        stored = _stored_as(kind.api_version, kind.kind)
         obj = self._checked(stored, key, patch.get("metadata", {}))
         merged = _merged(msgspec.to_builtins(obj), msgspec.to_builtins(patch), strategy == "strategic")
         return self.put(stored, stored.from_dict(merged))
 
-    def delete(self, kind, key, uid=None, resource_version=None, dry_run=False, **_):
+    def delete(
+        self,
+        kind: Kind[Any],
+        key: str,
+        uid: str | None = None,
+        resource_version: str | None = None,
+        dry_run: bool = False,
+        **_: object,
+    ) -> None:
         """The pod stays, terminating, until whoever plays kubelet removes it."""
         self.writes += not dry_run
         pod = self._checked(kind, key, {"uid": uid, "resourceVersion": resource_version})
@@ -123,7 +143,7 @@ class Server:
                 )
             )
 
-    def _checked(self, kind, key, conditions):
+    def _checked(self, kind: Kind[Any], key: str, conditions: Json) -> Any:
         obj = self.get(kind, key)
         meta = obj.metadata
         if conditions.get("uid") not in (None, meta.uid):
@@ -133,7 +153,13 @@ class Server:
         return obj
 
 
-def _merged(old, patch, strategic):
+def _stored_as(api_version: str, name: str) -> Kind[Any]:
+    if (kind := kinds.lookup(api_version, name)) is None:
+        raise ValueError(f"{name} in {api_version} is not a known kind")
+    return kind
+
+
+def _merged(old: Json, patch: Json, strategic: bool) -> Json:
     """A merge patch. A strategic one also merges conditions by their type, and adds finalizers."""
     new = dict(old)
     for name, value in patch.items():
@@ -157,32 +183,35 @@ def _merged(old, patch, strategic):
 class Watches(StaticCache):
     """Each kind lags by itself. After a long lag a kind is listed again, which skips what came and went."""
 
-    def __init__(self, server, lag):
+    def __init__(self, server: Server, lag: Callable[[], float]) -> None:
         super().__init__()
-        self._server, self._lag, self._queues = server, lag, {}
+        self._server, self._lag = server, lag
+        self._queues: defaultdict[Kind[Any], list[tuple[str, Any]]] = defaultdict(list)
         for kind, objects in server.objects.items():
             for obj in objects.values():
                 self.put(obj, kind)
         server.watches.append(self)
 
-    def close(self):
+    def close(self) -> None:
         self._server.watches.remove(self)
         for queue in self._queues.values():
             queue.clear()
 
-    def send(self, kind, key, obj):
-        queue = self._queues.setdefault(kind, deque())
+    def send(self, kind: Kind[Any], key: str, obj: Any) -> None:
+        queue = self._queues[kind]
         if not queue:
             lag = self._lag()
             asyncio.get_running_loop().call_later(lag, self._deliver, kind, lag > 1)
         queue.append((key, obj))
 
-    async def catch_up(self):
+    async def catch_up(self) -> None:
         while any(self._queues.values()):
             await asyncio.sleep(0.01)
 
-    def _deliver(self, kind, relist):
-        changes = list(self._queues[kind])
-        self._queues[kind].clear()
+    def _deliver(self, kind: Kind[Any], relist: bool) -> None:
+        changes = self._queues.pop(kind)
         for key, obj in dict(changes).items() if relist else changes:
-            self.remove(kind, key) if obj is None else self.put(obj, kind)
+            if obj is None:
+                self.remove(kind, key)
+            else:
+                self.put(obj, kind)

@@ -2,14 +2,18 @@
 
 import asyncio
 import selectors
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 EPOCH = 1_800_000_000.0
 
 
-class _Jumping(selectors.SelectSelector):
+class _JumpingSelector(selectors.SelectSelector):
     now = 0.0
 
-    def select(self, timeout=None):
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if timeout is None:
             raise RuntimeError("every task waits, and no timer is set")
         self.now += timeout and timeout + 1e-9
@@ -17,18 +21,18 @@ class _Jumping(selectors.SelectSelector):
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self._jumping = _Jumping()
+    def __init__(self) -> None:
+        self._jumping = _JumpingSelector()
         super().__init__(self._jumping)
 
-    def time(self):
+    def time(self) -> float:
         return self._jumping.now
 
 
-def now():
+def now() -> float:
     return EPOCH + asyncio.get_running_loop().time()
 
 
-def simulate(main):
+def simulate(main: Coroutine[Any, Any, T]) -> T:
     with asyncio.Runner(loop_factory=_Loop) as runner:
         return runner.run(main)

@@ -4,11 +4,8 @@ import argparse
 import gc
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 from rich.progress import track
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.support.sim.faults import broken_promises, first_catch
 from tests.support.sim.safeguards import SAFEGUARDS

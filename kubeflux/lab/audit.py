@@ -1,8 +1,11 @@
-"""Watches a cluster for what no test may cause: an overbooked node, or a device given out twice."""
+"""Watches a cluster for what no scheduler may cause: an overbooked node, or a device given out twice."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from kubeflux.lab import amounts
+from kuberuntime.kinds import Json
+from kuberuntime.store import Store
 
 
 class Audit:
@@ -12,21 +15,21 @@ class Audit:
     that each node ever offered. Set `enabled = False` in a test that overbooks on purpose.
     """
 
-    def __init__(self, pods, nodes):
+    def __init__(self, pods: Store[Json], nodes: Store[Json]) -> None:
         self.enabled = True
-        self._demands = defaultdict(dict)
-        self._peaks = defaultdict(Counter)
-        self._offers = defaultdict(Counter)
+        self._demands: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
+        self._peaks: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._offers: defaultdict[str, Counter[str]] = defaultdict(Counter)
         nodes.subscribe(self._on_node)
         pods.subscribe(self._on_pod)
 
-    def _on_node(self, _, node):
+    def _on_node(self, _: Json | None, node: Json | None) -> None:
         if node:
             self._offers[node["metadata"]["name"]] |= amounts.parse(node["status"].get("allocatable"))
 
-    def _on_pod(self, old, new):
+    def _on_pod(self, old: Json | None, new: Json | None) -> None:
         pod = new or old
-        if not (node := pod["spec"].get("nodeName")):
+        if not pod or not (node := pod["spec"].get("nodeName")):
             return
         demands, uid = self._demands[node], pod["metadata"]["uid"]
         if new is None or amounts.is_finished(new):
@@ -38,7 +41,7 @@ class Audit:
                 {key: sum(each[key] for each in demands.values()) for key in demands[uid]}
             )
 
-    def faults(self, claims=()):
+    def faults(self, claims: Iterable[Json] = ()) -> list[str]:
         overbooked = [
             f"{resource} on {node} was overbooked by {excess / amounts.UNIT:g}"
             for node, peak in self._peaks.items()
