@@ -11,4 +11,4 @@ LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so
 export LD_PRELOAD PYTHONPATH=$copy PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0
 python hack/fuzz_parsers.py --rounds "${ROUNDS:-500}"
 python -m pytest -q tests/fluxion tests/graphs tests/sidecar tests/kubeflux/shim/test_{gangs,preemption,time}.py
-python -m tests.support.sim.long_run --runs 50 --patience 0
+python -m tests.support.sim.long_run --runs 50 --stresses 0

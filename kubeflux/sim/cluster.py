@@ -28,7 +28,7 @@ LATENCY = 0.001
 
 
 class SimCluster:
-    """Make one inside `clock.simulate`. Its network loses nothing; a subclass's `delay` and `call_*` may."""
+    """Make one inside `clock.simulate`. Its network loses nothing; a subclass's may."""
 
     def __init__(self, config: Json | None = None, publisher: Publisher | None = None) -> None:
         """Without a `publisher`, reports are written to the pods, which takes most of a long run's time."""
@@ -48,12 +48,12 @@ class SimCluster:
         self.start_shim()
 
     def start_sidecar(self) -> None:
-        cache = Watches(self.server, self.delay)
+        cache = Watches(self.server, partial(self.watch_lag, "sidecar"))
         self.allocator = LocalAllocator(Engine(cache, self.config.sidecar, now))
         self._run("sidecar", cache, self.allocator.keep_time)
 
     def start_shim(self) -> None:
-        self.cache = cache = Watches(self.server, self.delay)
+        self.cache = cache = Watches(self.server, partial(self.watch_lag, "shim"))
         self.api, sidecar = cast(Api, _ApiClient(self, cache)), cast(Allocator, _SidecarClient(self, cache))
         self.shim = Shim(self.config, self.api, cache, sidecar, now, publisher=self._publisher)
         self._run("shim", cache, self.shim.backlog.run, self.shim.scheduler.run)
@@ -85,6 +85,9 @@ class SimCluster:
 
     def delay(self) -> float:
         return LATENCY
+
+    def watch_lag(self, name: str) -> float:
+        return self.delay()
 
     async def call_server(self, sender: Watches, request: partial[T]) -> T:
         await self._travel(sender)

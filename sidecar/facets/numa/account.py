@@ -46,7 +46,7 @@ class Event(NamedTuple):
     """For a departure: the pods that were bound, and not yet seen admitted."""
 
 
-class SimCluster(NamedTuple):
+class World(NamedTuple):
     free: Table
     shares: dict[Occupant, Table]
 
@@ -122,13 +122,13 @@ class Account:
         else:
             self._adopt(moment)
 
-    def worlds(self, slots: list[Occupant]) -> list[SimCluster]:
+    def worlds(self, slots: list[Occupant]) -> list[World]:
         """The likeliest comes first, and its zones are believed. Slots are admitted last, in the order given."""
         worlds = self._worlds([*self.history, *(Event(0, slot, True) for slot in slots)])
         self._believe(worlds[0])
         return worlds
 
-    def over_reserved(self, slots: list[Occupant]) -> SimCluster:
+    def over_reserved(self, slots: list[Occupant]) -> World:
         """Every pod that the baseline lacks is charged to every zone, and none that has left is credited."""
         assert self.baseline is not None
         free, shares = self.baseline, {pod: self.share(pod) for pod in self.seen}
@@ -136,12 +136,12 @@ class Account:
             if pod not in self.seen and pod.demand is not None:
                 shares[pod] = self.layout.table(dict.fromkeys(self.layout.zones, pod.demand.peak()))
                 free = minus(free, shares[pod])
-        return SimCluster(free, shares)
+        return World(free, shares)
 
     def share(self, pod: Occupant) -> Table:
         return self.layout.table(pod.zones or {})
 
-    def _worlds(self, events: list[Event], guesses: bool = False) -> list[SimCluster]:
+    def _worlds(self, events: list[Event], guesses: bool = False) -> list[World]:
         orders: list[list[Event]] = [[]]
         for event in events:
             known, orders = orders, [[*order, event] for order in orders]
@@ -160,7 +160,7 @@ class Account:
                 orders = list(distinct.values())[:_MOST_WORLDS]
         return [self._replay(order, guesses) for order in orders]
 
-    def _replay(self, events: list[Event], guesses: bool) -> SimCluster:
+    def _replay(self, events: list[Event], guesses: bool) -> World:
         assert self.baseline is not None
         free, shares = self.baseline, {pod: self.share(pod) for pod in self.seen if pod.demand}
         for _, pod, arrived, _ in events:
@@ -172,9 +172,9 @@ class Account:
                 free = minus(free, shares[pod])
             elif (share := shares.pop(pod, None)) and (pod.sure or guesses):
                 free = plus(free, share)
-        return SimCluster(free, shares)
+        return World(free, shares)
 
-    def _believe(self, world: SimCluster) -> None:
+    def _believe(self, world: World) -> None:
         for pod, share in world.shares.items():
             if pod not in self.seen:
                 pod.zones = self.layout.amounts(share)

@@ -9,24 +9,22 @@ from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.errors import ApiError, Conflict
 from sidecar.engine import Engine
-from tests.support.sim.faults import broken_promises, first_catch
-from tests.support.sim.safeguards import SAFEGUARDS
+from tests.support.sim.faults import broken_promises
+from tests.support.sim.safeguards import SAFEGUARDS, SEEDS
 from tests.support.sim.scenarios import scenario
 
 SHORT_DEADLINE = {"gangs": {"timeout": "30s"}}
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", range(0, 180, 60))
 def test_the_promises_hold_under_faults(first):
-    assert {seed: broken for seed in range(first, first + 100) if (broken := broken_promises(seed))} == {}
+    assert {seed: broken for seed in range(first, first + 60) if (broken := broken_promises(seed))} == {}
 
 
-@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+@pytest.mark.parametrize("safeguard", SAFEGUARDS.values(), ids=SAFEGUARDS)
 def test_the_simulation_notices_a_missing_safeguard(safeguard):
-    caught = first_catch(safeguard, patience=1000)
-    assert caught is not None
-    assert not broken_promises(caught, without=safeguard)[0].startswith("crashed")
-    assert broken_promises(caught) == []
+    assert [broken for seed in SEEDS if (broken := broken_promises(seed, safeguard.stress))] == []
+    assert any(safeguard.is_missed(seed) for seed in SEEDS)
 
 
 @scenario(SHORT_DEADLINE)

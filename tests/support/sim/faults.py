@@ -1,48 +1,34 @@
 """One seeded run under faults, judged by the promises."""
 
 import asyncio
-from contextlib import nullcontext
-from unittest.mock import patch
 
 from kubeflux.lab import builders as b
 from kubeflux.shim.marks import is_preempted
 from kubeflux.sim.clock import simulate
 from kubeflux.sim.controllers import TRACKING, JobController
 from kuberuntime import kinds
-from kuberuntime.keys import SELECTED_NODE
-from tests.support.sim.hardware import Claims, Counted, Numa, Volumes
-from tests.support.sim.network import REQUEST_DEADLINE, UnreliableCluster
-from tests.support.sim.safeguards import SAFEGUARDS
+from tests.support.sim.network import REQUEST_DEADLINE, Fate, UnreliableCluster
+from tests.support.sim.stress import STORMS, marking, reporting, taking_room
 
-CLUSTERS = ((Counted, 0), (Claims, 0.4), (Counted, 0.4), (Numa, 0.4), (Claims, 0.4), (Volumes, 0))
-"""The hardware, and the share of gangs that are Jobs. The seeds take these in turn."""
 _STORM, _CALM = 40, 90
+_MOMENT, _BETWEEN_STRIKES = 0.01, 12
 _CONFIG = {"gangs": {"timeout": "20s"}, "sidecar": {"numa": {"staleAfter": "12s"}}}
 _NODES = ("n0", "n1", "n2")
 
 
-def broken_promises(seed, without=None):
-    with patch(*SAFEGUARDS[without][:2]) if without else nullcontext():
-        return simulate(_run(seed))
+def broken_promises(seed, stress=None):
+    async def main():
+        run = _StressRun(seed, stress) if stress else _StormRun(seed, STORMS[seed % len(STORMS)])
+        return await run.run()
+
+    return simulate(main())
 
 
-def first_catch(safeguard, patience):
-    """A seed that breaks a promise without the safeguard: its own, or another for the same cluster."""
-    hint, step = SAFEGUARDS[safeguard].seed, len(CLUSTERS)
-    seeds = (hint, *range(hint % step, patience * step, step))
-    return next((seed for seed in seeds if broken_promises(seed, without=safeguard)), None)
-
-
-async def _run(seed):
-    return await _FaultRun(seed).run()
-
-
-class _FaultRun:
-    def __init__(self, seed):
-        hardware, self.share_of_jobs = CLUSTERS[seed % len(CLUSTERS)]
+class _Run:
+    def __init__(self, seed, workload):
         self.sim = sim = UnreliableCluster(_CONFIG, seed)
         self.server, self.random = sim.server, sim.random
-        self.hardware = hardware(sim)
+        self.workload, self.hardware = workload, workload.hardware(sim)
         JobController(self.server)
         self.gpus, self.jobs = {}, set()
         self.manifests, self.sizes, self.reached = {}, {}, set()
@@ -52,22 +38,16 @@ class _FaultRun:
         """For each pod that ran in a whole gang, the uids of that gang."""
         self.released_though_whole, self.counted_as_failed, self.preempted = [], [], set()
         self.server.on_bind, self.server.on_delete = self._started, self._stopping
-        sim.on_step = lambda: self.storm and self.random.random() < 0.01 and self._later(0, self._crash)
-        sim.on_send = lambda verb, *args: verb == "patch" and self._strike_at_a_delicate_write(*args)
 
     async def run(self):
         sim, rng = self.sim, self.random
         self.hardware.install(_NODES)
-        sim.trouble = rng.choice([0.02, 0.1, 0.3])
+        self._begin_faults()
         sim.start()
-        for number in range(7):
+        for number in range(self.workload.gangs):
             self._later(rng.uniform(0, _STORM - 10), self._submit, f"g{number}")
-        for _ in range(3):
-            self._later(
-                rng.uniform(0, _STORM), rng.choice([self._crash, self._lose_a_pod, self._replace_a_node])
-            )
         await asyncio.sleep(_STORM)
-        self.storm, sim.trouble = False, 0
+        self.storm, sim.trouble, sim.lagging = False, 0, None
         await asyncio.sleep(REQUEST_DEADLINE * 2)
         # A gang that can never be completed binds, is released and tries again, so look for one that stays half bound.
         stranded, maimed = self._half_bound(), self._half_preempted()
@@ -92,11 +72,13 @@ class _FaultRun:
 
     def _submit(self, name):
         rng = self.random
-        self.sizes[name] = size = rng.randint(1, 4)
-        self.gpus[name], priority = rng.choice([1, 2, 2, 3]), rng.choice([0, 0, 0, 5])
-        if size > 1 and rng.random() < 0.2:
+        self.sizes[name] = size = rng.choice(self.workload.sizes)
+        self.gpus[name], priority = rng.choice(self.workload.gpus), rng.choice(self.workload.priorities)
+        if self.workload.newest_first:
+            priority = len(self.sizes)
+        if size > 1 and rng.random() < self.workload.share_refused:
             self.server.refuses.add(f"{name}-0")
-        if rng.random() < self.share_of_jobs:
+        if rng.random() < self.workload.share_of_jobs:
             self.jobs.add(name)
             (shape,) = self.hardware.shapes([name], self.gpus[name])
             self.server.create(b.job(name, size, priority=priority, **shape))
@@ -105,10 +87,10 @@ class _FaultRun:
             for each, shape in zip(names, self.hardware.shapes(names, self.gpus[name]), strict=True):
                 self.manifests[each] = b.pod(each, group=name, priority=priority, **shape)
             self.server.create(b.pod_group(name, size), map(self.manifests.get, names))
-        if rng.random() < 0.15:  # trouble just as it is being bound, and a rival for its room
-            self._later(rng.uniform(0.005, 0.025), rng.choice([self._crash, self._replace_a_node]))
-            (shape,) = self.hardware.shapes([rival := f"rival{name}"], 3)
-            self._later(0.05, self.server.create, b.pod(rival, priority=5, preemptionPolicy="Never", **shape))
+
+    def _submit_rival(self, name):
+        (shape,) = self.hardware.shapes([name], 3)
+        self.server.create(b.pod(name, priority=5, preemptionPolicy="Never", **shape))
 
     def _members(self, name):
         """A Job replaces a pod, under a new name, as soon as that is terminating."""
@@ -126,7 +108,7 @@ class _FaultRun:
             if not any(each.finished or each.metadata.deletion_timestamp for each in self._members(name)):
                 uids = {each.uid for each in self._members(name)}
                 self.ran_with |= dict.fromkeys(uids, uids)
-            runtime = self.random.choice([0.05, 3, 10, 1000])
+            runtime = self.random.choice(self.workload.run_times)
             for each in self._members(name):
                 self._later(
                     runtime,
@@ -162,24 +144,11 @@ class _FaultRun:
 
     # Faults
 
-    def _strike_at_a_delicate_write(self, kind, key, change):
-        """Chance alone seldom kills a shim while it takes a device or a volume, or marks a victim."""
-        metadata = change.get("metadata", {})
-        takes_room = (
-            change.get("status", {}).get("allocation")
-            or "claimRef" in change.get("spec", {})
-            or SELECTED_NODE in metadata.get("annotations", {})
-        )
-        if self.storm and (takes_room or "labels" in metadata) and self.random.random() < 0.08:
-            self._later(self.random.uniform(0, 0.005), self._crash)
+    def _begin_faults(self):
+        raise NotImplementedError
 
-    def _crash(self):
-        victims = [
-            name
-            for name in self.random.choice([["shim"], ["sidecar"], ["shim", "sidecar"]])
-            if self.sim.is_running(name)
-        ]
-        for name in victims if self.storm else ():
+    def _kill(self, *names):
+        for name in filter(self.sim.is_running, names if self.storm else ()):
             if name == "shim":
                 self.shim_deaths.append(asyncio.get_running_loop().time())
             self.sim.kill(name)
@@ -195,22 +164,18 @@ class _FaultRun:
         else:
             getattr(self.sim, f"start_{name}")()
 
-    def _lose_a_pod(self):
-        if pods := self.server.pods():
-            pod = self.random.choice(pods)
-            if pod.spec.node_name:
-                self.lost_while_bound[pod.metadata.name] = asyncio.get_running_loop().time()
-            if (
-                pod.uid in self.ran_with and self.random.random() < 0.5
-            ):  # so that it looks half bound for long
-                self.server.refuses.add(pod.metadata.name)
-            self._replace(pod)
+    def _lose(self, pod, for_long):
+        """`for_long`, its replacement cannot be bound, so that its gang looks half bound."""
+        if pod.spec.node_name:
+            self.lost_while_bound[pod.metadata.name] = asyncio.get_running_loop().time()
+        if for_long and pod.uid in self.ran_with:
+            self.server.refuses.add(pod.metadata.name)
+        self._replace(pod)
 
-    def _replace_a_node(self):
-        name = self.random.choice(_NODES)
+    def _replace_node(self, name, away):
         if name in self.server.objects[kinds.NODE]:
             self.server.remove(kinds.NODE, name)
-            self._later(self.random.uniform(0, 3), self.server.create, self.hardware.node(name))
+            self._later(away, self.server.create, self.hardware.node(name))
 
     # The promises
 
@@ -250,6 +215,83 @@ class _FaultRun:
             if waiting and self.hardware.has_room(waiting, self.gpus[name]):
                 leaks.append(f"leaked: {name} waits, and there is room")
         return leaks
+
+
+class _StormRun(_Run):
+    def _begin_faults(self):
+        sim, rng = self.sim, self.random
+        sim.trouble = rng.choice([0.02, 0.1, 0.3])
+        sim.on_step = lambda: self.storm and rng.random() < 0.01 and self._later(0, self._crash)
+        sim.on_send = self._strike_at_a_delicate_write
+        for _ in range(3):
+            self._later(
+                rng.uniform(0, _STORM), rng.choice([self._crash, self._lose_a_pod, self._replace_a_node])
+            )
+
+    def _submit(self, name):
+        super()._submit(name)
+        rng = self.random
+        if rng.random() < 0.15:  # trouble just as it is being bound, and a rival for its room
+            self._later(rng.uniform(0.005, 0.025), rng.choice([self._crash, self._replace_a_node]))
+            self._later(0.05, self._submit_rival, f"rival{name}")
+
+    def _strike_at_a_delicate_write(self, *request):
+        """Chance alone seldom kills a shim while it takes a device or a volume, or marks a victim."""
+        if self.storm and (taking_room(*request) or marking(*request)) and self.random.random() < 0.08:
+            self._later(self.random.uniform(0, 0.005), self._crash)
+
+    def _crash(self):
+        self._kill(*self.random.choice([["shim"], ["sidecar"], ["shim", "sidecar"]]))
+
+    def _lose_a_pod(self):
+        if pods := self.server.pods():
+            self._lose(self.random.choice(pods), for_long=self.random.random() < 0.5)
+
+    def _replace_a_node(self):
+        self._replace_node(self.random.choice(_NODES), self.random.uniform(0, 3))
+
+
+class _StressRun(_Run):
+    def __init__(self, seed, stress):
+        super().__init__(seed, stress.workload)
+        self.stress, self.struck = stress, -_BETWEEN_STRIKES
+
+    def _begin_faults(self):
+        self.sim.on_send, self.sim.lagging = self._strike, self.stress.lagging
+
+    def _strike(self, *request):
+        stress, time = self.stress, asyncio.get_running_loop().time()
+        if self.storm and stress.fate and reporting(*request):
+            return Fate.LOST  # a report changes its pod, which would void a late bind as a fence does
+        if not (self.storm and stress.moment(*request)):
+            return None
+        if time > self.struck + _BETWEEN_STRIKES:
+            self.struck = time
+            for fault in stress.faults:
+                self._later(stress.after, getattr(self, fault), *request)
+        return stress.fate if time < self.struck + _MOMENT else None
+
+    def kill_shim(self, *_):
+        self._kill("shim")
+
+    def kill_sidecar(self, *_):
+        self._kill("sidecar")
+
+    def send_rivals(self, *_):
+        for node in _NODES:
+            self._submit_rival(f"rival{self.struck:.0f}{node}")
+
+    def replace_its_node(self, verb, kind, key, binding):
+        self._replace_node(binding["target"]["name"], 0.1)
+
+    def lose_its_pod(self, verb, kind, key, binding):
+        if pod := self.server.objects[kinds.POD].get(key):
+            self._lose(pod, for_long=True)
+
+    def withdraw_waiting_gangs(self, *_):
+        for members in map(self._members, self.sizes):
+            if not any(pod.spec.node_name for pod in members):
+                self.sim.remove(*(pod.metadata.name for pod in members))
 
 
 def _gang_of(pod):

@@ -194,11 +194,12 @@ class Numa(Counted):
     """
 
     gpus = 6
+    share_stopped = 0.5
 
     def install(self, names):
         super().install(names)
         self._held, self._mispredicted = {name: {} for name in names}, set()
-        self._stopped = self.random.random() < 0.5
+        self._stopped = self.random.random() < self.share_stopped
         for name in names:
             self._export(name, ghost=self._stopped and self.random.random() < 0.7)
 
@@ -235,6 +236,10 @@ class Numa(Counted):
         zones = [{b.GPU: (free, self.gpus // 2)} for free in self._free(node)]
         report = b.nrt(node, zones, fingerprint=fingerprint(("default", name) for name in names))
         self.server.put(kinds.NODE_RESOURCE_TOPOLOGY, b.typed(report))
+
+
+class StaleNuma(Numa):
+    share_stopped = 1
 
 
 class Volumes(Counted):

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from rich.progress import track
 
-from tests.support.sim.faults import broken_promises, first_catch
+from tests.support.sim.faults import broken_promises
 from tests.support.sim.safeguards import SAFEGUARDS
 
 
@@ -15,7 +15,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--patience", type=int, default=2000, help="seeds to try without each safeguard")
+    parser.add_argument("--stresses", type=int, default=20, help="seeds for each safeguard's stress")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     seeds, failures = range(options.first, options.first + options.runs), 0
@@ -26,11 +26,14 @@ def main() -> int:
                 failures += 1
                 print(f"seed {seed}: {broken[0][:300]}", flush=True)
     print(f"{failures} of {len(seeds)} runs broke a promise")
-    for safeguard in SAFEGUARDS if options.patience else ():
-        seed = first_catch(safeguard, options.patience)
-        failures += seed is None
-        caught = "NOT CAUGHT" if seed is None else f"seed {seed}, {broken_promises(seed, safeguard)[0][:60]}"
-        print(f"without '{safeguard}': {caught}", flush=True)
+    seeds = range(options.first, options.first + options.stresses)
+    for name, safeguard in SAFEGUARDS.items() if seeds else ():
+        broken = [seed for seed in seeds if broken_promises(seed, safeguard.stress)]
+        caught = sum(map(safeguard.is_missed, seeds))
+        failures += len(broken) + (not caught)
+        print(
+            f"{name}: missed in {caught} of {len(seeds)} runs; seeds that fail with it: {broken}", flush=True
+        )
     return 1 if failures else 0
 
 
