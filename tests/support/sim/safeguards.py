@@ -49,7 +49,7 @@ class Safeguard(NamedTuple):
 
 _CONTESTED = Workload(share_refused=0, gpus=(2, 3), priorities=(0,), run_times=(3,))
 _CLAIMS, _VOLUMES = replace(_CONTESTED, hardware=Claims), replace(_CONTESTED, hardware=Volumes)
-_LONG = replace(_CONTESTED, sizes=(2, 3), gpus=(2,), run_times=(1000,))
+_LONG = replace(_CONTESTED, gangs=2, sizes=(2, 3), gpus=(2,), run_times=(1000,))
 _REFUSED = replace(_CONTESTED, gangs=2, share_refused=1, sizes=(2, 3), gpus=(1,))
 
 SEEDS = range(3)
@@ -74,7 +74,7 @@ SAFEGUARDS = {
     "calls of an old session are refused": Safeguard(
         "sidecar.engine.Engine.check",
         lambda *_: None,
-        Stress(replace(_CONTESTED, gangs=1), matching, Fate.IN_DOUBT, ("withdraw_waiting_gangs",)),
+        Stress(replace(_CONTESTED, gangs=1), matching, Fate.IN_DOUBT, ("withdraw_waiting_gangs",), after=0),
     ),
     "a consistent read comes first": Safeguard(
         "kubeflux.sim.apiserver.Watches.catch_up",
@@ -122,7 +122,13 @@ SAFEGUARDS = {
     "a restart keeps the zones that a stale report lacks": Safeguard(
         "sidecar.facets.numa.account.Account.begin",
         Account.trust,
-        Stress(replace(_LONG, hardware=StaleNuma), binding, None, ("kill_sidecar",), after=14),
+        Stress(
+            replace(_LONG, hardware=StaleNuma, gangs=14, sizes=(1,)),
+            binding,
+            None,
+            ("kill_sidecar",),
+            after=14,
+        ),
     ),
     "a Job does not count the pods that we delete": Safeguard(
         "kubeflux.shim.disruption._TRACKING", "", Stress(replace(_REFUSED, share_of_jobs=1))
@@ -131,7 +137,7 @@ SAFEGUARDS = {
         "kubeflux.shim.disruption.Disruptor._finish_gang",
         _nothing,
         Stress(
-            replace(_LONG, gpus=(3,), newest_first=True),
+            replace(_LONG, gangs=2, sizes=(3,), gpus=(3,), newest_first=True),
             marking,
             None,
             ("kill_shim", "withdraw_waiting_gangs"),
