@@ -1,15 +1,27 @@
 """Puts a refusal's evidence into words."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from fluxion.pack.model import Cause, Refusal, Shortfall, Verdict
+from fluxion.pack.model import UNKNOWN, Cause, Refusal, Shortfall, Verdict
 from jobspec.tree import Request
 from kuberuntime.quantity import format_amount
 from sidecar.api.phrases import counted, listed
 from sidecar.facets.compiler import Compiled
+from sidecar.policy.backfill import Planned
+from sidecar.api.ids import GangId
+from kuberuntime.objects.meta import format_time
 
 _CAUSES_SHOWN = 5
+
+
+def word_reservation(ahead: Sequence[tuple[GangId, Planned]], has_runtime: bool) -> str:
+    start = min(planned.start for _, planned in ahead)
+    whom = listed([gang for gang, _ in ahead])
+    if start >= UNKNOWN:
+        return f"the free room is reserved for {whom}"
+    lasting = "would not end by then" if has_runtime else "has no expected run time"
+    return f"the free room is reserved from {format_time(start)} for {whom}, and this gang {lasting}"
 
 
 def word_refusal(refusal: Refusal, compiled: Compiled, nodes: int) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
 from sidecar.api.annotations import EXPECTED_RUNTIME, LONGEST, parse_duration
 from sidecar.api.phrases import counted
+from sidecar.api.runtime import run_limit
 
 
 @dataclass(slots=True)
@@ -179,9 +180,5 @@ def _runtime(gang_cache: GangCache, declared: Declaration, pods: list[Pod]) -> f
         )
     except ValueError as error:
         raise ValueError(f"{EXPECTED_RUNTIME}: {error}") from None
-    limits = [
-        stated,
-        job.deadline if job else None,
-        max(each or 0 for each in deadlines) if all(deadlines) else None,
-    ]
-    return min((limit for limit in limits if limit and limit <= LONGEST), default=None)
+    longest_pod = max(each or 0 for each in deadlines) if all(deadlines) else None
+    return run_limit(stated, job.deadline if job else None, longest_pod)

@@ -11,12 +11,11 @@ from kuberuntime.objects.core import Pod
 from sidecar.api.wire import Minimum, Running
 
 
-def running_below(gang_cache: GangCache, priority: int) -> list[Running]:
-    """The gangs that have members of a lower priority, with what each must keep."""
+def running_gangs(gang_cache: GangCache) -> list[Running]:
     running = []
     for info in gang_cache.by_id.values():
         pods = info.pods.values()
-        if all(pod.spec.priority >= priority for pod in pods):
+        if not any(map(gang_cache.node_of, pods)):
             continue
         if len(pods) < 2 and not isinstance(info.reader, WITH_PRIORITY):
             if isinstance(info.reader, LonePod) and any(map(_has_job, pods)):
@@ -25,9 +24,8 @@ def running_below(gang_cache: GangCache, priority: int) -> list[Running]:
         declared = gang_cache.read(info)
         if isinstance(declared, Incomplete):
             declared = Declaration(Role(len(pods), list(pods)))
-        outranks = declared.priority is not None and declared.priority >= priority
         # While it is being bound, a member that landed after the others had gone would be stranded.
-        if outranks or info.life.busy or info.life.partial:
+        if info.life.busy or info.life.partial:
             running.append(Running(info.id, [Minimum(len(pods), list(info.pods))], spared=True))
         else:
             running.append(

@@ -103,9 +103,11 @@ class Session:
 
     async def _open(self, fenced: list[str], fenced_in: str) -> wire.Opened:
         self._opens += 1
-        return await self._allocator.open(
-            wire.Open(self.identity, self._opens, self._restated(), fenced, fenced_in)
+        opened = await self._allocator.open(
+            wire.Open(self.identity, self._opens, self._restated(), fenced, fenced_in, wire.VERSION)
         )
+        wire.check_versions(wire.VERSION, opened.version)
+        return opened
 
     def _remember(self, attempt: Attempt, seats: list[Seat]) -> None:
         for seat in seats:

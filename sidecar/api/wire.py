@@ -13,12 +13,23 @@ from msgspec import Struct
 from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpreadConstraint
 from sidecar.api.ids import GangId, HoldKey
 
+VERSION = 2
+"""Raise it with every change of a message: an unknown field would be dropped without a word."""
+
 MAX_IMAGINED = 100_000
 """The most pods in a gang that does not exist yet: a client's, a hold's, or one that is only supposed."""
 
 
 class SessionLost(ConnectionError):
     """The sidecar is away, has restarted, or serves a newer session. The call may have taken effect."""
+
+
+def check_versions(shim: int, sidecar: int) -> None:
+    if shim != sidecar:
+        raise SessionLost(
+            f"the shim speaks version {shim} of their protocol, and the sidecar version {sidecar}; "
+            "run both from one release"
+        )
 
 
 class Message(Struct, omit_defaults=True, gc=False):
@@ -195,6 +206,7 @@ class Open(Message):
     """Uids of orphans for which no earlier bind can land any more. Their slots are released."""
     fenced_in: str = ""
     """The session that named those orphans. After any other, the slots may be new ones."""
+    version: int = 1
 
 
 class Orphan(Message):
@@ -214,6 +226,7 @@ class Opened(Message):
     session: str
     """The sidecar's epoch and a number."""
     orphans: list[Orphan] = []
+    version: int = 1
 
 
 class Match(Message):
@@ -257,7 +270,7 @@ class Preempt(Message):
     session: str
     attempt: Attempt
     running: list[Running] = []
-    """Our gangs that have pods of lower priority, but for single pods that the sidecar takes for such too."""
+    """Our gangs that have bound pods, but for single pods that the sidecar takes for such too."""
     undeletable: list[str] = []
     """Uids of pods that the API server has lately refused to delete."""
 
@@ -287,7 +300,7 @@ class Release(Message):
 
     session: str
     holds: list[HoldKey] = []
-    slots: list[str] = []
+    assumed: list[str] = []
     """By pod uid."""
 
 

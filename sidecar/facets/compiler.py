@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from jobspec.tree import GANG, SLOT, Count, Request, Within
 from sidecar.api.wire import Attempt, Member, Part, Shape
-from sidecar.facets.base import Context, Facet, hooked
-from sidecar.facets.levels import Levels
-from sidecar.facets.min_resources import Padding, excess
+from sidecar.facets.base import LimitsGangs
+from sidecar.facets.registry import Facets
+from sidecar.state.context import Context
 from sidecar.state.records import Recipe
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -21,35 +21,35 @@ class Compiled(Struct):
     slots: list[tuple[Recipe, list[Member]]]
     """One for each slot of the request, depth first."""
     gate: Request
-    """What must fit for the gang to start: the request, and what minResources asks for beyond it."""
-
-    @property
-    def padded(self) -> bool:
-        return self.gate is not self.request
+    """What must fit for the gang to start: the request, and what the limits add to it."""
+    limits: list[LimitsGangs]
+    """Those that added something."""
 
 
 class Compiler:
-    def __init__(self, context: Context, facets: Sequence[Facet], levels: Levels) -> None:
-        self._context, self._facets, self._levels = context, facets, levels
-        self._begin, self._prepare = hooked(facets, "begin"), hooked(facets, "prepare")
-        self._concerns, self._vet = hooked(facets, "concerns"), hooked(facets, "vet")
-        self._padding = Padding(context.book)
-        self._no_keys: tuple[Hashable, ...] = (None,) * len(facets)
+    def __init__(self, context: Context, facets: Facets) -> None:
+        self._context, self._levels = context, facets.levels
+        self._facets, self._limits = facets.compiling, facets.limits
+        self._no_keys: tuple[Hashable, ...] = (None,) * len(facets.all)
         self._recipes: dict[tuple[bytes, tuple[Hashable, ...]], Recipe] = {}  # least lately used first
 
     def compile(self, attempt: Attempt) -> Compiled:
         """The result holds until the next call. May raise Unmet."""
         self._trim()
         self._levels.settle()
-        for begin in self._begin:
-            begin(attempt)
+        for facet in self._facets:
+            facet.begin(attempt)
         slots: list[tuple[Recipe, list[Member]]] = []
         request = self._request(attempt.tree, attempt.shapes, slots)
-        for vet in self._vet:
+        for facet in self._facets:
             for recipe, _ in slots:
-                vet(recipe)
-        beyond = excess(attempt)
-        return Compiled(request, slots, self._padding.pad(request, beyond) if beyond else request)
+                facet.vet(recipe)
+        compiled = Compiled(request, slots, request, [])
+        for limit in self._limits:
+            if (gate := limit.gate(attempt, compiled.gate)) is not compiled.gate:
+                compiled.gate = gate
+                compiled.limits.append(limit)
+        return compiled
 
     def bare(self, shape: Shape) -> Recipe:
         """Its amounts alone, for a pod that must be counted though it can no longer be compiled."""
@@ -76,7 +76,7 @@ class Compiler:
     def _by_keys(
         self, shape: Shape, members: list[Member]
     ) -> list[tuple[tuple[Hashable, ...], list[Member]]]:
-        concerned = [concerns.__self__ for concerns in self._concerns if concerns(shape, members)]
+        concerned = [facet for facet in self._facets if facet.concerns(shape, members)]
         if not concerned:
             return [(self._no_keys, members)]
         alike: dict[tuple[Hashable, ...], list[Member]] = {}
@@ -96,8 +96,8 @@ class Compiler:
     def _make(self, shape: Shape, keys: tuple[Hashable, ...]) -> Recipe:
         recipe, book = Recipe(shape, keys), self._context.book
         try:
-            for prepare in self._prepare:
-                prepare(recipe, keys[prepare.__self__.index])
+            for facet in self._facets:
+                facet.prepare(recipe, keys[facet.index])
             amounts = {**shape.requests, "pods": 1}
             recipe.id = book.add_shape(
                 amounts, recipe.filters, recipe.rules, recipe.marks, recipe.demands, shape.spreading

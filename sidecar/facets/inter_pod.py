@@ -19,7 +19,10 @@ from kuberuntime.objects.meta import LabelSelector
 from kuberuntime.pod_resources import host_ports
 from kuberuntime.selectors import matches_labels
 from sidecar.api.wire import Attempt, Member, Shape
-from sidecar.facets.base import Context, Facet
+from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.state.context import Context
+from sidecar.facets.base import Facet
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.node_rules import judge_labels, judge_taints
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
@@ -55,7 +58,7 @@ class _Counter:
         self.label = next(iter(selector.match_labels.items()), None) if selector else None
 
 
-class InterPodRules(Facet):
+class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._book = context.book
@@ -261,7 +264,7 @@ class InterPodRules(Facet):
     def node_changed(self, node: NodeInfo) -> None:
         self._filters.review([node])
 
-    def digest(self, pod: Pod) -> Hashable:
+    def transform(self, pod: Pod) -> Hashable:
         return _tags(pod.metadata.namespace, pod.spec.affinity, host_ports(pod.spec)) or None
 
     def seated(self, info: PodInfo) -> None:

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 
 from kuberuntime import kinds
 from kuberuntime.keys import HOSTNAME, REGION, ZONE
-from sidecar.facets.base import Context, Facet
+from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.state.context import Context
+from sidecar.facets.base import Facet
 from sidecar.state.records import NodeInfo
 
 _FABRICS = (  # widest first
@@ -23,7 +26,7 @@ _NVLINK = (
 )
 
 
-class Levels(Facet):
+class Levels(Facet, FollowsNodes):
     """The config's levels, else those of Kueue's Topology objects, else the well-known labels."""
 
     def __init__(self, context: Context) -> None:

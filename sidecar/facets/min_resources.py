@@ -10,6 +10,8 @@ from fluxion.pack import PoolBook
 from jobspec.tree import GANG, SLOT, Count, Request
 from kuberuntime.quantity import format_amount
 from sidecar.api.wire import Attempt, Part
+from sidecar.facets.base import Facet, LimitsGangs
+from sidecar.state.context import Context
 
 # Pieces are as small as these counts allow, since a node's remainder below one piece is lost.
 _USUAL_PIECES = 256
@@ -40,13 +42,16 @@ def _split_at_minimum(part: Part, by_shape: list[int]) -> tuple[list[int], list[
     return taken + rest[:more], rest[more:]
 
 
-class Padding:
-    def __init__(self, book: PoolBook) -> None:
-        self._book = book
+class MinResources(Facet, LimitsGangs):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._book = context.book
         self._shapes: list[int] = []
 
-    def pad(self, request: Request, amounts: Mapping[str, int]) -> Request:
+    def gate(self, attempt: Attempt, request: Request) -> Request:
         """The result holds until the next call."""
+        if not (attempt.min_resources and (amounts := excess(attempt))):
+            return request
         while self._shapes:
             self._book.drop_shape(self._shapes.pop())
         slots = []
@@ -56,11 +61,11 @@ class Padding:
             slots.append(Request(SLOT, Count(total // size, total // size), shape=self._shapes[-1]))
         return Request(GANG, Count(0, None), (request, *slots))
 
-
-def word_shortage(book: PoolBook, asked: Mapping[str, int]) -> str:
-    wanted_at_all = (name for name, amount in asked.items() if amount > 0)
-    name = min(wanted_at_all, key=lambda name: book.total_free(name) / asked[name])
-    wanted, free = asked[name], book.total_free(name)
-    said = f"minResources asks for {format_amount(name, wanted)} {name}, and the cluster has "
-    said += f"{format_amount(name, max(free, 0))} free"
-    return said if free < wanted else f"{said}, but too little of it beside the pods is usable"
+    def shortage(self, attempt: Attempt) -> tuple[str, str]:
+        asked, total_free = attempt.min_resources, self._book.total_free
+        wanted_at_all = (name for name, amount in asked.items() if amount > 0)
+        name = min(wanted_at_all, key=lambda name: total_free(name) / asked[name])
+        wanted, free = asked[name], total_free(name)
+        said = f"minResources asks for {format_amount(name, wanted)} {name}, and the cluster has "
+        said += f"{format_amount(name, max(free, 0))} free"
+        return "resources", said if free < wanted else f"{said}, but too little of it beside the pods is usable"

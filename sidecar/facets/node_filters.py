@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias
 
 from fluxion.pack.model import Cause
-from sidecar.facets.base import Context
+from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo, Recipe
 
 Judge: TypeAlias = Callable[[NodeInfo], tuple[Cause | None, int]]

@@ -10,9 +10,12 @@ from fluxion.pack.model import Cause
 from kuberuntime.objects.core import NodeAffinity, Taint, Toleration
 from kuberuntime.selectors import matches_node, matches_term, tolerates
 from sidecar.api.wire import Opinion
-from sidecar.facets.base import Context, Facet
+from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.state.context import Context
+from sidecar.facets.base import Facet
 from sidecar.facets.node_filters import NodeFilters
-from sidecar.state.mirror import CORDON
+from sidecar.state.records import CORDON
 from sidecar.state.records import NodeInfo, Recipe
 
 # The weights of kube-scheduler's default profile, on scores from 0 to 100.
@@ -24,7 +27,7 @@ _AFFINITY = Cause("selector", "labels that the node affinity does not match")
 _AVOIDED = Cause("kubelet", "lately refused a member of this gang")
 
 
-class NodeRules(Facet):
+class NodeRules(Facet, CompilesPods, FollowsNodes):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._filters = NodeFilters(context)

@@ -16,7 +16,10 @@ from kuberuntime.pod_resources import pod_requests
 from sidecar.api.groups import declared_gang
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt
-from sidecar.facets.base import Context, Facet
+from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.state.context import Context
+from sidecar.facets.base import Facet
 from sidecar.state.records import NodeInfo, PodInfo
 
 _NOMINATED = "spec.nodeName=,status.nominatedNodeName!="
@@ -34,7 +37,7 @@ class _Nominee(Struct, frozen=True, gc=False):
     requests: Mapping[str, int]
 
 
-class Nominees(Facet):
+class Nominees(Facet, CompilesPods, FollowsNodes, FollowsPods, KeepsTime):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._seated: dict[str, PodInfo] = {}  # by uid

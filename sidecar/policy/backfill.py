@@ -1,14 +1,18 @@
 """Start estimates, and the reservations that make the first of them come true."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import dropwhile
+
 from msgspec import Struct
 
 from fluxion.pack import Plan
-from fluxion.pack.model import NEVER, UNKNOWN, Terms
+from fluxion.pack.model import NEVER, UNKNOWN
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt, Match, Refused
-from sidecar.facets.base import Context
-from sidecar.facets.compiler import Compiled
-from sidecar.state.allocations import Allocations
+from sidecar.policy.runtime import end_of_attempt
+from sidecar.policy.search import Search
+from sidecar.state.context import Context
 from sidecar.state.records import Recipe
 
 _BEHIND_SHOWN = 8
@@ -17,59 +21,59 @@ _BEHIND_SHOWN = 8
 class Planned(Struct):
     reservation: int
     firm: bool
+    """Others must keep off its room. Otherwise it only shapes later estimates."""
     start: float
     end: float
     priority: int
-    nodes: int
     recipes: list[Recipe]
+    aside: bool = False
 
 
 class Backfill:
-    def __init__(self, context: Context, allocations: Allocations) -> None:
+    def __init__(self, context: Context) -> None:
         self.plans: dict[GangId, Planned] = {}
         """By gang, in the order that they were made."""
-        self._book, self._events, self._allocations = context.book, context.events, allocations
+        self._book, self._by_seat = context.book, context.by_seat
         self._looks = 0
 
-    def plan(
-        self, attempt: Attempt, compiled: Compiled, terms: Terms, match: Match, refused: Refused
-    ) -> None:
-        """Fill in when the gang will start, or behind whom it waits; and keep the room, if it is its turn."""
-        may_be_firm = sum(planned.firm for planned in self.plans.values()) < match.reservations
-        if not (may_be_firm or self._looks < match.estimates):
-            return
-        plan = self._book.earliest(compiled.gate, terms)
+    def has_turn(self, match: Match) -> bool:
+        """Whether one more gang may be planned for before the next replan."""
+        return bool(match.reservations) and (self._may_be_firm(match) or self._looks < match.estimates)
+
+    def forecast(self, search: Search, refused: Refused) -> Plan | None:
+        """Fill in when the gang will start, or behind whom it waits."""
+        plan = search.earliest()
         refused.endless = plan is not None and plan.at == NEVER
-        self._looks += not refused.endless  # or enough of those would hide the gangs that can be planned
         refused.behind = self._behind(plan)
-        if plan is None:
+        if plan is not None and plan.at < UNKNOWN:
+            refused.start, refused.nodes = plan.at, _nodes_of(search, plan)
+        return plan
+
+    def keep(self, search: Search, plan: Plan | None, match: Match, refused: Refused) -> None:
+        """Take a turn, and keep the room of a forecast."""
+        attempt, firm = search.attempt, self._may_be_firm(match)
+        self._looks += not refused.endless  # or enough of those would hide the gangs that can be planned
+        if plan is None or not is_worth_keeping(attempt, plan, firm):
             return
-        if plan.at < UNKNOWN:
-            refused.start = plan.at
-        elif refused.endless or not (attempt.drain and may_be_firm):
-            return
-        end = plan.at + attempt.runtime if attempt.runtime and plan.at < UNKNOWN else max(terms.end, UNKNOWN)
-        recipes = [recipe for recipe, _ in compiled.slots]
+        recipes, end = [recipe for recipe, _ in search.compiled.slots], end_of_attempt(attempt, plan.at)
         for recipe in recipes:
             recipe.pins += 1
-        reservation = self._book.reserve(plan, end, attempt.priority, may_be_firm)
-        nodes = len({node for slot in plan.nodes[: len(recipes)] for node in slot})
-        self.plans[attempt.gang] = Planned(
-            reservation, may_be_firm, plan.at, end, attempt.priority, nodes, recipes
-        )
-        refused.reserved, refused.nodes = may_be_firm, nodes
-
-    def _behind(self, plan: Plan | None) -> list[GangId]:
-        """The jobs that end last come first. If the start is unknown, only those that make it so."""
-        start = plan.at if plan else UNKNOWN
-        pods = (self._allocations.by_seat[seat] for seat in reversed(plan.after if plan else []))
-        gangs = list(dict.fromkeys(each.gang for each in pods if start < UNKNOWN or each.end >= start))
-        if start >= UNKNOWN and not gangs:
-            gangs = [gang for gang, planned in self.plans.items() if planned.end >= UNKNOWN]
-        return gangs[:_BEHIND_SHOWN]
+        reservation = self._book.reserve(plan, end, attempt.priority, firm)
+        self.plans[attempt.gang] = Planned(reservation, firm, plan.at, end, attempt.priority, recipes)
+        refused.reserved, refused.nodes = firm, _nodes_of(search, plan)
 
     def in_the_way(self, priority: int) -> list[tuple[GangId, Planned]]:
-        return [(gang, each) for gang, each in self.plans.items() if each.firm and each.priority >= priority]
+        return [(gang, each) for gang, each in self._standing() if each.firm and each.priority >= priority]
+
+    @contextmanager
+    def set_aside(self, first: GangId | None = None) -> Iterator[None]:
+        """Suppose that no plan had been made; or with `first`, that it were that gang's turn."""
+        plans = [each for _, each in dropwhile(lambda item: first not in (None, item[0]), self._standing())]
+        self._mark(plans, True)
+        try:
+            yield
+        finally:
+            self._mark(plans, False)
 
     def drop(self, gang: GangId) -> None:
         if (planned := self.plans.pop(gang, None)) is not None:
@@ -81,3 +85,32 @@ class Backfill:
         self._looks = 0
         for gang in list(self.plans):
             self.drop(gang)
+
+    def _may_be_firm(self, match: Match) -> bool:
+        return sum(planned.firm for planned in self.plans.values()) < match.reservations
+
+    def _standing(self) -> Iterator[tuple[GangId, Planned]]:
+        return ((gang, each) for gang, each in self.plans.items() if not each.aside)
+
+    def _mark(self, plans: list[Planned], aside: bool) -> None:
+        for planned in plans:
+            planned.aside = aside
+            self._book.set_aside(planned.reservation, aside)
+
+    def _behind(self, plan: Plan | None) -> list[GangId]:
+        """The jobs that end last come first. If the start is unknown, only those that make it so."""
+        start = plan.at if plan else UNKNOWN
+        pods = filter(None, map(self._by_seat.get, reversed(plan.after if plan else [])))
+        gangs = list(dict.fromkeys(each.gang for each in pods if start < UNKNOWN or each.end >= start))
+        if start >= UNKNOWN and not gangs:
+            gangs = [gang for gang, planned in self._standing() if planned.end >= UNKNOWN]
+        return gangs[:_BEHIND_SHOWN]
+
+
+def is_worth_keeping(attempt: Attempt, plan: Plan, firm: bool) -> bool:
+    """Behind pods of unknown end, keeping room drains the nodes, so only a gang that has waited long does it."""
+    return plan.at < UNKNOWN or (plan.at != NEVER and attempt.drain and firm)
+
+
+def _nodes_of(search: Search, plan: Plan) -> int:
+    return len({node for slot in plan.nodes[: len(search.compiled.slots)] for node in slot})

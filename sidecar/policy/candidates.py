@@ -7,16 +7,17 @@ from kuberuntime.selectors import matches_labels
 from sidecar.api.groups import volcano_task_minimums
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Minimum, Preempt, Running, Victim
-from sidecar.facets.base import Context
+from sidecar.state.context import Context
 from sidecar.policy import victims
 from sidecar.policy.dependants import dependants_among, drivers_of
+from sidecar.policy.precedence import Precedence
 from sidecar.policy.victims import Allowance, Loss, Unit
 from sidecar.state.records import PodInfo
 
 
 class Candidates:
-    def __init__(self, context: Context) -> None:
-        self._pods = context.pods
+    def __init__(self, context: Context, precedence: Precedence) -> None:
+        self._pods, self._precedence = context.pods, precedence
         self._budgets = context.cache.store(kinds.POD_DISRUPTION_BUDGET)
         self._budgets.index("namespace", lambda budget: (budget.metadata.namespace,))
         self._pod_groups = context.cache.digest(kinds.POD_GROUP, lambda group: group.spec.min_member)
@@ -30,7 +31,7 @@ class Candidates:
         named: Mapping[str, Victim],
         now: float,
     ) -> list[Unit]:
-        """`below` run at a lower priority, `leaving` are terminating, and `named` are earlier choices' victims."""
+        """`below` may be taken, `leaving` are terminating, and `named` are earlier choices' victims."""
         undeletable = set(asked.undeletable)
         saved = {named[uid].gang for uid in undeletable if uid in named and named[uid].whole}
         doomed = {uid for uid, victim in named.items() if uid not in undeletable and victim.gang not in saved}
@@ -47,7 +48,7 @@ class Candidates:
         wholes: list[Unit] = []
         for gang in (*asked.running, *self._unlisted(asked, staying)):
             pods = [takeable[uid] for uid in gang.minimums[0].uids if uid in takeable]
-            if gang.spared or not pods:
+            if gang.spared or not (pods and self._precedence.may_take(asked.attempt, pods[0], gang.priority)):
                 continue
             priority = max(pod.priority for pod in pods)
             if gang.priority is not None:
@@ -68,7 +69,7 @@ class Candidates:
         jobs: dict[GangId, list[PodInfo]] = {}
         out_of_reach = set()
         for uid, info in staying.items():
-            if info.pod is None or info.priority >= asked.attempt.priority:
+            if info.pod is None or not self._precedence.may_take(asked.attempt, info):
                 out_of_reach.add(info.gang)
             elif uid not in listed:
                 jobs.setdefault(info.gang, []).append(info)

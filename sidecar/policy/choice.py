@@ -15,6 +15,7 @@ from fluxion.pack.model import Terms
 from jobspec.tree import Request
 from sidecar.facets.compiler import Compiled
 from sidecar.policy import victims
+from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
 from sidecar.state.records import NodeInfo, PodInfo
 
@@ -26,10 +27,10 @@ _SEARCHES = 128
 class Trial:
     """Tries a gang on books from which some pods are supposed gone. Leaving the `with` brings them back."""
 
-    def __init__(self, book: PoolBook, compiled: Compiled, terms: Terms) -> None:
-        self._book, self._compiled, self._terms = book, compiled, terms
+    def __init__(self, search: Search) -> None:
+        self._search, self._book = search, search.book
         self._gone: set[int] = set()
-        self._requests = {recipe.id: recipe.shape.requests for recipe, _ in compiled.slots}
+        self._requests = {recipe.id: recipe.shape.requests for recipe, _ in search.compiled.slots}
 
     def __enter__(self) -> "Trial":
         return self
@@ -42,7 +43,7 @@ class Trial:
         self._book.resume(self._gone - gone)
         self._book.suspend(gone - self._gone)
         self._gone = gone
-        return self._book.plan_minimum(self._compiled.gate, self._terms)
+        return self._search.fits()
 
     def taking(self, units: Iterable[Unit]) -> Plan | None:
         return self.without(pod for unit in units for pod in unit.pods)
@@ -53,7 +54,7 @@ class Trial:
         if plan is None:
             return []
         planned: dict[int, Counter[int]] = {}  # by node, how many of each shape
-        for shape, nodes in zip(_shapes(self._compiled.gate), plan.nodes, strict=True):
+        for shape, nodes in zip(_shapes(self._search.compiled.gate), plan.nodes, strict=True):
             for node in nodes:
                 planned.setdefault(node, Counter())[shape] += 1
         takers = Counter(pod.seat for unit in needed + doubtful for pod in unit.pods)
@@ -82,7 +83,7 @@ class Trial:
             amount <= max(node.allocatable.get(name, 0) - used.get(name, 0), 0)
             for name, amount in wanted.items()
         ) and all(
-            self._book.room(shape, node.vertex, self._terms)[0] >= count for shape, count in planned.items()
+            self._book.room(shape, node.vertex, self._search.terms)[0] >= count for shape, count in planned.items()
         )
 
 

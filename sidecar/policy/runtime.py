@@ -1,16 +1,25 @@
-"""When a bound pod is expected to end."""
+"""When a pod is expected to end. The books take every end from here."""
 
 import math
 
 from fluxion.pack.model import NEVER, UNKNOWN
 from kuberuntime.store import Store
-from sidecar.api.annotations import LONGEST
-from sidecar.facets.base import Context
+from sidecar.api.runtime import run_limit
+from sidecar.api.wire import Attempt
+from sidecar.state.context import Context
 from sidecar.policy.timings import Timings
 from sidecar.state.allocations import Allocations
 from sidecar.state.records import BoundPod, PodInfo
 
 _STUCK_AFTER = 300.0
+
+
+def end_of_attempt(attempt: Attempt, start: float) -> float:
+    return _end(start, attempt.runtime, attempt.service)
+
+
+def _end(start: float, limit: float | None, service: bool) -> float:
+    return start + limit if limit and start < UNKNOWN else NEVER if service and not limit else UNKNOWN
 
 
 class Ends:
@@ -24,10 +33,8 @@ class Ends:
 
     def of(self, pod: BoundPod) -> float:
         """After its expected run time, and no later than a deadline or the end of its grace period."""
-        runtime, deadline = self._timings.runtime(pod), self._timings.deadline(pod)
-        end = pod.started + runtime if runtime else NEVER if pod.service else UNKNOWN
-        if pod.deadline and pod.deadline <= LONGEST:
-            end = min(end, pod.started + pod.deadline)
+        limit, deadline = run_limit(self._timings.runtime(pod), pod.deadline), self._timings.deadline(pod)
+        end = _end(pod.started, limit, pod.service)
         if pod.deleted_by is not None and self._clock() < (stuck_at := pod.deleted_by + _STUCK_AFTER):
             end, self._stuck_at[pod.uid] = min(end, pod.deleted_by), stuck_at
             if stuck_at < self._next_stuck:

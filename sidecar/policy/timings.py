@@ -15,6 +15,7 @@ from kuberuntime.objects.meta import Object, parse_time
 from kuberuntime.store import Store
 from sidecar.api.annotations import LONGEST, POD_GROUP, expected_runtime
 from sidecar.api.ids import GangId
+from sidecar.api.runtime import run_limit
 from sidecar.state.records import BoundPod
 
 _GROUPS: tuple[tuple[str, Kind[Any]], ...] = (
@@ -108,7 +109,7 @@ def _of_owner(kind: str, owner: Object) -> _Timing | None:
 
 def _deadline(job: Job) -> float | None:
     limit, started = (
-        job.spec.active_deadline_seconds,
+        run_limit(job.spec.active_deadline_seconds),
         job.status.start_time or job.metadata.creation_timestamp,
     )
-    return parse_time(started) + limit if limit and limit <= LONGEST and started else None
+    return parse_time(started) + limit if limit and started else None

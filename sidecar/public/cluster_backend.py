@@ -16,6 +16,7 @@ from kuberuntime.keys import ZONE
 from sidecar.api.annotations import LONGEST, parse_duration
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import MAX_IMAGINED, Attempt, Member, Part, Refused, Shape, Verdict
+from sidecar.decision import Ask, Waits
 from sidecar.engine import Engine
 from sidecar.public.backend import UNIT_BYTES, Job, Pods
 from sidecar.public.export import GPU, cluster_graph, cluster_usage
@@ -45,11 +46,9 @@ class ClusterBackend:
         return self._hold(Attempt(hold, gang, [shape], tree, ttl=self._ttl), owner)
 
     def unsatisfiable(self, spec: Jobspec) -> str | None:
-        outcome = self._hold(self._attempt(spec, ""), "")
-        if isinstance(outcome, NoFit):
-            return None if outcome.satisfiable else outcome.reason
-        self.cancel(outcome.jobid)
-        return None
+        with self._engine.decider.decide(self._attempt(spec, ""), Ask.WHERE) as decision:
+            no_fit = _no_fit(decision.refused) if isinstance(decision, Waits) else None
+        return no_fit.reason if no_fit and not no_fit.satisfiable else None
 
     def cancel(self, jobid: int) -> Job | None:
         hold = self._ledger.get(jobid)
@@ -108,9 +107,9 @@ class ClusterBackend:
             raise ConnectionError("this is a standby, and only the leader allocates")
         if self._ledger.find(attempt.key):
             raise ValueError(f"the key {str(attempt.key)!r} is the scheduler's")
-        outcome = self._engine.attempt(attempt, owner)
+        outcome = self._engine.allocator.allocate(attempt, owner)
         if isinstance(outcome, Refused):
-            return NoFit(outcome.message, outcome.verdict in (Verdict.NOT_NOW, Verdict.GAVE_UP))
+            return _no_fit(outcome)
         hold = self._ledger.get(outcome.jobid)
         assert hold is not None
         return self._job(hold)
@@ -145,6 +144,10 @@ class ClusterBackend:
         return Attempt(
             HoldKey.parse(key), GangId("match", "", key), shapes, Part(0, parts=parts), runtime=ttl, ttl=ttl
         )
+
+
+def _no_fit(refused: Refused) -> NoFit:
+    return NoFit(refused.message, refused.verdict in (Verdict.NOT_NOW, Verdict.GAVE_UP))
 
 
 def _members(count: int) -> list[Member]:

@@ -4,7 +4,7 @@ from graphs import Graph, GraphBuilder
 from graphs.usage import NodeUse
 from kuberuntime.keys import HOSTNAME
 from sidecar.engine import Engine
-from sidecar.state.mirror import CORDON
+from sidecar.state.records import CORDON
 
 GPU = "nvidia.com/gpu"
 _MAX_UNITS = 4096  # of cores or GPUs on one node; more than that are written as one pool
@@ -13,7 +13,7 @@ _MAX_UNITS = 4096  # of cores or GPUs on one node; more than that are written as
 def cluster_graph(engine: Engine) -> Graph:
     builder = GraphBuilder()
     root = builder.add(None, "cluster")
-    keys = [key for chain in engine.levels.settle()[:1] for key in chain if key != HOSTNAME]
+    keys = [key for chain in engine.facets.levels.settle()[:1] for key in chain if key != HOSTNAME]
     domains: dict[tuple[int, str], int] = {}
     for rank, (name, node_info) in enumerate(sorted(engine.context.nodes.items())):
         parent = root

@@ -1,4 +1,4 @@
-"""The engine on an event loop: it waits for the watches, streams the news, and keeps time."""
+"""The engine on an event loop: it waits for the watches, streams its events, and keeps time."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,16 +6,14 @@ from contextlib import suppress
 from itertools import count
 
 from kuberuntime.api import Api
-from sidecar import queries
 from sidecar.api import wire
 from sidecar.engine import Engine
-from sidecar.facets.base import hooked
 
 _ANSWER_TIME = 30.0
 
 
 class LocalAllocator:
-    """`wire.Books` in this process."""
+    """`wire.Allocator` in this process."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
@@ -45,12 +43,10 @@ class LocalAllocator:
         self.engine.release(request)
 
     async def explain(self, request: wire.Explain) -> wire.Explained:
-        self.engine.check(request.session)
-        return queries.explain(self.engine, request)
+        return self.engine.explain(request)
 
     async def census(self, request: wire.Census) -> wire.Counted:
-        self.engine.check(request.session)
-        return queries.census(self.engine, request.schedulers)
+        return self.engine.census(request)
 
     async def ask(self, question: wire.Question) -> wire.Answer:
         """Only the shim knows the queue, and only the sidecar has a port."""
@@ -68,7 +64,7 @@ class LocalAllocator:
             del self._unanswered[question.number]
 
     async def answer(self, request: wire.Answer) -> None:
-        self.engine.check(request.session)
+        self.engine.sessions.check(request.session)
         if (waiting := self._unanswered.get(request.number)) and not waiting.done():
             waiting.set_result(request)
 
@@ -77,7 +73,7 @@ class LocalAllocator:
         self._streams_changed.set()
         try:
             while True:
-                self.engine.check(session)
+                self.engine.sessions.check(session)
                 self._events.clear()
                 if changes := self.engine.events.take():
                     yield changes
@@ -103,7 +99,7 @@ class LocalAllocator:
         while True:
             await self._until_streaming(True)
             async with asyncio.TaskGroup() as group:
-                writers = [group.create_task(run(api)) for run in hooked(self.engine.facets, "run")]
+                writers = [group.create_task(facet.run(api)) for facet in self.engine.facets.writing]
                 await self._until_streaming(False)
                 for writer in writers:
                     writer.cancel()

@@ -1,4 +1,4 @@
-"""Both ends of the shim's gRPC service. Its messages are `sidecar.wire`'s, in MessagePack."""
+"""Both ends of the shim's gRPC service. Its messages are `sidecar.api.wire`'s, in MessagePack."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -54,7 +54,7 @@ def allocator_handler(allocator: "LocalAllocator") -> grpc.GenericRpcHandler:
 
 
 class RemoteAllocator:
-    """`wire.Books` in another process."""
+    """`wire.Allocator` in another process."""
 
     def __init__(self, channel: grpc.aio.Channel, address: str) -> None:
         self._channel, self._address = channel, address

@@ -9,22 +9,28 @@ from collections.abc import Mapping, Sequence
 
 from fluxion.ledger import Hold, Ledger
 from sidecar.api.ids import GangId, HoldKey
-from sidecar.api.wire import Member
-from sidecar.facets.base import Context, Facet, hooked
+from sidecar.api.wire import Attempt, Member
+from sidecar.state.context import Context
+from sidecar.state.followers import FollowsPods
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
 _KEPT_SIZES = 4096
 
 
+class AlreadyBound(Exception):
+    pass
+
+
 class Allocations:
-    def __init__(self, context: Context, ledger: Ledger, facets: Sequence[Facet]) -> None:
+    def __init__(self, context: Context, ledger: Ledger, followers: Sequence[FollowsPods]) -> None:
         self.ledger = ledger
         self.by_seat = context.by_seat
         self.priorities: Counter[int] = Counter()
         """Of the bound pods."""
+        self.homeless: set[str] = set()
+        """The uids of pods that are bound to a node which is not there."""
         self._book, self._events, self._pods = context.book, context.events, context.pods
-        self._seated, self._bound = hooked(facets, "seated"), hooked(facets, "bound")
-        self._changed, self._leaving = hooked(facets, "changed"), hooked(facets, "leaving")
+        self._followers = followers
         self._sizes: dict[tuple[tuple[str, int], ...], int] = {}
 
     def assume(
@@ -52,6 +58,22 @@ class Allocations:
 
     def assumed_in(self, hold: Hold | None) -> list[PodInfo]:
         return [self._pods[uid] for uid in hold.seats] if hold else []
+
+    def is_bound(self, uid: str) -> bool:
+        return uid in self.homeless or (uid in self._pods and self._pods[uid].pod is not None)
+
+    def usable_by(self, attempt: Attempt) -> list[PodInfo]:
+        """The assumed pods whose room the attempt may use: its own members, and what was held for them."""
+        holds = map(self.ledger.find, (attempt.key, *attempt.replaces))
+        usable = {each.uid: each for hold in holds for each in self.assumed_in(hold)}
+        usable.update({uid: each for uid in attempt.vacated if (each := self.assumed(uid))})
+        for leaf in attempt.tree.leaves():
+            for member in leaf.members:
+                if self.is_bound(member.uid):
+                    raise AlreadyBound(f"pod {member.name} has just been bound")
+                if member.uid in self._pods:
+                    usable[member.uid] = self._pods[member.uid]
+        return list(usable.values())
 
     def cancel(self, hold: Hold) -> None:
         for slot in self.assumed_in(hold):
@@ -84,8 +106,8 @@ class Allocations:
             self._book.resize(info.seat, self._size(pod.requests))
             self._events.freed()
         self.set_end(info, end)
-        for changed in self._changed:
-            changed(info, old)
+        for follower in self._followers:
+            follower.changed(info, old)
 
     def set_end(self, info: PodInfo, end: float) -> None:
         if end != info.end:
@@ -96,8 +118,8 @@ class Allocations:
 
     def remove(self, info: PodInfo, quietly: bool = False) -> None:
         """Free a slot's or a pod's seat. `quietly` is for room that has already gone to someone else."""
-        for leaving in self._leaving:
-            leaving(info)
+        for follower in self._followers:
+            follower.leaving(info)
         if info.pod is None:
             self._detach(info)
         else:
@@ -116,8 +138,8 @@ class Allocations:
 
     def _enter(self, info: PodInfo) -> None:
         self._pods[info.uid] = info.node.pods[info.uid] = self.by_seat[info.seat] = info
-        for seated in self._seated:
-            seated(info)
+        for follower in self._followers:
+            follower.seated(info)
 
     def _occupy(self, slot: PodInfo, pod: BoundPod, end: float) -> None:
         assert slot.recipe is not None
@@ -130,8 +152,8 @@ class Allocations:
         slot.uid, slot.namespace, slot.name, slot.labels = pod.uid, pod.namespace, pod.name, pod.labels
         slot.pod, slot.gang, slot.priority = pod, pod.gang, pod.priority
         self.priorities[pod.priority] += 1
-        for bound in self._bound:
-            bound(slot)
+        for follower in self._followers:
+            follower.bound(slot)
         self._detach(slot, held_as)
         self.set_end(slot, end)
 

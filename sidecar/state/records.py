@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from kuberuntime.objects.core import Taint
 from sidecar.api.ids import GangId
 
 if TYPE_CHECKING:
     from fluxion.pack.layer import Layer
     from fluxion.pack.model import Rule
-    from kuberuntime.objects.core import Taint
     from sidecar.api.wire import Member, Shape
+
+CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class BoundPod(Struct, frozen=True, gc=False):
-    """The digest of a pod that is bound and unfinished. Its mappings are shared, so never change them."""
+    """What is kept of a pod that is bound and unfinished. Its mappings are shared, so never change them."""
 
     uid: str
     namespace: str
@@ -54,7 +56,7 @@ class BoundPod(Struct, frozen=True, gc=False):
     deadline: float | None
     """Its own activeDeadlineSeconds."""
     extras: tuple[Any, ...]
-    """What each facet's `digest` returned."""
+    """What each facet's `transform` returned."""
 
     @property
     def key(self) -> str:

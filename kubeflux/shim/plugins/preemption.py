@@ -13,7 +13,7 @@ from kubeflux.shim import disruption
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.disruption import Cause, Target
-from kubeflux.shim.running import running_below
+from kubeflux.shim.running import running_gangs
 from kubeflux.shim.session import Session
 from sidecar.api.ids import HoldKey, HoldKind
 from sidecar.api.phrases import counted, listed
@@ -50,7 +50,7 @@ class Preemption:
         attempt = replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(info.id)), ttl=None)
         now = self._clock()
         self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
-        running = running_below(self._gang_cache, attempt.priority)
+        running = running_gangs(self._gang_cache)
         preempted = await self._session.preempt(attempt, running, list(self._undeletable))
         if preempted.lagging:
             cycle.seats = {

@@ -16,7 +16,10 @@ from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Attempt, Member, Seat, Shape
-from sidecar.facets.base import Context, Facet, Unmet
+from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.state.context import Context
+from sidecar.facets.base import Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.inventory import DeviceName, Inventory
 from sidecar.facets.devices.promises import Promises
@@ -53,7 +56,7 @@ class _Ask(Struct, frozen=True, gc=False):
     nodes: NodeSelector | None = None
 
 
-class Devices(Facet):
+class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._book, self._layer = (
@@ -175,7 +178,7 @@ class Devices(Facet):
     def node_removed(self, node: NodeInfo) -> None:
         self._layer.inventory.set_reach(node.vertex, ())
 
-    def digest(self, pod: Pod) -> Hashable:
+    def transform(self, pod: Pod) -> Hashable:
         if not pod.spec.resource_claims:
             return None
         return tuple(f"{pod.metadata.namespace}/{name}" for name in claim_names(pod) if name) or None

@@ -10,7 +10,7 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import Toleration
 from kuberuntime.objects.dra import Device, ResourceSlice, ResourceSliceSpec
 from kuberuntime.selectors import matches_node, tolerates
-from sidecar.facets.base import Context
+from sidecar.state.context import Context
 from sidecar.facets.devices.cel import SelectorError, selector
 from sidecar.state.records import NodeInfo, Recipe
 

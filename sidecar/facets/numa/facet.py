@@ -21,7 +21,10 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.quantity import format_amount
 from sidecar.api.annotations import HELD, parse_duration
 from sidecar.api.wire import Attempt, Seat
-from sidecar.facets.base import Context, Facet
+from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.state.context import Context
+from sidecar.facets.base import Facet
 from sidecar.facets.numa.account import Account, Event, Occupant
 from sidecar.facets.numa.reading import Report, Topology, pod_hash, read_demand, read_topology
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
@@ -34,7 +37,7 @@ _RECREATION_TIME = 15.0
 log = structlog.get_logger()
 
 
-class NumaFacet(Facet):
+class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTime, Writes):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._mode, self._patience = (
@@ -89,7 +92,7 @@ class NumaFacet(Facet):
 
     # The cluster
 
-    def digest(self, pod: Pod) -> Hashable:
+    def transform(self, pod: Pod) -> Hashable:
         """Its demand, and whether kubelet has admitted it."""
         demand = read_demand(pod.spec)
         return demand and _with_admission(demand, bool(pod.status.start_time))

@@ -26,7 +26,10 @@ from kuberuntime.objects.storage import (
 from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Attempt, Member, Seat, Shape
-from sidecar.facets.base import Context, Facet, Unmet
+from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.state.context import Context
+from sidecar.facets.base import Facet, Unmet
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_disk
 from sidecar.facets.volumes.offers import Offers, is_promised, reach_of, zones_of
@@ -60,7 +63,7 @@ class _Mounted(Struct, frozen=True, gc=False):
     inline: tuple[Disk, ...]
 
 
-class Volumes(Facet):
+class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._book, self._filters, cache = context.book, NodeFilters(context), context.cache
@@ -197,7 +200,7 @@ class Volumes(Facet):
         if (ticket := self._attachments.pop(node.name, None)) is not None:
             self._limits.drop(ticket)
 
-    def digest(self, pod: Pod) -> Hashable:
+    def transform(self, pod: Pod) -> Hashable:
         if not pod.spec.volumes:
             return None
         claims = tuple(volume_claim_names(pod))

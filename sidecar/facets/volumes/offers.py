@@ -19,7 +19,7 @@ from kuberuntime.objects.storage import (
 )
 from kuberuntime.quantity import whole
 from kuberuntime.selectors import matches_labels, matches_node
-from sidecar.facets.base import Context
+from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo, Recipe
 
 _ZONAL = (ZONE, REGION)

@@ -10,6 +10,22 @@ from kuberuntime.cache import StaticCache
 from kuberuntime.keys import HOSTNAME
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import ObjectMeta
+from sidecar.state.mirror import Mirror, lasting
+from sidecar.state.records import NodeInfo
+
+
+class PlainClones:
+    """Empty copies of a node, in the books alone, and so with no devices, attach limits or NUMA zones."""
+
+    def __init__(self, mirror: Mirror, like: NodeInfo) -> None:
+        self._mirror, self._like = mirror, like
+        self._made: list[NodeInfo] = []
+
+    def resize(self, count: int) -> None:
+        while len(self._made) > count:
+            self._mirror.remove_node(self._made.pop())
+        while len(self._made) < count:  # no real node has a space in its name
+            self._made.append(self._mirror.suppose(f"{self._like.name} {len(self._made)}", self._like))
 
 
 class Clones:
@@ -40,7 +56,7 @@ class Clones:
     def _clone(self, name: str) -> Iterator[tuple[Kind[Any], Any]]:
         node, meta = self._node, ObjectMeta(name, uid=f"clone-{name}")
         labels = {**node.metadata.labels, HOSTNAME: name}
-        taints = tuple(each for each in node.spec.taints if not each.key.startswith("node.kubernetes.io/"))
+        taints = lasting(node.spec.taints)
         yield (
             kinds.NODE,
             replace(node, metadata=replace(meta, labels=labels), spec=type(node.spec)(taints=taints)),

@@ -1,0 +1,95 @@
+"""Acts on decisions: holds the room of a gang that fits, and keeps room for one that waits."""
+
+from collections.abc import Mapping
+
+from sidecar.api.wire import Attempt, Match, Placed, Preempt, Preempted, Refused, Seat
+from sidecar.decision import Ask, Decider, Fits
+from sidecar.facets.registry import Facets
+from sidecar.policy.backfill import Backfill
+from sidecar.policy.preemption import Preemption
+from sidecar.state.allocations import Allocations
+from sidecar.state.context import Context
+from sidecar.state.records import PodInfo
+
+
+class Allocator:
+    def __init__(
+        self,
+        context: Context,
+        allocations: Allocations,
+        facets: Facets,
+        decider: Decider,
+        backfill: Backfill,
+        preemption: Preemption,
+    ) -> None:
+        self._context, self._allocations, self._ledger = context, allocations, allocations.ledger
+        self._facets, self._decider, self._backfill, self._preemption = facets, decider, backfill, preemption
+
+    def allocate(self, attempt: Attempt, owner: str, match: Match | None = None) -> Placed | Refused:
+        """Place the gang and hold its room, or say why not. With `match`, a refusal may get a start."""
+        if attempt.ttl and (hold := self._ledger.find(attempt.key)):
+            self._ledger.renew(hold, self._context.clock() + attempt.ttl)
+            assumed = self._allocations.assumed_in(hold)
+            return Placed(hold.jobid, [Seat(each.uid, each.node.name) for each in assumed])
+        self._backfill.drop(attempt.gang)
+        ask = Ask.WHEN if match and self._backfill.has_turn(match) else Ask.WHERE
+        with self._decider.decide(attempt, ask) as decision:
+            if isinstance(decision, Fits):
+                return self._commit(decision, owner)
+            if search := decision.search:
+                for facet in self._facets.compiling:
+                    for recipe, _ in search.compiled.slots:
+                        facet.refused(recipe)
+                if match and decision.forecast:
+                    self._backfill.keep(search, decision.later, match, decision.refused)
+            return decision.refused
+
+    def preempt(self, request: Preempt, owner: str) -> Preempted:
+        """Hold the gang's room on top of its victims, whom the shim must delete."""
+        with self._decider.decide(request.attempt, request) as decision:
+            if not isinstance(decision, Fits):
+                return Preempted(lagging=decision.refused.preemptible)
+            placed, victims = self._commit(decision, owner), list(decision.victims)
+        self._preemption.nominate(request.attempt, victims)
+        if not decision.search.compiled.limits:
+            self._backfill.drop(request.attempt.gang)
+        return Preempted(placed.seats, victims)
+
+    def _commit(self, fits: Fits, owner: str) -> Placed:
+        attempt, terms, plan = fits.search.attempt, fits.search.terms, fits.plan
+        seats = self._context.book.commit(plan, terms.end, attempt.priority)
+        chosen = [
+            (member, recipe, self._context.vertices[node], seat)
+            for (recipe, members), nodes, taken in zip(fits.search.compiled.slots, plan.nodes, seats, strict=True)
+            for member, node, seat in zip(members, nodes, taken, strict=False)
+        ]
+        if fits.replaced:
+            sizes = {member.uid: recipe.shape.requests for member, recipe, _, _ in chosen}
+            self._use_up(attempt, fits.replaced, sizes)
+        hold = self._ledger.open(attempt.key, owner, terms.now + attempt.ttl if attempt.ttl else None)
+        hold.start, hold.end = terms.now, terms.end
+        assume, priority, gang = self._allocations.assume, attempt.priority, attempt.gang
+        assumed = [assume(hold, *each, priority, terms.end, gang) for each in chosen]
+        placed = [(each, Seat(each.uid, each.node.name)) for each in assumed]
+        for facet in self._facets.assigning:
+            facet.fill(placed)
+        if attempt.ttl:
+            self._context.events.alarm()
+        return Placed(hold.jobid, [seat for _, seat in placed], plan.closeness)
+
+    def _use_up(self, attempt: Attempt, replaced: list[PodInfo], sizes: Mapping[str, dict[str, int]]) -> None:
+        """Each placed pod takes the place of its own assumed pod, or else of one of its size."""
+        earlier, own = self._ledger.find(attempt.key), {each.uid for each in replaced}
+        unmatched = [size for uid, size in sizes.items() if uid not in own]
+        left = []
+        for assumed in replaced:
+            assert assumed.recipe is not None
+            if assumed.uid not in sizes and not (earlier and assumed.jobid == earlier.jobid):
+                if assumed.recipe.shape.requests not in unmatched:
+                    left.append(assumed)
+                    continue
+                unmatched.remove(assumed.recipe.shape.requests)
+            self._allocations.remove(assumed)
+        for assumed in left[: len(unmatched)]:  # admission may have changed the size that the template showed
+            self._allocations.remove(assumed)
+        replaced[:] = left[len(unmatched) :]

@@ -1,0 +1,162 @@
+"""Would this gang start now, when will it, and who would give way? `decide` answers, and changes nothing.
+
+Matches, preemption, Satisfy, explanations and remedies all ask it, so they cannot disagree.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from fluxion.pack import Plan, model
+from fluxion.pack.model import Refusal, Terms
+from sidecar.api.wire import Attempt, Preempt, Refused, Verdict, Victim
+from sidecar.facets.base import CompilesPods, Unmet
+from sidecar.facets.compiler import Compiler
+from sidecar.policy.backfill import Backfill
+from sidecar.policy.preemption import Preemption
+from sidecar.policy.runtime import end_of_attempt
+from sidecar.policy.search import ABOVE_ALL, Search
+from sidecar.state.allocations import Allocations, AlreadyBound
+from sidecar.state.context import Context
+from sidecar.state.records import PodInfo
+from sidecar.wording import word_refusal, word_reservation
+
+
+class Ask(Enum):
+    """How much the caller wants to know. Each costs more than the one before."""
+
+    WHETHER = auto()
+    """Only whether the minimum fits. The plan is not one to commit."""
+    WHERE = auto()
+    """A plan, or else why there is none, and whether preemption would help."""
+    WHEN = auto()
+    """Also when a gang that must wait will start."""
+
+
+@dataclass(slots=True)
+class Fits:
+    search: Search
+    plan: Plan
+    replaced: list[PodInfo]
+    """The assumed pods whose room the plan may use. A caller that removes one takes it out of this list."""
+    victims: Sequence[Victim] = ()
+
+
+@dataclass(slots=True)
+class Waits:
+    refused: Refused
+    search: Search | None = None
+    """None if the gang could not be compiled."""
+    evidence: Refusal | None = None
+    forecast: bool = False
+    """Its start was looked for."""
+    later: Plan | None = None
+
+
+Decision: TypeAlias = Fits | Waits
+
+
+class Decider:
+    def __init__(
+        self,
+        context: Context,
+        allocations: Allocations,
+        compiler: Compiler,
+        facets: Sequence[CompilesPods],
+        backfill: Backfill,
+        preemption: Preemption,
+    ) -> None:
+        self._context, self._allocations, self._compiler = context, allocations, compiler
+        self._facets, self._backfill, self._preemption = facets, backfill, preemption
+
+    @contextmanager
+    def decide(self, attempt: Attempt, ask: Ask | Preempt) -> Iterator[Decision]:
+        """Whatever was supposed for the decision stays so inside the `with`, where a plan can be committed.
+
+        Given a Preempt, it asks whose deletion would let the gang fit.
+        """
+        decision: Decision
+        with ExitStack() as suppositions:
+            try:
+                search = Search(self._context.book, attempt, self._compiler.compile(attempt), self.terms(attempt))
+                if replaced := self._allocations.usable_by(attempt):
+                    suppositions.enter_context(self._without(replaced))
+                if isinstance(ask, Preempt):
+                    decision = self._by_preempting(search, ask, replaced, suppositions)
+                else:
+                    plan = search.fits() if ask is Ask.WHETHER else search.plan()
+                    decision = Fits(search, plan, replaced) if isinstance(plan, Plan) else self._waits(search, plan, ask)
+            except AlreadyBound as bound:
+                decision = Waits(self._refused(Verdict.NOT_NOW, "gang", str(bound)))
+            except Unmet as unmet:
+                verdict = Verdict.ERROR if unmet.error else Verdict.NOT_NOW if unmet.for_now else Verdict.NEVER
+                decision = Waits(self._refused(verdict, unmet.cause, unmet.message))
+            except ValueError as error:
+                decision = Waits(self._refused(Verdict.ERROR, "error", str(error)))
+            yield decision
+
+    def fits(self, attempt: Attempt) -> bool:
+        with self.decide(attempt, Ask.WHETHER) as decision:
+            return isinstance(decision, Fits)
+
+    def terms(self, attempt: Attempt) -> Terms:
+        now, priority = self._context.clock(), ABOVE_ALL if attempt.urgent else attempt.priority
+        return Terms(now, end_of_attempt(attempt, now), priority, self._context.settings.search_budget)
+
+    @contextmanager
+    def _without(self, assumed: list[PodInfo]) -> Iterator[None]:
+        self._context.book.suspend([each.seat for each in assumed])
+        try:
+            yield
+        finally:
+            self._context.book.resume([each.seat for each in assumed])
+
+    def _by_preempting(
+        self, search: Search, asked: Preempt, replaced: list[PodInfo], suppositions: ExitStack
+    ) -> Decision:
+        if lagging := self._preemption.is_lagging(search):
+            plan, victims = None, list[Victim]()
+        else:
+            plan, victims = suppositions.enter_context(self._preemption.choose(asked, search))
+        if plan and search.compiled.limits:
+            plan = search.minimum_of_pods()
+        if plan:
+            return Fits(search, plan, replaced, victims)
+        return Waits(replace(self._refused(Verdict.NOT_NOW), preemptible=lagging), search)
+
+    def _waits(self, search: Search, refusal: Refusal | None, ask: Ask) -> Waits:
+        if refusal is None:
+            return Waits(self._refused(Verdict.NOT_NOW), search)
+        attempt, recipes = search.attempt, [recipe for recipe, _ in search.compiled.slots]
+        if any(facet.gave_up(recipe) for facet in self._facets for recipe in recipes):
+            refusal = replace(refusal, verdict=model.Verdict.GAVE_UP)
+        refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, refusal))
+        refused.general = not any(key for recipe in recipes for key in recipe.keys)
+        refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
+        waits = Waits(refused, search, refusal)
+        if refused.preemptible or refusal.verdict is not model.Verdict.NOT_NOW:
+            return waits
+        if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
+            refused.cause, refused.message = "reserved", word_reservation(ahead, bool(attempt.runtime))
+        refused.preemptible = attempt.preempt and self._preemption.could_help(search)
+        if refused.preemptible:
+            refused.start = self._preemption.start(search)
+        # A preemptor's hold has only its pods, so it takes a reservation to keep what its limits add.
+        keeps_excess = attempt.urgent and bool(search.compiled.limits)
+        if ask is Ask.WHEN and (keeps_excess or not (refused.preemptible or attempt.optional)):
+            waits.forecast, waits.later = True, self._backfill.forecast(search, refused)
+        return waits
+
+    def _word(self, search: Search, refusal: Refusal) -> tuple[str, str]:
+        limits = search.compiled.limits
+        own = search.plan_of_pods() if limits else refusal
+        if isinstance(own, Refusal):
+            return word_refusal(own, search.compiled, len(self._context.nodes))
+        return limits[0].shortage(search.attempt)
+
+    def _refused(self, verdict: Verdict, cause: str = "", message: str = "") -> Refused:
+        return Refused(verdict, cause, message, self._context.events.revision)

@@ -1,0 +1,48 @@
+"""One attempt, compiled: the only caller of the matcher's searches. None of them changes the books."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from fluxion.pack import Plan, PoolBook
+from fluxion.pack.model import Refusal, Terms, Verdict
+from sidecar.api.wire import Attempt
+from sidecar.facets.compiler import Compiled
+
+ABOVE_ALL = 2**31 - 1
+"""A priority that no reservation stands in the way of."""
+
+
+@dataclass(slots=True)
+class Search:
+    book: PoolBook
+    attempt: Attempt
+    compiled: Compiled
+    terms: Terms
+
+    def fits(self) -> Plan | None:
+        """The minimum, within every limit. It gathers no evidence, and so is the cheap one."""
+        return self.book.plan_minimum(self.compiled.gate, self.terms)
+
+    def fits_but_for_reservations(self) -> bool:
+        return self.book.plan_minimum(self.compiled.gate, replace(self.terms, priority=ABOVE_ALL)) is not None
+
+    def plan(self) -> Plan | Refusal:
+        """The minimum, and as many more pods as there is room for."""
+        plan = self.book.plan(self.compiled.gate, self.terms)
+        if not self.compiled.limits:
+            return plan
+        if isinstance(plan, Plan):
+            return self.plan_of_pods()
+        # The pieces of a large excess are too many to search exhaustively, but a later time can still be planned.
+        return replace(plan, verdict=Verdict.NOT_NOW) if plan.verdict is Verdict.GAVE_UP else plan
+
+    def plan_of_pods(self) -> Plan | Refusal:
+        """Without what the limits add, which is never held."""
+        return self.book.plan(self.compiled.request, self.terms)
+
+    def minimum_of_pods(self) -> Plan | None:
+        return self.book.plan_minimum(self.compiled.request, self.terms)
+
+    def earliest(self) -> Plan | None:
+        return self.book.earliest(self.compiled.gate, self.terms)

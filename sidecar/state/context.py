@@ -1,0 +1,29 @@
+"""What every part of the sidecar shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from fluxion.pack import PoolBook
+from kuberuntime.cache import Cache
+from sidecar.api.settings import Settings
+from sidecar.state.events import ClusterEvents
+from sidecar.state.records import NodeInfo, PodInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """`Mirror` writes the nodes, and `Allocations` the pods. Others only read them."""
+
+    cache: Cache
+    book: PoolBook
+    settings: Settings
+    clock: Callable[[], float]
+    """Seconds since 1970."""
+    events: ClusterEvents
+    nodes: dict[str, NodeInfo] = field(default_factory=dict)
+    """By name."""
+    vertices: dict[int, NodeInfo] = field(default_factory=dict)
+    pods: dict[str, PodInfo] = field(default_factory=dict)
+    """Bound and assumed pods, by uid."""
+    by_seat: dict[int, PodInfo] = field(default_factory=dict)
+    """The same, and other schedulers' nominees."""
