@@ -22,6 +22,7 @@ from kuberuntime.objects.core import PodSpec
 from sidecar.api import wire
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.settings import Settings
+from sidecar.decision import Ask
 from sidecar.engine import Engine
 
 BLOCK = "example.com/block"
@@ -62,10 +63,11 @@ def timed(name: str, engine: Engine, tree: wire.Part, gpus: int = 1) -> dict[str
         wire.Attempt(HoldKey.parse("key"), GangId("Job", "default", "a"), [shape], tree),
         engine.context.book,
     )
-    request, terms, searches = engine.compiler.compile(attempt).request, engine.terms(attempt), []
+    with engine.decider.decide(attempt, Ask.WHETHER) as decision:
+        request, terms, searches = decision.search.compiled.request, decision.search.terms, []
 
     def place() -> None:
-        placed = engine.attempt(attempt, "benchmark")
+        placed = engine.allocator.allocate(attempt, "benchmark")
         assert isinstance(placed, wire.Placed), placed
         engine.allocations.cancel(engine.ledger.get(placed.jobid))
 

@@ -39,7 +39,7 @@ def main() -> None:
 
     def match(size: int, required: str | None) -> None:
         tree = wire.Part(size, 0, [wire.Member(str(i), str(i)) for i in range(size)], required=required)
-        placed = engine.attempt(
+        placed = engine.allocator.allocate(
             wire.Attempt(
                 HoldKey.parse("key"), GangId("Job", "default", "a"), [wire.Shape("default", {b.GPU: 4})], tree
             ),

@@ -60,7 +60,9 @@ class Allocator:
         seats = self._context.book.commit(plan, terms.end, attempt.priority)
         chosen = [
             (member, recipe, self._context.vertices[node], seat)
-            for (recipe, members), nodes, taken in zip(fits.search.compiled.slots, plan.nodes, seats, strict=True)
+            for (recipe, members), nodes, taken in zip(
+                fits.search.compiled.slots, plan.nodes, seats, strict=True
+            )
             for member, node, seat in zip(members, nodes, taken, strict=False)
         ]
         if fits.replaced:

@@ -82,18 +82,26 @@ class Decider:
         decision: Decision
         with ExitStack() as suppositions:
             try:
-                search = Search(self._context.book, attempt, self._compiler.compile(attempt), self.terms(attempt))
+                search = Search(
+                    self._context.book, attempt, self._compiler.compile(attempt), self.terms(attempt)
+                )
                 if replaced := self._allocations.usable_by(attempt):
                     suppositions.enter_context(self._without(replaced))
                 if isinstance(ask, Preempt):
                     decision = self._by_preempting(search, ask, replaced, suppositions)
                 else:
                     plan = search.fits() if ask is Ask.WHETHER else search.plan()
-                    decision = Fits(search, plan, replaced) if isinstance(plan, Plan) else self._waits(search, plan, ask)
+                    decision = (
+                        Fits(search, plan, replaced)
+                        if isinstance(plan, Plan)
+                        else self._waits(search, plan, ask)
+                    )
             except AlreadyBound as bound:
                 decision = Waits(self._refused(Verdict.NOT_NOW, "gang", str(bound)))
             except Unmet as unmet:
-                verdict = Verdict.ERROR if unmet.error else Verdict.NOT_NOW if unmet.for_now else Verdict.NEVER
+                verdict = (
+                    Verdict.ERROR if unmet.error else Verdict.NOT_NOW if unmet.for_now else Verdict.NEVER
+                )
                 decision = Waits(self._refused(verdict, unmet.cause, unmet.message))
             except ValueError as error:
                 decision = Waits(self._refused(Verdict.ERROR, "error", str(error)))

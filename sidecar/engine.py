@@ -39,7 +39,9 @@ class Engine:
         compiler = Compiler(context, facets)
         self.backfill = backfill = Backfill(context)
         preemption = Preemption(context, allocations, ends, precedence_for(context, allocations))
-        self.decider = decider = Decider(context, allocations, compiler, facets.compiling, backfill, preemption)
+        self.decider = decider = Decider(
+            context, allocations, compiler, facets.compiling, backfill, preemption
+        )
         self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)
         self._explainer = Explainer(context, decider, backfill, Remedies(context, decider, backfill, mirror))
@@ -81,10 +83,23 @@ class Engine:
         self.sessions.check(request.session)
         return census(self.context, request.schedulers)
 
+    def count_nodes(self) -> int:
+        return len(self.context.nodes)
+
+    def count_pods(self) -> int:
+        return len(self.context.pods)
+
+    def count_holds(self) -> int:
+        return len(self.ledger)
+
     def tick(self) -> float | None:
         """Do what is due. Returns when something next will be."""
         now = self.context.clock()
         while (hold := self.ledger.overdue(now)) is not None:
             self.allocations.cancel(hold)
-        dues = [self.ledger.next_expiry(), self._ends.tick(now), *(each.tick(now) for each in self.facets.timed)]
+        dues = [
+            self.ledger.next_expiry(),
+            self._ends.tick(now),
+            *(each.tick(now) for each in self.facets.timed),
+        ]
         return min((due for due in dues if due is not None), default=None)

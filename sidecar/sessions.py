@@ -19,7 +19,12 @@ _KEPT_SHIMS = 64
 
 class Sessions:
     def __init__(
-        self, context: Context, allocations: Allocations, mirror: Mirror, compiler: Compiler, facets: Sequence[Assigns]
+        self,
+        context: Context,
+        allocations: Allocations,
+        mirror: Mirror,
+        compiler: Compiler,
+        facets: Sequence[Assigns],
     ) -> None:
         self.current = ""
         self.owner = ""

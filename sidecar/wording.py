@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fluxion.pack.model import UNKNOWN, Cause, Refusal, Shortfall, Verdict
 from jobspec.tree import Request
+from kuberuntime.objects.meta import format_time
 from kuberuntime.quantity import format_amount
+from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
 from sidecar.facets.compiler import Compiled
 from sidecar.policy.backfill import Planned
-from sidecar.api.ids import GangId
-from kuberuntime.objects.meta import format_time
 
 _CAUSES_SHOWN = 5
 

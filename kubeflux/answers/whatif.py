@@ -14,7 +14,7 @@ from kubeflux.shim.cache import GangCache
 from kubeflux.shim.views import Waiting
 from kubeflux.workloads.model import Incomplete
 from kubeflux.workloads.templates import IMAGINED
-from sidecar.clones import Clones
+from sidecar.queries.clones import Clones
 
 
 class Shift(Struct):

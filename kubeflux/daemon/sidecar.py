@@ -39,7 +39,7 @@ def add_cluster_sidecar(daemon: Daemon, api: Api, cache: Cache, address: str) ->
     async def get_ready() -> None:
         """Other clients wait until a shim has restated its binds, or has had the time to."""
         await cache.synced()
-        log.info("found nodes", nodes=len(engine.context.nodes), pods=len(engine.context.pods))
+        log.info("found nodes", nodes=engine.count_nodes(), pods=engine.count_pods())
         with suppress(TimeoutError):
             async with asyncio.timeout(_RESTATING):
                 await allocator.opened.wait()
@@ -51,6 +51,6 @@ def add_cluster_sidecar(daemon: Daemon, api: Api, cache: Cache, address: str) ->
     daemon.manager.add("gRPC", server.run)
     daemon.manager.add("ledger", get_ready)
     daemon.manager.add("topology writer", partial(allocator.write, api))
-    metrics.HOLDS.set_function(engine.ledger.__len__)
-    metrics.NODES.set_function(engine.context.nodes.__len__)
+    metrics.HOLDS.set_function(engine.count_holds)
+    metrics.NODES.set_function(engine.count_nodes)
     return allocator

@@ -10,7 +10,7 @@ from kubeflux.workloads.model import Declaration, Incomplete, Role
 from kubeflux.workloads.succeeded import has_succeeded
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
-from sidecar.api.annotations import EXPECTED_RUNTIME, LONGEST, parse_duration
+from sidecar.api.annotations import EXPECTED_RUNTIME, parse_duration
 from sidecar.api.phrases import counted
 from sidecar.api.runtime import run_limit
 

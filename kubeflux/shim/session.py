@@ -1,4 +1,4 @@
-"""The shim's session with its sidecar, and the slots that it must restate when it opens the next."""
+"""The shim's session with its sidecar, and the assumed pods that it must restate when it opens the next."""
 
 import asyncio
 import uuid
@@ -17,18 +17,18 @@ class Session:
     def __init__(self, allocator: Allocator, wake: Callable[[], object]) -> None:
         """`wake` is called when there is something to `flush`."""
         self.held: dict[str, tuple[Attempt, Seat]] = {}
-        """By pod uid: the slots whose pods no sidecar has seen bound."""
+        """By pod uid: the assumed pods that no sidecar has seen bound."""
         self.id = ""
         self.identity = uuid.uuid4().hex[:12]
         self._allocator, self._wake = allocator, wake
         self._opens = 0
         self._lost: set[str] = set()
-        self._slots: set[str] = set()
+        self._released: set[str] = set()
         self._holds: set[HoldKey] = set()
         self._flushing = asyncio.Lock()
 
     async def open(self, fence: Callable[[Sequence[wire.Orphan]], Awaitable[object]]) -> None:
-        """An earlier shim's slots are released only once its binds can no longer land."""
+        """An earlier shim's room is released only once its binds can no longer land."""
         self.id = ""
         opened = await self._open([], "")
         while opened.orphans:
@@ -85,7 +85,7 @@ class Session:
         for uid in uids:
             if self.held.pop(uid, None) is not None:
                 self._lost.discard(uid)
-                self._slots.add(uid)
+                self._released.add(uid)
                 self._wake()
 
     def release_hold(self, key: HoldKey) -> None:
@@ -95,10 +95,10 @@ class Session:
     async def flush(self) -> None:
         """A release must not overtake a later match of the same pod, so every call waits for it."""
         async with self._flushing:
-            if self._slots or self._holds:
-                slots, holds = set(self._slots), set(self._holds)
-                await self._allocator.release(wire.Release(self.id, sorted(holds, key=str), sorted(slots)))
-                self._slots -= slots
+            if self._released or self._holds:
+                uids, holds = set(self._released), set(self._holds)
+                await self._allocator.release(wire.Release(self.id, sorted(holds, key=str), sorted(uids)))
+                self._released -= uids
                 self._holds -= holds
 
     async def _open(self, fenced: list[str], fenced_in: str) -> wire.Opened:

@@ -88,7 +88,7 @@ async def _change_unless(
 
 
 class RoomWrites:
-    """One flight's writes to claims and volumes. Its room may be released only after `fence`."""
+    """One binding cycle's writes to claims and volumes. Its room may be released only after `fence`."""
 
     def __init__(self, api: Api) -> None:
         self._api = api

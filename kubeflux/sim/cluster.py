@@ -69,7 +69,7 @@ class SimCluster:
             task.cancel()
         if name == "sidecar" and self.allocator:
             allocator, self.allocator = self.allocator, None
-            allocator.engine.session = "gone"
+            allocator.engine.sessions.current = "gone"
             allocator.engine.events.on_event()
 
     def _run(self, name: str, cache: Watches, *services: Callable[[], Coroutine[Any, Any, object]]) -> None:

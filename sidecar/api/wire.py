@@ -117,9 +117,9 @@ class Attempt(Message):
     min_resources: dict[str, int] = {}
     """The cluster must have this much free in all (a PodGroup's minResources). It is not held."""
     replaces: list[HoldKey] = []
-    """Holds that were taken for these pods. Each member may use, and uses up, one slot of its size."""
+    """Holds that were taken for these pods. Each member may use, and uses up, one assumed pod of its size."""
     vacated: list[str] = []
-    """Uids of members that were deleted before they were bound. Their slots may be used in the same way."""
+    """Uids of members that were deleted before they were bound. Their room may be used in the same way."""
     optional: bool = False
     """The gang runs without these pods, so they get no reservation and no estimate."""
     drain: bool = False
@@ -198,19 +198,19 @@ class Restated(Message):
 
 class Open(Message):
     shim: str
-    """Differs for each process. Slots that the same shim does not restate are released."""
+    """Differs for each process. Assumed pods that the same shim does not restate are released."""
     serial: int = 1
-    """Rises with each of the shim's calls. A late one would release the slots that were taken since."""
+    """Rises with each of the shim's calls. A late one would release the room that was taken since."""
     restated: list[Restated] = []
     fenced: list[str] = []
-    """Uids of orphans for which no earlier bind can land any more. Their slots are released."""
+    """Uids of orphans for which no earlier bind can land any more. Their room is released."""
     fenced_in: str = ""
-    """The session that named those orphans. After any other, the slots may be new ones."""
+    """The session that named those orphans. After any other, they may have been assumed anew."""
     version: int = 1
 
 
 class Orphan(Message):
-    """A pod with a slot that an earlier shim took, and may still bind."""
+    """A pod that an earlier shim assumed, and may still bind."""
 
     uid: str
     namespace: str
@@ -368,7 +368,7 @@ class Answer(Message):
 
 
 class Changes(Message):
-    """News since the last message. The first three are the revisions at which each last happened."""
+    """Cluster events since the last message. The first three are the revisions at which each last happened."""
 
     freed: int = 0
     """A NOT_NOW of an earlier revision may no longer stand."""
@@ -379,7 +379,7 @@ class Changes(Message):
     confirmed: list[str] = []
     """Uids of pods that the sidecar has seen bound. They need no restating."""
     lost: list[str] = []
-    """Uids of slots whose node has gone. They are not to be bound, and stay until they are released."""
+    """Uids of assumed pods whose node has gone. They are not to be bound, and stay until they are released."""
     questions: list[Question] = []
 
 

@@ -50,6 +50,7 @@ class CompilesPods(Protocol):
 
     def begin(self, attempt: Attempt) -> None:
         """The members of this attempt are about to be compiled."""
+        return
 
     def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
         """Whether to ask for the key of each of these members. If not, their keys are None."""
@@ -61,9 +62,11 @@ class CompilesPods(Protocol):
 
     def prepare(self, recipe: Recipe, key: Any) -> None:
         """Add to a new recipe, and to its `undo`. May raise Unmet."""
+        return
 
     def vet(self, recipe: Recipe) -> None:
         """A recipe, new or old, is about to be searched for. May raise Unmet."""
+        return
 
     def gave_up(self, recipe: Recipe) -> bool:
         """Whether, since `vet`, the facet's layer has passed over a node for lack of budget."""
@@ -71,6 +74,7 @@ class CompilesPods(Protocol):
 
     def refused(self, recipe: Recipe) -> None:
         """Pods of this recipe wait."""
+        return
 
 
 @runtime_checkable

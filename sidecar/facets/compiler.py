@@ -1,6 +1,6 @@
 """Compiles an attempt into the request tree, through recipes that are kept for the next attempt."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from itertools import islice
 
 import msgspec

@@ -19,12 +19,11 @@ from kuberuntime.objects.meta import LabelSelector
 from kuberuntime.pod_resources import host_ports
 from kuberuntime.selectors import matches_labels
 from sidecar.api.wire import Attempt, Member, Shape
-from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
-from sidecar.state.context import Context
-from sidecar.facets.base import Facet
+from sidecar.facets.base import CompilesPods, Facet
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.node_rules import judge_labels, judge_taints
+from sidecar.state.context import Context
+from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
 _ANY_ADDRESS = "0.0.0.0"
@@ -290,7 +289,7 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
             self._release([self._counters[tag] for tag in tags])
 
     def _tags_of(self, info: PodInfo) -> tuple[Tag, ...]:
-        """A slot's tags are held by its recipe."""
+        """An assumed pod's tags are held by its recipe."""
         return (info.pod and info.pod.extras[self.index]) or ()
 
     def _enrol(self, info: PodInfo, counters: Sequence[_Counter]) -> None:

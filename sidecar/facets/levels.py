@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from kuberuntime import kinds
 from kuberuntime.keys import HOSTNAME, REGION, ZONE
-from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
-from sidecar.state.context import Context
 from sidecar.facets.base import Facet
+from sidecar.state.context import Context
+from sidecar.state.followers import FollowsNodes
 from sidecar.state.records import NodeInfo
 
 _FABRICS = (  # widest first

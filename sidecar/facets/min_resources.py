@@ -4,9 +4,6 @@ Operators mostly write just the sum of the pods' requests, and then there is not
 small pieces, which the search places as it does pods, on any node. They must fit, but are never held.
 """
 
-from collections.abc import Mapping
-
-from fluxion.pack import PoolBook
 from jobspec.tree import GANG, SLOT, Count, Request
 from kuberuntime.quantity import format_amount
 from sidecar.api.wire import Attempt, Part
@@ -68,4 +65,7 @@ class MinResources(Facet, LimitsGangs):
         wanted, free = asked[name], total_free(name)
         said = f"minResources asks for {format_amount(name, wanted)} {name}, and the cluster has "
         said += f"{format_amount(name, max(free, 0))} free"
-        return "resources", said if free < wanted else f"{said}, but too little of it beside the pods is usable"
+        return (
+            "resources",
+            said if free < wanted else f"{said}, but too little of it beside the pods is usable",
+        )

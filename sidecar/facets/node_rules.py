@@ -10,13 +10,11 @@ from fluxion.pack.model import Cause
 from kuberuntime.objects.core import NodeAffinity, Taint, Toleration
 from kuberuntime.selectors import matches_node, matches_term, tolerates
 from sidecar.api.wire import Opinion
-from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
-from sidecar.state.context import Context
-from sidecar.facets.base import Facet
+from sidecar.facets.base import CompilesPods, Facet
 from sidecar.facets.node_filters import NodeFilters
-from sidecar.state.records import CORDON
-from sidecar.state.records import NodeInfo, Recipe
+from sidecar.state.context import Context
+from sidecar.state.followers import FollowsNodes
+from sidecar.state.records import CORDON, NodeInfo, Recipe
 
 # The weights of kube-scheduler's default profile, on scores from 0 to 100.
 _SOFT_TAINT = -300

@@ -1,8 +1,8 @@
 """Keeps the room that another scheduler has freed for a pod, and named in the pod's `nominatedNodeName`.
 
 As in kube-scheduler, the room is closed to all but pods of a higher priority. A nominee has a seat for its plain
-amounts, on top of its victims', which is suspended for each attempt that may ignore it. A pod that has a slot is
-ours, and the slot keeps its room.
+amounts, on top of its victims', which is suspended for each attempt that may ignore it. An assumed pod is
+ours, and has its room already.
 """
 
 from collections.abc import Mapping
@@ -16,10 +16,9 @@ from kuberuntime.pod_resources import pod_requests
 from sidecar.api.groups import declared_gang
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt
-from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
+from sidecar.facets.base import CompilesPods, Facet, KeepsTime
 from sidecar.state.context import Context
-from sidecar.facets.base import Facet
+from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo
 
 _NOMINATED = "spec.nodeName=,status.nominatedNodeName!="

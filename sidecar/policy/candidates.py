@@ -7,11 +7,11 @@ from kuberuntime.selectors import matches_labels
 from sidecar.api.groups import volcano_task_minimums
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Minimum, Preempt, Running, Victim
-from sidecar.state.context import Context
 from sidecar.policy import victims
 from sidecar.policy.dependants import dependants_among, drivers_of
 from sidecar.policy.precedence import Precedence
 from sidecar.policy.victims import Allowance, Loss, Unit
+from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
 
 

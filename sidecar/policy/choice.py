@@ -10,10 +10,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from copy import copy
 
-from fluxion.pack import Plan, PoolBook
-from fluxion.pack.model import Terms
+from fluxion.pack import Plan
 from jobspec.tree import Request
-from sidecar.facets.compiler import Compiled
 from sidecar.policy import victims
 from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
@@ -83,7 +81,8 @@ class Trial:
             amount <= max(node.allocatable.get(name, 0) - used.get(name, 0), 0)
             for name, amount in wanted.items()
         ) and all(
-            self._book.room(shape, node.vertex, self._search.terms)[0] >= count for shape, count in planned.items()
+            self._book.room(shape, node.vertex, self._search.terms)[0] >= count
+            for shape, count in planned.items()
         )
 
 

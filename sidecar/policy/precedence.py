@@ -1,4 +1,4 @@
-"""Who may take room from whom. To add another rule, implement `Precedence` here, and return it from `precedence_for`."""
+"""Who may take room from whom. For another rule, implement `Precedence`, and return it from `precedence_for`."""
 
 from typing import Protocol
 
@@ -36,4 +36,6 @@ class ByPriority:
 
     def takeable(self, preemptor: Attempt) -> list[PodInfo]:
         below = map(self._by_seat.__getitem__, self._book.seats_below(preemptor.priority))
-        return [each for each in below if each.pod and not each.pod.terminating and self.may_take(preemptor, each)]
+        return [
+            each for each in below if each.pod and not each.pod.terminating and self.may_take(preemptor, each)
+        ]

@@ -5,20 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fluxion.pack import Plan
-from fluxion.pack.model import Terms
 from sidecar.api.annotations import parse_duration
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Attempt, Preempt, Victim
-from sidecar.state.context import Context
-from sidecar.facets.compiler import Compiled
 from sidecar.policy.candidates import Candidates
 from sidecar.policy.choice import Trial, choose
 from sidecar.policy.precedence import Precedence
-from sidecar.policy.search import Search
 from sidecar.policy.runtime import Ends
+from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
 from sidecar.state.allocations import Allocations
-from sidecar.state.records import PodInfo
+from sidecar.state.context import Context
 
 _SHORTEST_PATIENCE = 60.0
 
@@ -33,8 +30,15 @@ class _Nomination:
 
 
 class Preemption:
-    def __init__(self, context: Context, allocations: Allocations, ends: Ends, precedence: Precedence) -> None:
-        self._pods, self._ledger, self._ends, self._precedence = context.pods, allocations.ledger, ends, precedence
+    def __init__(
+        self, context: Context, allocations: Allocations, ends: Ends, precedence: Precedence
+    ) -> None:
+        self._pods, self._ledger, self._ends, self._precedence = (
+            context.pods,
+            allocations.ledger,
+            ends,
+            precedence,
+        )
         self._candidates = Candidates(context, precedence)
         self._patience = max(parse_duration(context.settings.numa.stale_after), _SHORTEST_PATIENCE)
         self._nominations: dict[GangId, _Nomination] = {}  # by preemptor
@@ -94,7 +98,9 @@ class Preemption:
         self._nominations = {
             gang: each for gang, each in self._nominations.items() if self._ledger.find(each.hold)
         }
-        self._nominations[attempt.gang] = _Nomination(attempt.key, {each.uid: each for each in victims}, len(victims))
+        self._nominations[attempt.gang] = _Nomination(
+            attempt.key, {each.uid: each for each in victims}, len(victims)
+        )
 
 
 def _victims(units: list[Unit], named: Mapping[str, Victim]) -> dict[str, Victim]:

@@ -6,9 +6,9 @@ from fluxion.pack.model import NEVER, UNKNOWN
 from kuberuntime.store import Store
 from sidecar.api.runtime import run_limit
 from sidecar.api.wire import Attempt
-from sidecar.state.context import Context
 from sidecar.policy.timings import Timings
 from sidecar.state.allocations import Allocations
+from sidecar.state.context import Context
 from sidecar.state.records import BoundPod, PodInfo
 
 _STUCK_AFTER = 300.0

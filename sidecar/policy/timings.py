@@ -13,7 +13,7 @@ from kuberuntime.objects.apps import Job
 from kuberuntime.objects.gangs import PodGang
 from kuberuntime.objects.meta import Object, parse_time
 from kuberuntime.store import Store
-from sidecar.api.annotations import LONGEST, POD_GROUP, expected_runtime
+from sidecar.api.annotations import POD_GROUP, expected_runtime
 from sidecar.api.ids import GangId
 from sidecar.api.runtime import run_limit
 from sidecar.state.records import BoundPod

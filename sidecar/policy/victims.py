@@ -26,7 +26,7 @@ class Loss(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class Allowance:
-    """So many of these pods may go: a gang's members beyond a floor, or what a budget allows."""
+    """So many of these pods may go: a gang's members beyond a minimum, or what a budget allows."""
 
     size: int
     uids: set[str]

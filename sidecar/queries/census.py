@@ -16,5 +16,3 @@ def census(context: Context, schedulers: Collection[str] | None) -> wire.Counted
         if each.pod is not None and (each.end <= UNKNOWN or each.pod.scheduler in schedulers)
     ]
     return wire.Counted(len(context.nodes), pods)
-
-

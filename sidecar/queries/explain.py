@@ -1,10 +1,8 @@
 """Why a gang waits: what it needs, what rules each node out, and what comes nearest."""
 
-from collections.abc import Collection
-
 from msgspec.structs import replace
 
-from fluxion.pack.model import UNKNOWN, Refusal, Shortfall, Terms
+from fluxion.pack.model import Refusal, Shortfall
 from kuberuntime.quantity import format_amount
 from sidecar.api import wire
 from sidecar.api.phrases import counted
@@ -38,7 +36,9 @@ class Explainer:
         slots = search.compiled.slots
         if shortfall := next((each for each in refusal.shortfalls if each.slot < len(slots)), None):
             requests = slots[shortfall.slot][0].shape.requests
-            found.removed = [wire.Removal(*each) for each in tally(shortfall.rejected, requests, shortfall.most_free)]
+            found.removed = [
+                wire.Removal(*each) for each in tally(shortfall.rejected, requests, shortfall.most_free)
+            ]
             found.nearest_miss = _nearest_miss(self._context, search, shortfall)
         if refusal.topology and refusal.best_domain:
             domain, room = refusal.best_domain

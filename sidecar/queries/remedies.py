@@ -52,7 +52,11 @@ class Remedies:
         if ahead is None:
             return own_changes
         ahead = [replace(each, preempt=False, replaces=[]) for each in ahead]
-        return [*self._endings(attempt, waits.later, ahead), *own_changes, *self._more_nodes(attempt, waits, ahead)]
+        return [
+            *self._endings(attempt, waits.later, ahead),
+            *own_changes,
+            *self._more_nodes(attempt, waits, ahead),
+        ]
 
     def _fits_in_turn(self, attempt: Attempt, ahead: list[Attempt]) -> bool:
         """Once each gang ahead that fits is supposed placed, and the first that does not has its reservation."""
@@ -134,9 +138,15 @@ class Remedies:
         if layered and not isinstance(cache, StaticCache):  # a live cache takes no supposed zones or devices
             return
         for node in self._templates(attempt, waits.evidence):
-            clones = Clones(cache, node.name) if isinstance(cache, StaticCache) else PlainClones(self._mirror, node)
+            clones = (
+                Clones(cache, node.name)
+                if isinstance(cache, StaticCache)
+                else PlainClones(self._mirror, node)
+            )
             try:
-                count = bisect_left(range(most), True, key=partial(enough, clones)) if enough(clones, most) else 0
+                count = (
+                    bisect_left(range(most), True, key=partial(enough, clones)) if enough(clones, most) else 0
+                )
             finally:
                 clones.resize(0)
             if count:

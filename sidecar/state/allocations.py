@@ -1,7 +1,7 @@
 """Who has a seat on which node. Nothing else seats or frees a pod, but for other schedulers' nominees.
 
-A slot is room held for a pod. A bound pod is a fact, and is seated whether or not it fits. When the pod of a
-slot is seen bound, the slot becomes that fact in place, so nothing counts twice or is free in between.
+An assumed pod has room held for it. A bound pod is a fact, and is seated whether or not it fits. When an assumed
+pod is seen bound, it becomes that fact in place, so nothing counts twice or is free in between.
 """
 
 from collections import Counter
@@ -45,12 +45,12 @@ class Allocations:
         gang: GangId,
     ) -> PodInfo:
         namespace = recipe.shape.namespace
-        slot = PodInfo(member.uid, namespace, member.name, member.labels, node, seat, priority, end, gang)
-        slot.member, slot.recipe, slot.jobid = member, recipe, hold.jobid
+        assumed = PodInfo(member.uid, namespace, member.name, member.labels, node, seat, priority, end, gang)
+        assumed.member, assumed.recipe, assumed.jobid = member, recipe, hold.jobid
         recipe.pins += 1
-        hold.seats[slot.uid] = seat
-        self._enter(slot)
-        return slot
+        hold.seats[assumed.uid] = seat
+        self._enter(assumed)
+        return assumed
 
     def assumed(self, uid: str) -> PodInfo | None:
         info = self._pods.get(uid)
@@ -76,20 +76,20 @@ class Allocations:
         return list(usable.values())
 
     def cancel(self, hold: Hold) -> None:
-        for slot in self.assumed_in(hold):
-            self.remove(slot)
+        for assumed in self.assumed_in(hold):
+            self.remove(assumed)
         self.ledger.cancel(hold.jobid)
 
     def add_pod(self, pod: BoundPod, node: NodeInfo, end: float) -> None:
-        slot = self.assumed(pod.uid)
-        if slot is not None and self.may_be_bound(slot):
+        assumed = self.assumed(pod.uid)
+        if assumed is not None and self.may_be_bound(assumed):
             self._events.confirmed(pod.uid)
-        slot = slot or self._expecting(pod, node)
-        if slot is not None and slot.node is node:
-            self._occupy(slot, pod, end)
+        assumed = assumed or self._expecting(pod, node)
+        if assumed is not None and assumed.node is node:
+            self._occupy(assumed, pod, end)
             return
-        if slot is not None:
-            self.remove(slot)
+        if assumed is not None:
+            self.remove(assumed)
         seat = self._book.seat(node.vertex, self._size(pod.requests), end, pod.priority)
         self.priorities[pod.priority] += 1
         self._enter(
@@ -117,7 +117,7 @@ class Allocations:
             self._book.set_end(info.seat, end)
 
     def remove(self, info: PodInfo, quietly: bool = False) -> None:
-        """Free a slot's or a pod's seat. `quietly` is for room that has already gone to someone else."""
+        """Free a pod's seat. `quietly` is for room that has already gone to someone else."""
         for follower in self._followers:
             follower.leaving(info)
         if info.pod is None:
@@ -132,7 +132,7 @@ class Allocations:
             self._events.freed()
 
     def may_be_bound(self, info: PodInfo) -> bool:
-        """Whether it is a slot that a shim may be binding."""
+        """Whether it is an assumed pod that a shim may be binding."""
         hold = self.ledger.get(info.jobid)
         return hold is not None and hold.expires is None
 
@@ -141,34 +141,39 @@ class Allocations:
         for follower in self._followers:
             follower.seated(info)
 
-    def _occupy(self, slot: PodInfo, pod: BoundPod, end: float) -> None:
-        assert slot.recipe is not None
-        if pod.requests != slot.recipe.shape.requests:
-            self._book.resize(slot.seat, self._size(pod.requests))
+    def _occupy(self, assumed: PodInfo, pod: BoundPod, end: float) -> None:
+        assert assumed.recipe is not None
+        if pod.requests != assumed.recipe.shape.requests:
+            self._book.resize(assumed.seat, self._size(pod.requests))
             self._events.freed()
-        held_as = slot.uid
-        del self._pods[held_as], slot.node.pods[held_as]
-        self._pods[pod.uid] = slot.node.pods[pod.uid] = slot
-        slot.uid, slot.namespace, slot.name, slot.labels = pod.uid, pod.namespace, pod.name, pod.labels
-        slot.pod, slot.gang, slot.priority = pod, pod.gang, pod.priority
+        held_as = assumed.uid
+        del self._pods[held_as], assumed.node.pods[held_as]
+        self._pods[pod.uid] = assumed.node.pods[pod.uid] = assumed
+        assumed.uid, assumed.namespace, assumed.name, assumed.labels = (
+            pod.uid,
+            pod.namespace,
+            pod.name,
+            pod.labels,
+        )
+        assumed.pod, assumed.gang, assumed.priority = pod, pod.gang, pod.priority
         self.priorities[pod.priority] += 1
         for follower in self._followers:
-            follower.bound(slot)
-        self._detach(slot, held_as)
-        self.set_end(slot, end)
+            follower.bound(assumed)
+        self._detach(assumed, held_as)
+        self.set_end(assumed, end)
 
-    def _detach(self, slot: PodInfo, held_as: str = "") -> None:
+    def _detach(self, assumed: PodInfo, held_as: str = "") -> None:
         """Take the seat out of its hold, which ends with its last seat."""
-        hold = self.ledger.get(slot.jobid)
-        assert hold is not None and slot.recipe is not None
-        del hold.seats[held_as or slot.uid]
+        hold = self.ledger.get(assumed.jobid)
+        assert hold is not None and assumed.recipe is not None
+        del hold.seats[held_as or assumed.uid]
         if not hold.seats:
             self.ledger.cancel(hold.jobid)
-        slot.recipe.pins -= 1
-        slot.member, slot.recipe, slot.jobid = None, None, 0
+        assumed.recipe.pins -= 1
+        assumed.member, assumed.recipe, assumed.jobid = None, None, 0
 
     def _expecting(self, pod: BoundPod, node: NodeInfo) -> PodInfo | None:
-        """A slot that a client took for this pod's group, on its node if there is one."""
+        """The room that a client took for this pod's group, on its node if there is one."""
         hold = self.ledger.find(HoldKey.of_group(pod.group)) if pod.group else None
         if hold is None:
             return None

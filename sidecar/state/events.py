@@ -41,7 +41,7 @@ class ClusterEvents:
         self._advance()
 
     def take(self) -> Changes | None:
-        """The news, once."""
+        """What has not been taken before."""
         if not self._fresh:
             return None
         changes = self._unsent

@@ -136,9 +136,9 @@ class Mirror:
         waiting = self._homeless.setdefault(pod.node, {})
         waiting[pod.uid] = pod
         self._allocations.homeless.add(pod.uid)
-        if slot := self._allocations.assumed(pod.uid):
+        if assumed := self._allocations.assumed(pod.uid):
             self._context.events.confirmed(pod.uid)
-            self._allocations.remove(slot)
+            self._allocations.remove(assumed)
         if gone:
             del waiting[pod.uid]
             self._allocations.homeless.remove(pod.uid)

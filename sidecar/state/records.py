@@ -101,11 +101,11 @@ class Recipe(Struct, eq=False):
     id: int = -1
     """The shape's number in the PoolBook."""
     pins: int = 0
-    """It is not dropped while slots or reservations use it."""
+    """It is not dropped while assumed pods or reservations use it."""
 
 
 class PodInfo(Struct, eq=False, gc=False):
-    """Who has a seat: a bound pod, or a slot that is held for one. A slot that is bound keeps its record."""
+    """Who has a seat: a bound pod, or an assumed one, which keeps its record when it is bound."""
 
     uid: str
     namespace: str
@@ -118,7 +118,7 @@ class PodInfo(Struct, eq=False, gc=False):
     """Estimated; UNKNOWN or NEVER where there is no estimate."""
     gang: GangId
     pod: BoundPod | None = None
-    """None for a slot, which alone has the next three."""
+    """None for an assumed pod, which alone has the next three."""
     member: Member | None = None
     recipe: Recipe | None = None
     jobid: int = 0

@@ -115,7 +115,7 @@ async def test_a_nodes_history_is_bounded_while_its_report_stays_the_same(sim):
         await sim.settle(1)
         sim.remove("p")
         await sim.settle(1)
-    (zones,) = (each for each in sim.allocator.engine.facets if isinstance(each, NumaFacet))
+    (zones,) = (each for each in sim.allocator.engine.facets.all if isinstance(each, NumaFacet))
     assert 256 <= len(zones._accounts["n0"].history) <= 512
 
 

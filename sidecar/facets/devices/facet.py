@@ -16,14 +16,13 @@ from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Attempt, Member, Seat, Shape
-from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
-from sidecar.state.context import Context
-from sidecar.facets.base import Facet, Unmet
+from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.inventory import DeviceName, Inventory
 from sidecar.facets.devices.promises import Promises
 from sidecar.facets.node_filters import NodeFilters
+from sidecar.state.context import Context
+from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _MAX_CONSUMERS = 256
@@ -141,27 +140,30 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         return recipe in self._compiled and self._layer.gave_up(self._compiled[recipe][0])
 
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
-        for slot, seat in gang if self._compiled else ():
-            if slot.recipe not in self._compiled or not (slot.recipe and slot.member):
+        for assumed, seat in gang if self._compiled else ():
+            if assumed.recipe not in self._compiled or not (assumed.recipe and assumed.member):
                 continue
-            (number, claims), ticket = self._compiled[slot.recipe], self._book.ticket(slot.seat, self._layer)
+            (number, claims), ticket = (
+                self._compiled[assumed.recipe],
+                self._book.ticket(assumed.seat, self._layer),
+            )
             assert ticket is not None
-            asks: Any = slot.recipe.keys[self.index]
+            asks: Any = assumed.recipe.keys[self.index]
             names = [
-                name for name, ask in zip(slot.member.claims, asks, strict=False) if ask.spec is not None
+                name for name, ask in zip(assumed.member.claims, asks, strict=False) if ask.spec is not None
             ]
             for name, claim, picks in zip(names, claims, self._layer.picks(ticket, number), strict=False):
                 seat.claims[name] = claim.allocation(picks, seat.node)
-            self._promises.make(slot, seat)
+            self._promises.make(assumed, seat)
 
-    def restore(self, slot: PodInfo, seat: Seat) -> None:
+    def restore(self, assumed: PodInfo, seat: Seat) -> None:
         allocations = []
-        self._promises.make(slot, seat)
-        for names in self._promises.made_to(slot).values():
+        self._promises.make(assumed, seat)
+        for names in self._promises.made_to(assumed).values():
             allocations.append(self._layer.add_allocation())
             self._layer.set_allocation(allocations[-1], map(self._inventory.number, names))
         if allocations:
-            self._book.attach(slot.seat, self._layer, self._layer.join(allocations))
+            self._book.attach(assumed.seat, self._layer, self._layer.join(allocations))
             self._book.touch()
         for allocation in allocations:
             self._layer.drop_allocation(allocation)

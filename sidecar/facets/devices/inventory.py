@@ -10,8 +10,8 @@ from kuberuntime import kinds
 from kuberuntime.objects.core import Toleration
 from kuberuntime.objects.dra import Device, ResourceSlice, ResourceSliceSpec
 from kuberuntime.selectors import matches_node, tolerates
-from sidecar.state.context import Context
 from sidecar.facets.devices.cel import SelectorError, selector
+from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo, Recipe
 
 _SPARE_POOLS = 1024

@@ -11,12 +11,12 @@ from sidecar.state.records import PodInfo
 class Promises:
     def __init__(self) -> None:
         self._made: dict[PodInfo, dict[str, tuple[DeviceName, ...]]] = {}  # then by the claim's key
-        self._claims: dict[DeviceName, list[str]] = {}  # a key for each tenant that was promised the device
+        self._claims: dict[DeviceName, list[str]] = {}  # a key for each pod that was promised the device
 
-    def make(self, slot: PodInfo, seat: Seat) -> None:
+    def make(self, assumed: PodInfo, seat: Seat) -> None:
         for name, allocation in seat.claims.items():
-            key = f"{slot.namespace}/{name}"
-            devices = self._made.setdefault(slot, {})[key] = _occupied(allocation)
+            key = f"{assumed.namespace}/{name}"
+            devices = self._made.setdefault(assumed, {})[key] = _occupied(allocation)
             for device in devices:
                 self._claims.setdefault(device, []).append(key)
 

@@ -24,7 +24,7 @@ _ADMISSION = 5.0  # a pod that was bound this long before a report was made is i
 
 @dataclass(slots=True, eq=False)
 class Occupant:
-    """A pod on the node, or a slot."""
+    """A bound or assumed pod on the node."""
 
     hash: int
     demand: NumaDemand | None
@@ -122,17 +122,17 @@ class Account:
         else:
             self._adopt(moment)
 
-    def worlds(self, slots: list[Occupant]) -> list[World]:
-        """The likeliest comes first, and its zones are believed. Slots are admitted last, in the order given."""
-        worlds = self._worlds([*self.history, *(Event(0, slot, True) for slot in slots)])
+    def worlds(self, assumed: list[Occupant]) -> list[World]:
+        """The likeliest comes first, and its zones are believed. Assumed pods are admitted last, in the order given."""
+        worlds = self._worlds([*self.history, *(Event(0, each, True) for each in assumed)])
         self._believe(worlds[0])
         return worlds
 
-    def over_reserved(self, slots: list[Occupant]) -> World:
+    def over_reserved(self, assumed: list[Occupant]) -> World:
         """Every pod that the baseline lacks is charged to every zone, and none that has left is credited."""
         assert self.baseline is not None
         free, shares = self.baseline, {pod: self.share(pod) for pod in self.seen}
-        for pod in (*self.present(), *slots):
+        for pod in (*self.present(), *assumed):
             if pod not in self.seen and pod.demand is not None:
                 shares[pod] = self.layout.table(dict.fromkeys(self.layout.zones, pod.demand.peak()))
                 free = minus(free, shares[pod])

@@ -21,12 +21,11 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.quantity import format_amount
 from sidecar.api.annotations import HELD, parse_duration
 from sidecar.api.wire import Attempt, Seat
-from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
-from sidecar.state.context import Context
-from sidecar.facets.base import Facet
+from sidecar.facets.base import Assigns, CompilesPods, Facet, KeepsTime, Writes
 from sidecar.facets.numa.account import Account, Event, Occupant
 from sidecar.facets.numa.reading import Report, Topology, pod_hash, read_demand, read_topology
+from sidecar.state.context import Context
+from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _WRITE_DELAY = 1.0
@@ -66,29 +65,32 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
             recipe.undo.append(partial(self._layer.drop_demand, number))
 
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
-        zoned = [(slot, seat) for slot, seat in gang if slot.uid in self._occupants]
-        for slot, seat in zoned:
-            ticket, layout = self._book.ticket(slot.seat, self._layer), self._accounts[slot.node.name].layout
+        zoned = [(assumed, seat) for assumed, seat in gang if assumed.uid in self._occupants]
+        for assumed, seat in zoned:
+            ticket, layout = (
+                self._book.ticket(assumed.seat, self._layer),
+                self._accounts[assumed.node.name].layout,
+            )
             share = None if ticket is None else self._layer.share(ticket)
             if share is not None and self._mode != "over-reserve":
-                seat.zones = self._occupants[slot.uid].zones = layout.amounts(share)
-        for slot, seat in zoned:
-            if seat.zones and len(slot.node.pods) > 1:
-                seat.after = self._admitted_before(slot)
+                seat.zones = self._occupants[assumed.uid].zones = layout.amounts(share)
+        for assumed, seat in zoned:
+            if seat.zones and len(assumed.node.pods) > 1:
+                seat.after = self._admitted_before(assumed)
 
-    def _admitted_before(self, slot: PodInfo) -> list[str]:
-        """The slots that kubelet must admit first for our prediction to hold."""
-        mine, turn = self._occupants[slot.uid], self._serial(slot)
-        others = ((each, self._occupants[uid]) for uid, each in slot.node.pods.items() if each.pod is None)
+    def _admitted_before(self, assumed: PodInfo) -> list[str]:
+        """The assumed pods that kubelet must admit first for our prediction to hold."""
+        mine, turn = self._occupants[assumed.uid], self._serial(assumed)
+        others = ((each, self._occupants[uid]) for uid, each in assumed.node.pods.items() if each.pod is None)
         return [
             each.uid
             for each, theirs in others
             if theirs.zones and theirs.zones != mine.zones and self._serial(each) < turn
         ]
 
-    def restore(self, slot: PodInfo, seat: Seat) -> None:
-        if slot.uid in self._occupants:
-            self._touch(slot.node.name)
+    def restore(self, assumed: PodInfo, seat: Seat) -> None:
+        if assumed.uid in self._occupants:
+            self._touch(assumed.node.name)
 
     # The cluster
 
@@ -241,15 +243,15 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         if baseline is not None and baseline != account.baseline:
             self.context.events.freed()
         held = sorted((info for info in node.pods.values() if info.pod is None), key=self._serial)
-        slots = [self._occupants[info.uid] for info in held]
-        worlds = [account.over_reserved(slots)] if reserving else account.worlds([] if blind else slots)
+        assumed = [self._occupants[info.uid] for info in held]
+        worlds = [account.over_reserved(assumed)] if reserving else account.worlds([] if blind else assumed)
         shares = {
             self._ticket(info): [world.shares.get(occupant) or account.layout.nothing() for world in worlds]
             for uid, info in node.pods.items()
             if (occupant := self._occupants[uid]).demand is not None
         }
         foreign = any(each.pod.foreign and each.pod.demand for each in account.history)
-        closed = (reserving and foreign) or (mode == "discard-reserved" and bool(slots))
+        closed = (reserving and foreign) or (mode == "discard-reserved" and bool(assumed))
         self._layer.set_node(node.vertex, account.layout, [world.free for world in worlds], shares, closed)
         self._book.touch(node.vertex)
         if account.report is not account.trusted or any(each.pod.demand for each in account.history):
@@ -282,17 +284,13 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         """kubelet's status writes can overtake each other, so a pod that was only just bound counts too."""
         now, unadmitted = self.context.clock(), []
         for uid, info in node.pods.items():
-            digest, occupant = info.pod and info.pod.extras[self.index], self._occupants.get(uid)
-            if (
-                digest
-                and occupant
-                and now - occupant.arrived < (_STATUS_LAG if digest[1] else _ADMISSION_TIME)
-            ):
+            kept, occupant = info.pod and info.pod.extras[self.index], self._occupants.get(uid)
+            if kept and occupant and now - occupant.arrived < (_STATUS_LAG if kept[1] else _ADMISSION_TIME):
                 unadmitted.append(occupant)
         return tuple(unadmitted)
 
     def _serial(self, info: PodInfo) -> int:
-        """Slots are bound in the order in which they were found to fit."""
+        """Assumed pods are bound in the order in which they were found to fit."""
         ticket = self._book.ticket(info.seat, self._layer)
         return 0 if ticket is None else self._layer.serial(ticket)
 

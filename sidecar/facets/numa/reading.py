@@ -42,7 +42,7 @@ class Report(Struct, frozen=True, gc=False):
 
 
 class Topology(Struct, frozen=True, gc=False):
-    """The digest of one object."""
+    """What is kept of one object."""
 
     node: str
     report: Report

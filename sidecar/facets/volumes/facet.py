@@ -26,13 +26,12 @@ from kuberuntime.objects.storage import (
 from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Attempt, Member, Seat, Shape
-from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.facets.base import Assigns, CompilesPods, KeepsTime, LimitsGangs, Writes
-from sidecar.state.context import Context
-from sidecar.facets.base import Facet, Unmet
+from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_disk
 from sidecar.facets.volumes.offers import Offers, is_promised, reach_of, zones_of
+from sidecar.state.context import Context
+from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
@@ -74,11 +73,11 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._drivers: dict[str, int] = {}  # those that some node has a limit for
         self._allocations: dict[str, int] = {}
         self._demands: dict[Recipe, int] = {}
-        self._users: dict[str, set[str]] = {}  # the uids of the pods and slots of each claim
+        self._users: dict[str, set[str]] = {}  # the uids of the pods of each claim
         self._inline_users: set[str] = set()  # the uids of the pods that name an in-tree disk directly
         self._attachments: dict[str, int] = {}
         self._in_attempt: Counter[str] = Counter()
-        self._stale: set[str] = set()  # tenants whose mounts must be booked again
+        self._stale: set[str] = set()  # pods whose mounts must be booked again
         self._claims, self._classes = (
             cache.store(kinds.PERSISTENT_VOLUME_CLAIM),
             cache.store(kinds.STORAGE_CLASS),
@@ -163,21 +162,21 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         return Claim((tuple(options),), shared=self._allocations.get(ask.shared))
 
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
-        for slot, seat in gang if self._demands else ():
-            if slot.member and slot.recipe and slot.recipe in self._demands:
-                asks: Any = slot.recipe.keys[self.index]
-                ticket = self._book.ticket(slot.seat, self._binder)
+        for assumed, seat in gang if self._demands else ():
+            if assumed.member and assumed.recipe and assumed.recipe in self._demands:
+                asks: Any = assumed.recipe.keys[self.index]
+                ticket = self._book.ticket(assumed.seat, self._binder)
                 assert ticket is not None
-                names = [name for name, ask in zip(slot.member.volumes, asks, strict=True) if ask.unbound]
+                names = [name for name, ask in zip(assumed.member.volumes, asks, strict=True) if ask.unbound]
                 for name, (pick,) in zip(
-                    names, self._binder.picks(ticket, self._demands[slot.recipe]), strict=True
+                    names, self._binder.picks(ticket, self._demands[assumed.recipe]), strict=True
                 ):
                     seat.volumes[name] = "" if pick.device is None else self._offers.names[pick.device]
 
-    def restore(self, slot: PodInfo, seat: Seat) -> None:
+    def restore(self, assumed: PodInfo, seat: Seat) -> None:
         if chosen := [self._offers.number(name) for name in seat.volumes.values() if name]:
             self._binder.set_allocation(allocation := self._binder.add_allocation(), chosen)
-            self._book.attach(slot.seat, self._binder, self._binder.join([allocation]))
+            self._book.attach(assumed.seat, self._binder, self._binder.join([allocation]))
             self._binder.drop_allocation(allocation)
 
     # The cluster. Mounts are booked late, because they rest on four watches that have no order.

@@ -8,7 +8,7 @@ from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.pod_resources import pod_requests
-from sidecar.clones import Clones
+from sidecar.queries.clones import Clones
 from tests.support.sim.scenarios import scenario
 
 STORAGE = "storage.k8s.io/v1"

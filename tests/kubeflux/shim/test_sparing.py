@@ -51,7 +51,7 @@ async def preemptor(*manifests):
 
     def ask(*undeletable):
         uids = [each.uid for each in engine.context.pods.values() if each.name in undeletable]
-        preempted = engine.preempt(wire.Preempt(engine.session, attempt, undeletable=uids))
+        preempted = engine.preempt(wire.Preempt(engine.sessions.current, attempt, undeletable=uids))
         return {victim.name: victim.whole for victim in preempted.victims}
 
     return ask

@@ -72,7 +72,7 @@ SAFEGUARDS = {
         Stress(_CONTESTED, binding, Fate.SLOW, ("kill_shim", "send_rivals")),
     ),
     "calls of an old session are refused": Safeguard(
-        "sidecar.engine.Engine.check",
+        "sidecar.sessions.Sessions.check",
         lambda *_: None,
         Stress(replace(_CONTESTED, gangs=1), matching, Fate.IN_DOUBT, ("withdraw_waiting_gangs",), after=0),
     ),
