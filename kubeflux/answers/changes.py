@@ -1,21 +1,22 @@
 """Suppositions: a manifest that is submitted, and a node that is drained."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from kubeflux.answers.claims import make_claim
-from kubeflux.answers.controllers import expand
 from kubeflux.answers.manifests import Manifest
-from kubeflux.workloads.templates import IMAGINED
+from kubeflux.workloads.registry import owner_kind
+from kubeflux.workloads.templates import IMAGINED, Admission
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
-from kuberuntime.objects.core import Pod
-from kuberuntime.objects.meta import format_time
-from kuberuntime.objects.storage import VolumeStatus
+from kuberuntime.objects.core import ClaimVolumeSource, Pod, PodTemplate, Volume
+from kuberuntime.objects.meta import ObjectMeta, OwnerReference, format_time
+from kuberuntime.objects.storage import PersistentVolumeClaim, VolumeStatus
 from sidecar.api.annotations import EXPECTED_RUNTIME, expected_runtime
 from sidecar.api.groups import GROUP_LABELS
+from sidecar.api.wire import MAX_IMAGINED
 
 MAX_ADDED = 100_000
 _KEPT = (kinds.PERSISTENT_VOLUME, kinds.RESOURCE_CLAIM)  # applying one again does not take it from its user
@@ -35,7 +36,7 @@ def submit(cache: StaticCache, manifests: Sequence[Manifest], names: Sequence[st
     submitted = Submitted()
     for manifest in manifests:
         try:
-            pods = expand(manifest, cache)
+            pods = _pods_of(manifest, cache)
             for pod in pods or ():
                 if pod.metadata.key in cache.store(kinds.POD):
                     raise ValueError(f"the pod {pod.metadata.key} exists already")
@@ -68,6 +69,53 @@ def _put_objects(cache: StaticCache, manifests: Sequence[Manifest]) -> None:
             cache.put(replace(obj, metadata=replace(meta, labels=labels)), kind)
         else:
             cache.put(obj, kind)
+
+
+def _pods_of(manifest: Manifest, cache: StaticCache) -> list[Pod] | None:
+    """Those that its controller would make; None for a kind that has none. Their owner and claims are put too."""
+    obj, meta, kind = manifest.obj, manifest.obj.metadata, owner_kind(manifest.kind)
+    if isinstance(obj, Pod):
+        return [_pod(cache, PodTemplate(meta, obj.spec), meta, {}, manifest.ephemeral[()])]
+    if kind is None:
+        return None
+    pod_sets, first, pods = kind.pod_sets(obj), kind.owner(obj).first_ordinal, []
+    if (count := sum(each.count for each in pod_sets)) > MAX_IMAGINED:
+        raise ValueError(f"{kind.count_field}: {count} is over the limit of {MAX_IMAGINED} pods")
+    api, controller = kind.submitted(obj)
+    cache.put(controller, api)
+    owned = ObjectMeta(
+        namespace=meta.namespace,
+        creation_timestamp=meta.creation_timestamp,
+        owner_references=(OwnerReference(api.api_version, api.kind, meta.name, meta.uid, True),),
+    )
+    for each in pod_sets:
+        stem, role = (
+            (f"{meta.name}-{each.role}", {kind.role_label: each.role}) if each.role else (meta.name, {})
+        )
+        for index in range(first, first + each.count):
+            made, labels = replace(owned, name=f"{stem}-{index}"), role | kind.pod_labels(obj, index)
+            claims = manifest.ephemeral[each.path], kind.claim_templates(obj)
+            pods.append(_pod(cache, each.template, made, labels, *claims))
+    return pods
+
+
+def _pod(
+    cache: StaticCache,
+    template: PodTemplate,
+    meta: ObjectMeta,
+    labels: Mapping[str, str],
+    ephemeral: Mapping[str, PersistentVolumeClaim],
+    lasting: Sequence[PersistentVolumeClaim] = (),
+) -> Pod:
+    claims = {volume: (f"{meta.name}-{volume}", claim) for volume, claim in ephemeral.items()}
+    claims |= {each.metadata.name: (f"{each.metadata.name}-{meta.name}", each) for each in lasting}
+    if claims:
+        volumes = [each for each in template.spec.volumes if each.name not in claims]
+        for volume, (name, claim) in claims.items():
+            make_claim(cache, claim, name, meta.namespace)
+            volumes.append(Volume(volume, ClaimVolumeSource(name)))
+        template = replace(template, spec=replace(template.spec, volumes=tuple(volumes)))
+    return Admission(cache).admit(template, meta, labels)
 
 
 def _as_ours(pod: Pod, names: Sequence[str]) -> Pod:

@@ -9,9 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from kubeflux.answers.versions import upgraded
+from kubeflux.workloads.owner_kind import FieldPath, field_at
+from kubeflux.workloads.registry import owner_kind
 from kubeflux.workloads.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.kinds import Json, Kind
+from kuberuntime.objects.core import Pod, PodTemplate
 from kuberuntime.objects.meta import Model, ObjectMeta, format_time
 from kuberuntime.objects.storage import PersistentVolumeClaim
 from kuberuntime.quantity import exact
@@ -38,7 +41,6 @@ _PODLESS_KINDS = {
     "apps": ("ControllerRevision",),
 }
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
-_TEMPLATED = (kinds.JOB, kinds.DEPLOYMENT, kinds.REPLICA_SET, kinds.STATEFUL_SET)
 _COUNTS = ("parallelism", "completions", "replicas", "start", "minMember", "activeDeadlineSeconds")
 _RESOURCE_LISTS = (
     *("requests", "limits", "overhead", "minResources", "allocatable", "capacity"),
@@ -52,8 +54,8 @@ class Manifest:
     source: str
     kind: Kind[Any]
     obj: Any
-    ephemeral: dict[str, PersistentVolumeClaim]
-    """The claim template of each of its pods' ephemeral volumes, which a typed pod leaves out."""
+    ephemeral: dict[FieldPath, dict[str, PersistentVolumeClaim]]
+    """For each pod template, the claim of each ephemeral volume, which a typed pod leaves out."""
 
     @property
     def title(self) -> str:
@@ -75,14 +77,6 @@ class _PodSpec(Model, frozen=True):
 
 class _Pod(Model, frozen=True):
     spec: _PodSpec = _PodSpec()
-
-
-class _OwnerSpec(Model, frozen=True):
-    template: _Pod = _Pod()
-
-
-class _Owner(Model, frozen=True):
-    spec: _OwnerSpec = _OwnerSpec()
 
 
 def read_manifests(source: str, documents: list[Any], namespace: str, now: float) -> Iterator[Manifest]:
@@ -143,18 +137,17 @@ def _read(source: str, document: Json, name: str, namespace: str, now: float) ->
     kind = kinds.lookup(document["apiVersion"], document["kind"])
     if kind is None or kind.type is dict:
         raise ValueError(_why_unknown(document["apiVersion"], document["kind"]))
-    obj, ephemeral = kind.from_dict(document), {}
+    obj = kind.from_dict(document)
     if not name:
         raise ValueError("metadata.name is missing")
     for field, text in (("name", name), ("namespace", obj.metadata.namespace)):
         if text and not _NAME.fullmatch(text):
             raise ValueError(f"metadata.{field}: expected lower-case letters, digits, hyphens and dots")
     _check(kind.to_dict(obj), "")
-    if kind is kinds.POD or kind in _TEMPLATED:
-        pod, path = (obj, "spec") if kind is kinds.POD else (obj.spec.template, "spec.template.spec")
-        if not pod.spec.containers:
-            raise ValueError(f"{path}.containers: a pod needs at least one")
-        ephemeral = _ephemeral_claims(kind, document, path)
+    templates: dict[FieldPath, Pod | PodTemplate] = {(): obj} if kind is kinds.POD else {}
+    if owner := owner_kind(kind):
+        templates = {each.path: each.template for each in owner.pod_sets(obj)}
+    ephemeral = {path: _ephemeral_claims(each, document, path) for path, each in templates.items()}
     given = obj.metadata
     meta = ObjectMeta(
         name,
@@ -176,10 +169,19 @@ def _why_unknown(api_version: str, name: str) -> str:
     return f"we cannot tell which pods a {name} in {api_version} makes"
 
 
-def _ephemeral_claims(kind: Kind[Any], document: Json, path: str) -> dict[str, PersistentVolumeClaim]:
-    found = kind.decoded_as(_Pod if kind is kinds.POD else _Owner).from_dict(document)
-    spec = (found if kind is kinds.POD else found.spec.template).spec
-    _check(msgspec.to_builtins(spec), path)
+def _ephemeral_claims(
+    pod: Pod | PodTemplate, document: Json, path: FieldPath
+) -> dict[str, PersistentVolumeClaim]:
+    """Checks the pod's spec too."""
+    prefix = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+    field = f"{prefix}.spec".removeprefix(".")
+    if not pod.spec.containers:
+        raise ValueError(f"{field}.containers: a pod needs at least one")
+    try:
+        spec = kinds.POD.decoded_as(_Pod).from_dict(field_at(document, path)).spec
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error).replace("`$", f"`${prefix}")) from None
+    _check(msgspec.to_builtins(spec), field)
     return {each.name: each.ephemeral.volume_claim_template for each in spec.volumes if each.ephemeral}
 
 

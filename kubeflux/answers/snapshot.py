@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
 from kubeflux.config import Config, parse_config
 from kubeflux.installation import installed_config
-from kubeflux.workloads.late import LATE_ANNOTATIONS
-from kubeflux.workloads.rank import RANK_KEYS
+from kubeflux.workloads.registry import KINDS
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.client import Client
@@ -26,21 +25,8 @@ VERSION = 1
 _MAX_BYTES = 4096 * MIB
 _CONNECTIONS = 3  # a TLS handshake costs more than most kinds' lists
 _READ_ANNOTATIONS = (
-    *(
-        "kubeflux.io/",
-        "kueue.x-k8s.io/pod",
-        "scheduling.k8s.io/group-name",
-        "scheduling.volcano.sh/group-name",
-    ),
-    *(
-        "volcano.sh/task-spec",
-        "pv.kubernetes.io/",
-        "volume.kubernetes.io/",
-        "topology.node.k8s.io/",
-        *RANK_KEYS,
-        *LATE_ANNOTATIONS,
-        *DEFAULT_CLASS_KEYS,
-    ),
+    *("kubeflux.io/", "pv.kubernetes.io/", "volume.kubernetes.io/", "topology.node.k8s.io/"),
+    *DEFAULT_CLASS_KEYS,
 )
 _FREE_TEXT = ("message", "opaque")
 _USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "attributes", "capacity")
@@ -74,7 +60,13 @@ class Snapshot:
         return cache
 
     def dump(self) -> bytes:
-        items = [msgspec.Raw(msgspec.json.encode(_scrubbed(kind.to_dict(obj)))) for kind, obj in self.objects]
+        read = (
+            *_READ_ANNOTATIONS,
+            *(key for each in KINDS for key in (each.rank_key, *each.annotations) if key),
+        )
+        items = [
+            msgspec.Raw(msgspec.json.encode(_scrubbed(kind.to_dict(obj), read))) for kind, obj in self.objects
+        ]
         plain = tuple(
             replace(profile, plugins=()) for profile in self.config.profiles
         )  # arguments may be secret
@@ -150,19 +142,17 @@ def load_snapshot(path: StrPath, config: Config | None) -> Snapshot:
     return Snapshot(taken, config or parse_config(file.config, f"{name}: config"), objects)
 
 
-def _scrubbed(value: Any) -> Any:
+def _scrubbed(value: Any, read: tuple[str, ...]) -> Any:
     """The typed objects have no env, command or image to begin with. This removes the rest of the free text."""
     if isinstance(value, list | tuple):
-        return [_scrubbed(each) for each in value]
+        return [_scrubbed(each, read) for each in value]
     if not isinstance(value, dict):
         return value
     kept = {
-        key: each if key in _USERS_KEYS else _scrubbed(each)
+        key: each if key in _USERS_KEYS else _scrubbed(each, read)
         for key, each in value.items()
         if key not in _FREE_TEXT
     }
     if "annotations" in kept:
-        kept["annotations"] = {
-            key: text for key, text in kept["annotations"].items() if key.startswith(_READ_ANNOTATIONS)
-        }
+        kept["annotations"] = {key: text for key, text in kept["annotations"].items() if key.startswith(read)}
     return kept

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from kubeflux.shim.foresight import PodSet, inherited
-from kubeflux.workloads.owners import Owner
-from kubeflux.workloads.templates import job_labels
+from kubeflux.workloads.owner_kind import Owner, PodSet, inherited
+from kubeflux.workloads.registry import owner_kinds
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import parse_time
@@ -45,16 +44,17 @@ def awaits_topology(workload: Json) -> bool:
 
 def pod_sets(workload: Json, flavors: dict[str, Json], owner: Owner | None) -> Iterator[PodSet]:
     """Kueue copies none of the owner's labels and annotations to the Workload, so those come separately."""
-    own_asks, assignments = metadata_of(workload).annotations, _assignments(workload)
+    assignments = _assignments(workload)
     for pod_set in workload["spec"]["podSets"]:
         name = pod_set["name"]
         assigned = assignments.get(name, {})
         template = _as_started(workload, pod_set, assigned, flavors)
-        template = inherited(template, {}, own_asks, None)
         if owner:
-            template = inherited(template, owner.labels, owner.annotations, owner.deadline)
-        if owner and owner.kind == "Job":
-            template.metadata.labels.update(job_labels(owner.key.partition("/")[2], owner.uid))
+            template, kind = (
+                inherited(template, owner),
+                next(k for k in owner_kinds() if k.name == owner.kind),
+            )
+            template.metadata.labels.update(kind.owner_labels(owner.key.partition("/")[2], owner.uid))
         if domains := _domains(assigned.get("topologyAssignment")):
             yield from (PodSet(_confined(template, domain), count, name) for domain, count in domains)
         else:
@@ -68,7 +68,7 @@ def _assignments(workload: Json) -> dict[str, Json]:
 
 
 def _as_started(workload: Json, pod_set: Json, assigned: Json, flavors: dict[str, Json]) -> PodTemplate:
-    """With what Kueue adds for the assigned flavors, and for every check."""
+    """With what Kueue adds for the assigned flavors, and for every check, and with the Workload's annotations."""
     name, template = pod_set["name"], copy.deepcopy(pod_set["template"])
     spec, meta = template.setdefault("spec", {}), template.setdefault("metadata", {})
     extras = [flavors.get(each, {}) for each in sorted(set(assigned.get("flavors", {}).values()))]
@@ -81,6 +81,7 @@ def _as_started(workload: Json, pod_set: Json, assigned: Json, flavors: dict[str
         meta.setdefault("annotations", {}).update(extra.get("annotations", {}))
         spec.setdefault("tolerations", []).extend(extra.get("tolerations", ()))
     labels |= {_POD_SET: name, HOLD: workload["metadata"]["uid"]}
+    meta.setdefault("annotations", {}).update(metadata_of(workload).annotations)
     return msgspec.convert(template, PodTemplate)
 
 

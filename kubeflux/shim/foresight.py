@@ -1,43 +1,17 @@
 """The gangs that a workload's pods will form, before any of those pods exists."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from kubeflux.workloads.model import Declaration, Incomplete, Role, positive
-from kubeflux.workloads.owners import GROUP_SIZE
+from kubeflux.workloads.model import Declaration, Incomplete, Role
+from kubeflux.workloads.owner_kind import GROUP_SIZE, PodSet, minimum_of, opts_out
 from kubeflux.workloads.readers import LonePod, Readers
 from kubeflux.workloads.templates import Admission
 from kubeflux.workloads.topology import constrain
-from kuberuntime.objects.core import Pod, PodTemplate
+from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import ObjectMeta
-from sidecar.api.annotations import OPT_OUT, POD_GROUP
 from sidecar.api.wire import MAX_IMAGINED
-
-
-@dataclass(frozen=True, slots=True)
-class PodSet:
-    template: PodTemplate
-    count: int
-    job: str = ""
-    """Pod sets with the same value here are parts of one job."""
-    replicas: int = 1
-    """So many alike jobs share the count, as in a JobSet."""
-
-
-def inherited(
-    template: PodTemplate, labels: Mapping[str, str], annotations: Mapping[str, str], deadline: int | None
-) -> PodTemplate:
-    """The template, with what its pods' gang will take from their owner."""
-    meta, spec = template.metadata, template.spec
-    group = {POD_GROUP: labels[POD_GROUP]} if POD_GROUP in labels else {}
-    size = {GROUP_SIZE: labels[GROUP_SIZE]} if GROUP_SIZE in labels else {}
-    earliest = min(filter(None, (deadline, spec.active_deadline_seconds)), default=None)
-    return PodTemplate(
-        replace(meta, labels=group | meta.labels | size, annotations={**meta.annotations, **annotations}),
-        replace(spec, active_deadline_seconds=earliest),
-    )
 
 
 def foresee(
@@ -73,7 +47,7 @@ def _declaration(pods: Sequence[Pod], readers: Readers) -> Declaration:
     meta = pods[-1].metadata
     reader, name = readers.gang_of(pods[-1])
     if isinstance(reader, LonePod):
-        minimum = _minimum_of_job(meta, len(pods))
+        minimum = 1 if opts_out(meta.annotations) else minimum_of(len(pods), meta.labels.get(GROUP_SIZE))
     else:
         declared = readers.read(
             reader, f"{meta.namespace}/{name}", pods, collected={}, now=0
@@ -86,14 +60,8 @@ def _declaration(pods: Sequence[Pod], readers: Readers) -> Declaration:
     return Declaration(root, meta.annotations)
 
 
-def _minimum_of_job(meta: ObjectMeta, count: int) -> int:
-    if meta.annotations.get(OPT_OUT) == "false":
-        return 1
-    return min(positive(meta.labels[GROUP_SIZE], GROUP_SIZE), count) if GROUP_SIZE in meta.labels else count
-
-
 def _is_met_by(root: Role, pods: Sequence[Pod]) -> bool:
-    def has_its_floor(role: Role) -> bool:
-        return sum(1 for _ in role.all_pods()) >= role.floor and all(map(has_its_floor, role.roles))
+    def has_its_minimum(role: Role) -> bool:
+        return sum(1 for _ in role.all_pods()) >= role.total_minimum and all(map(has_its_minimum, role.roles))
 
-    return has_its_floor(root) and sum(1 for _ in root.all_pods()) == len(pods)
+    return has_its_minimum(root) and sum(1 for _ in root.all_pods()) == len(pods)

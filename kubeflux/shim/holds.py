@@ -10,12 +10,13 @@ from functools import partial
 
 from kubeflux.shim.cache import GangCache, GangInfo, HoldRequest
 from kubeflux.shim.cycle import Rejected
-from kubeflux.shim.foresight import PodSet, foresee
+from kubeflux.shim.foresight import foresee
 from kubeflux.shim.needs import Candidate, assess, live_pods
 from kubeflux.shim.prefilter import Attempts
 from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.reports import Reports
 from kubeflux.shim.session import Session
+from kubeflux.workloads.owner_kind import PodSet
 from kubeflux.workloads.templates import Admission
 from kuberuntime.cache import Cache
 from kuberuntime.objects.meta import ObjectMeta
@@ -117,7 +118,7 @@ class Holds:
         attempt.preempt = False
         (outcome,) = await self._session.match([attempt])
         if (
-            isinstance(outcome, Placed) and len(outcome.seats) < request.declared.root.floor
+            isinstance(outcome, Placed) and len(outcome.seats) < request.declared.root.total_minimum
         ):  # it has lost a node
             self._session.release_hold(request.key)
             (outcome,) = await self._session.match([attempt])

@@ -21,13 +21,13 @@ class Need:
 
     role: Role
     pods: int
-    """How many more it takes to reach the floor."""
+    """How many more it takes to reach the minimum."""
     waiting: list[Pod]
     parts: list["Need"]
     beside: list[str]
     """The nodes of its live members."""
     counted: int
-    """Members that count towards the floor: those that are bound and live, or have succeeded."""
+    """Members that count towards the minimum: those that are bound and live, or have succeeded."""
 
     def all_waiting(self) -> Iterator[Pod]:
         yield from self.waiting
@@ -35,7 +35,7 @@ class Need:
             yield from part.all_waiting()
 
     def minimum_among(self, placed: Collection[str]) -> list[str]:
-        """The uids of as few of the placed pods as meet every floor."""
+        """The uids of as few of the placed pods as meet every minimum."""
         chosen = dict.fromkeys(uid for part in self.parts for uid in part.minimum_among(placed))
         for pod in self.all_waiting():
             if len(chosen) >= self.pods:
@@ -60,7 +60,7 @@ class Candidate:
     @property
     def optional(self) -> bool:
         """The gang runs without these pods."""
-        return len(self.need.beside) >= max(self.declared.root.floor, 1)
+        return len(self.need.beside) >= max(self.declared.root.total_minimum, 1)
 
     @property
     def may_preempt(self) -> bool:

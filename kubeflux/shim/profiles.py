@@ -33,7 +33,7 @@ class Profiles:
         if self.of(info).name in self.own:
             return False
         declared = self._gangs.read(info)
-        return not isinstance(declared, Incomplete) and declared.root.floor <= 1
+        return not isinstance(declared, Incomplete) and declared.root.total_minimum <= 1
 
     def sort_key(self, gang: Gang) -> Any:
         key = self._first.sort_key(gang)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kubeflux.shim.cache import GangCache
 from kubeflux.shim.needs import live_pods
 from kubeflux.workloads.model import Declaration, Incomplete, Role
-from kubeflux.workloads.readers import WITH_PRIORITY, LonePod
+from kubeflux.workloads.readers import LonePod
 from kubeflux.workloads.succeeded import has_succeeded
 from kuberuntime.objects.core import Pod
 from sidecar.api.wire import Minimum, Running
@@ -17,7 +17,7 @@ def running_gangs(gang_cache: GangCache) -> list[Running]:
         pods = info.pods.values()
         if not any(map(gang_cache.node_of, pods)):
             continue
-        if len(pods) < 2 and not isinstance(info.reader, WITH_PRIORITY):
+        if len(pods) < 2 and not info.reader.has_priority:
             if isinstance(info.reader, LonePod) and any(map(_has_job, pods)):
                 running.append(Running(info.id, [Minimum(1, list(info.pods))]))
             continue

@@ -1,10 +1,12 @@
-"""Grove's PodGang: a floor for each pod group, and topology three deep."""
+"""Grove's PodGang: a minimum for each pod group, and topology three deep."""
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, missing
+from kubeflux.workloads.kind import WorkloadKind
+from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources, missing
+from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import PodGang, PodGangStatus, TopologyConstraint
@@ -12,10 +14,10 @@ from sidecar.api.groups import grove_group
 from sidecar.api.ids import GangId
 
 
-class GroveReader:
-    kind = "PodGang"
+class GroveReader(Reader):
+    kind, has_priority = "PodGang", True
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, _: Owners) -> None:
         self._sources = sources
         self._gangs = sources.cache.digest(kinds.POD_GANG, _declared)
         self._gangs.index("pod", _references)
@@ -87,3 +89,6 @@ def _declared(gang: PodGang) -> PodGang:
         each for each in gang.status.conditions if (each.type, each.status) == ("Initialized", "False")
     )
     return PodGang(replace(gang.metadata, resource_version=""), gang.spec, PodGangStatus(conditions=unready))
+
+
+KIND = WorkloadKind(reader=GroveReader, groups=(kinds.POD_GANG,), rank_key="grove.io/podclique-pod-index")

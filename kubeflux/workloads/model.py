@@ -1,4 +1,4 @@
-"""A gang as it was declared: a tree of roles, each with a floor."""
+"""A gang as it was declared: a tree of roles, each with a minimum."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,8 +34,9 @@ class Role:
             yield from role.all_pods()
 
     @property
-    def floor(self) -> int:
-        return max(self.minimum, sum(role.floor for role in self.roles))
+    def total_minimum(self) -> int:
+        """Its own, or the sum of its roles' if that is more."""
+        return max(self.minimum, sum(role.total_minimum for role in self.roles))
 
 
 @dataclass(slots=True)
@@ -113,10 +114,21 @@ def positive(text: str, what: str) -> int:
     return int(text)
 
 
+def index_of(pod: Pod, key: str) -> int | None:
+    """The number in a label, else in an annotation."""
+    text = pod.metadata.labels.get(key) or pod.metadata.annotations.get(key)
+    return number_in(text) if text else None
+
+
+def number_in(text: str) -> int:
+    return int(text) if len(text) < 19 and text.isascii() and text.isdigit() else 0
+
+
 class Reader(Protocol):
-    @property
-    def kind(self) -> str:
-        """Unique among readers, and shown to users."""
+    kind: str
+    """Unique among readers, and shown to users."""
+    has_priority: bool = False
+    """Whether its groups may have a priority of their own."""
 
     def group_of(self, pod: Pod) -> str | None:
         """The name, in the pod's namespace, of the gang of this kind that it belongs to."""

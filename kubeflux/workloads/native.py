@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, missing
+from kubeflux.workloads.kind import WorkloadKind
+from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources, missing
+from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.gangs import SchedulingPolicy, Workload
@@ -11,10 +13,10 @@ from sidecar.api.groups import native_group, workload_group
 from sidecar.api.ids import GangId
 
 
-class NativePodGroupReader:
-    kind = "NativePodGroup"
+class NativePodGroupReader(Reader):
+    kind, has_priority = "NativePodGroup", True
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, _: Owners) -> None:
         self._sources = sources
         self._versions = [sources.declarations(kind, self.kind) for kind in kinds.NATIVE_POD_GROUPS]
 
@@ -38,12 +40,12 @@ class NativePodGroupReader:
         )
 
 
-class WorkloadReader:
+class WorkloadReader(Reader):
     """A gang's name is "workload:group:replica"."""
 
     kind = "Workload"
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, _: Owners) -> None:
         self._changed = sources.changed
         self._workloads = sources.cache.store(kinds.WORKLOAD)
         self._workloads.subscribe(self._on_workload)
@@ -76,3 +78,7 @@ class WorkloadReader:
 
 def _minimum(policy: SchedulingPolicy) -> int:
     return max(policy.gang.min_count, 1) if policy.gang else 1
+
+
+POD_GROUP = WorkloadKind(reader=NativePodGroupReader, groups=kinds.NATIVE_POD_GROUPS)
+WORKLOAD = WorkloadKind(reader=WorkloadReader, groups=(kinds.WORKLOAD,))

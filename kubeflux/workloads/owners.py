@@ -1,86 +1,59 @@
-"""What a gang's size can be read from: Jobs, ReplicaSets with their Deployments, and StatefulSets."""
+"""The objects that own pods, and the gang that each one is."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, positive
+from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources
+from kubeflux.workloads.owner_kind import (
+    GROUP_SIZE,
+    Address,
+    Owner,
+    OwnerKind,
+    controller_of,
+    minimum_of,
+    opts_out,
+)
 from kuberuntime import kinds
-from kuberuntime.objects.apps import Deployment, Job, ReplicaSet, StatefulSet
+from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
-from kuberuntime.objects.meta import ObjectMeta
-from kuberuntime.store import Store
-from sidecar.api.annotations import OPT_OUT, POD_GROUP
-from sidecar.api.groups import declared_gang, volcano_task
-from sidecar.api.ids import GangId
 
-GROUP_SIZE = "fluence.group-size"
-_JOBSET = "jobset.sigs.k8s.io/jobset-name"
 _WATCH_LAG = 2.0
 
 
-class Owner(Struct, frozen=True, gc=False):
-    kind: str
-    key: str
-    uid: str
-    labels: Mapping[str, str]
-    """Only those that declare a gang."""
-    annotations: Mapping[str, str]
-    created: str | None
-    size: int
-    """The most pods that it runs at once."""
-    ordered: bool = False
-    """It makes each pod when the one before is Ready."""
-    first_ordinal: int = 0
-    succeeded: int = 0
-    given_up: int = 0
-    """Indexes that have failed for good."""
-    deadline: int | None = None
-    parent: str = ""
-    """The key of a ReplicaSet's Deployment; for a Job, what it shares with the other Jobs of its owner."""
-    group: GangId | None = None
-    """The group that a Job's pods name."""
-    task: str = ""
-    """Their role in that group."""
-
-
 class Owners:
-    def __init__(self, sources: Sources) -> None:
-        self._regroup, digest = sources.regroup, sources.cache.digest
-        self._stores: dict[tuple[str, str], Store[Owner]] = {
-            ("batch/v1", "Job"): digest(kinds.JOB, _of_job),
-            ("apps/v1", "ReplicaSet"): digest(kinds.REPLICA_SET, _of_replicas),
-            ("apps/v1", "StatefulSet"): digest(kinds.STATEFUL_SET, _of_replicas),
+    def __init__(self, sources: Sources, owner_kinds: Iterable[OwnerKind[Any]]) -> None:
+        self._regroup, self._reread = sources.regroup, sources.reread
+        self.kinds = {each.name: each for each in owner_kinds if each.api.type is not dict}
+        self._stores = {
+            _type_of(each.api): sources.cache.digest(each.api, each.owner) for each in self.kinds.values()
         }
-        self._sets, self._jobs = self._stores["apps/v1", "ReplicaSet"], self._stores["batch/v1", "Job"]
-        for children in self._sets, self._jobs:
-            children.index("parent", lambda owner: (owner.parent,) if owner.parent else ())
-        self._deployments = digest(kinds.DEPLOYMENT, _of_replicas)
+        self._jobs = self._stores[_type_of(kinds.JOB)]
+        self._jobs.index("parent", lambda owner: (owner.parent,) if owner.parent else ())
         self._awaited: dict[str, bool] = {}  # by uid: whether an owner that we have not seen may yet show
-        self._reread = sources.reread
-        for store in (*self._stores.values(), self._deployments):
+        for store in self._stores.values():
+            store.index("controller", lambda owner: (owner.controller,) if owner.controller else ())
+        for store in self._stores.values():
             store.subscribe(self._on_owner)
 
     def of(self, pod: Pod) -> Owner | None:
-        reference = pod.metadata.controller
-        store = self._stores.get((reference.api_version, reference.kind)) if reference else None
-        owner = (
-            store.get(f"{pod.metadata.namespace}/{reference.name}")
-            if reference and store is not None
-            else None
-        )
-        if owner and (parent := self.deployment_of(owner)):
-            return replace(owner, labels={**owner.labels, **parent.labels})
+        """Its controller, with the labels of that one's."""
+        owner = self.get(controller_of(pod.metadata))
+        if owner and (above := self.above(owner)):
+            return replace(owner, labels={**owner.labels, **above.labels})
         return owner
 
-    def deployment_of(self, owner: Owner) -> Owner | None:
-        return self._deployments.get(owner.parent) if owner.kind == "ReplicaSet" else None
+    def above(self, owner: Owner) -> Owner | None:
+        return self.get(owner.controller)
 
-    def has_stateful_set(self, key: str) -> bool:
-        return key in self._stores["apps/v1", "StatefulSet"]
+    def get(self, address: Address | None) -> Owner | None:
+        store = self._stores.get(address[:2]) if address else None
+        return store.get(address[2]) if address and store is not None else None
+
+    def has(self, kind: Kind[Any], key: str) -> bool:
+        return key in self._stores[_type_of(kind)]
 
     def jobs_under(self, parent: str) -> list[Owner]:
         return self._jobs.lookup("parent", parent)
@@ -123,37 +96,71 @@ class Owners:
         if old and replace(old, succeeded=new.succeeded, given_up=new.given_up) == new:
             self._reread(new.uid)
             return
-        for owner in self._sets.lookup("parent", new.key) if new.kind == "Deployment" else [new]:
-            self._regroup(owner.uid)
+        for uid in dict.fromkeys(self._uids_from(new, len(self._stores))):
+            self._regroup(uid)
+
+    def _uids_from(self, owner: Owner, depth: int) -> Iterator[str]:
+        """Its own, and those of the owners below it. `depth` ends a circle of owners."""
+        yield owner.uid
+        address = (*_type_of(self.kinds[owner.kind].api), owner.key)
+        for store in self._stores.values() if depth else ():
+            for below in store.lookup("controller", address):
+                yield from self._uids_from(below, depth - 1)
 
 
-class OwnerReader:
-    """A Job is a gang unless it opts out. A ReplicaSet or StatefulSet is one if it has Fluence's label."""
+class OwnerReader(Reader):
+    """Each object of one kind is a gang, of the pods below it."""
 
-    def __init__(self, kind: str, owners: Owners) -> None:
-        self.kind, self._owners = kind, owners
-        self._api_version = "batch/v1" if kind == "Job" else "apps/v1"
+    def __init__(self, kind: OwnerKind[Any], owners: Owners) -> None:
+        self.kind, self._kind, self._owners = kind.name, kind, owners
+        self._type, self._through = _type_of(kind.api), [_type_of(each) for each in kind.through]
 
     def group_of(self, pod: Pod) -> str | None:
         reference = pod.metadata.controller
-        if reference is None or (reference.api_version, reference.kind) != (self._api_version, self.kind):
+        if reference is None or (address := self._address(pod)) is None:
             return None
-        owner = self._owners.of(pod)
+        name, owner = address[2].partition("/")[2], self._owners.get(address)
         if owner is None:
-            return reference.name if self._owners.may_yet_show(reference.uid) else None
-        if owner.annotations.get(OPT_OUT, pod.metadata.annotations.get(OPT_OUT)) == "false":
+            return name if self._owners.may_yet_show(reference.uid) else None
+        if opts_out(owner.annotations, pod.metadata.annotations):
             return None
-        return reference.name if self.kind == "Job" or self._owners.label(pod, GROUP_SIZE) else None
+        return name if self._kind.gang_by_default or self._owners.label(pod, GROUP_SIZE) else None
 
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
-        owner = self._owners.of(pods[0])
+        owner = self._owners.get((*self._type, key))
         if owner is None:
             return Incomplete(f"{self.kind} {key} does not exist")
-        pods = [pod for pod in pods if (mine := pod.metadata.controller) and mine.uid == owner.uid] or pods
-        label = self._owners.label(pods[-1], GROUP_SIZE)
-        at_once = 1 if owner.ordered else owner.size
-        size = min(positive(label, GROUP_SIZE), at_once) if label else at_once
-        return Declaration(Role(size, pods), owner.annotations, owner.created)
+        if not self._through:  # leave out the pods of an earlier object of that name
+            pods = [
+                pod for pod in pods if (mine := pod.metadata.controller) and mine.uid == owner.uid
+            ] or pods
+        at_once = 1 if owner.ordered else max(owner.size - owner.optional, 1)
+        minimum = minimum_of(at_once, self._owners.label(pods[-1], GROUP_SIZE))
+        root = self._by_role(minimum, dict(owner.roles), pods) if owner.roles else Role(minimum, pods)
+        return Declaration(root, owner.annotations, owner.created)
+
+    def _address(self, pod: Pod) -> Address | None:
+        """Of the owner of this kind, in the chain above the pod."""
+        address = controller_of(pod.metadata)
+        for _ in self._through:
+            if address and address[:2] in self._through:
+                between = self._owners.get(address)
+                address = between.controller if between else None
+        return address if address and address[:2] == self._type else None
+
+    def _by_role(self, minimum: int, minimums: dict[str, int], pods: Sequence[Pod]) -> Role:
+        """The roles' minimums count only if the gang's covers them all."""
+        members: dict[str, list[Pod]] = {name: [] for name in minimums}
+        for pod in pods:
+            members.setdefault(pod.metadata.labels.get(self._kind.role_label, ""), []).append(pod)
+        needed = minimums if minimum >= sum(minimums.values()) else {}
+        return Role(
+            minimum, roles=[Role(needed.get(name, 0), each, name=name) for name, each in members.items()]
+        )
+
+
+def _type_of(kind: Kind[Any]) -> tuple[str, str]:
+    return kind.api_version, kind.kind
 
 
 def by_controller(pods: Iterable[Pod]) -> Iterable[list[Pod]]:
@@ -163,47 +170,3 @@ def by_controller(pods: Iterable[Pod]) -> Iterable[list[Pod]]:
         if reference := pod.metadata.controller:
             owned.setdefault(reference.uid, []).append(pod)
     return owned.values()
-
-
-def _owner(kind: str, meta: ObjectMeta, size: int, **more: Any) -> Owner:
-    labels = {key: meta.labels[key] for key in (GROUP_SIZE, POD_GROUP) if key in meta.labels}
-    annotations = {key: value for key, value in meta.annotations.items() if not key.startswith("kubectl.")}
-    return Owner(kind, meta.key, meta.uid, labels, annotations, meta.creation_timestamp, max(size, 1), **more)
-
-
-def _of_job(job: Job) -> Owner:
-    spec, status = job.spec, job.status
-    at_once = spec.parallelism if spec.completions is None else min(spec.parallelism, spec.completions)
-    ranges = [each.split("-") for each in status.failed_indexes.split(",") if each]
-    given_up = sum(int(each[-1]) - int(each[0]) + 1 for each in ranges)
-    meta, template = job.metadata, spec.template.metadata
-    jobset = template.labels.get(_JOBSET)
-    named = replace(template, namespace=meta.namespace, labels=meta.labels | template.labels)
-    return _owner(
-        "Job",
-        meta,
-        at_once,
-        succeeded=status.succeeded,
-        given_up=given_up,
-        deadline=spec.active_deadline_seconds,
-        parent=_parent(meta, jobset),
-        group=declared_gang(Pod(named, spec.template.spec)),
-        task=volcano_task(Pod(template)),
-    )
-
-
-def _parent(job: ObjectMeta, jobset: str | None) -> str:
-    """Only these two kinds make Jobs that run as one. Each Job of a CronJob, say, is a run of its own."""
-    if jobset:
-        return f"{job.namespace}/{jobset}"
-    return owner.uid if (owner := job.controller) and owner.kind == "MPIJob" else ""
-
-
-def _of_replicas(workload: Deployment | ReplicaSet | StatefulSet) -> Owner:
-    meta, parent = workload.metadata, workload.metadata.controller
-    if isinstance(workload, StatefulSet):
-        spec = workload.spec
-        ordered = spec.pod_management_policy != "Parallel"
-        return _owner("StatefulSet", meta, spec.replicas, ordered=ordered, first_ordinal=spec.ordinals.start)
-    parent_key = f"{meta.namespace}/{parent.name}" if parent and parent.kind == "Deployment" else ""
-    return _owner(type(workload).__name__, meta, workload.spec.replicas, parent=parent_key)

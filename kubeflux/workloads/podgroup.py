@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, missing, positive
-from kubeflux.workloads.owners import GROUP_SIZE, Owners
+from kubeflux.workloads.kind import WorkloadKind
+from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources, missing, positive
+from kubeflux.workloads.owner_kind import GROUP_SIZE
+from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Quantity
@@ -12,7 +14,7 @@ from sidecar.api.annotations import POD_GROUP
 from sidecar.api.ids import HoldKey
 
 
-class PodGroupReader:
+class PodGroupReader(Reader):
     kind = "PodGroup"
 
     def __init__(self, sources: Sources, owners: Owners) -> None:
@@ -63,3 +65,6 @@ def _is_on_nodes(resource: str) -> bool:
         return resource in ("cpu", "memory", "ephemeral-storage") or resource.startswith("hugepages-")
     of_claims = domain.endswith((".storageclass.storage.k8s.io", ".deviceclass.resource.k8s.io"))
     return not (of_claims or domain == "count" or domain.startswith("limits."))
+
+
+KIND = WorkloadKind(reader=PodGroupReader, groups=(kinds.POD_GROUP,))

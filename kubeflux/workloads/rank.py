@@ -2,32 +2,27 @@
 
 from collections.abc import Sequence
 
+from kubeflux.workloads.kubeflow import JOB_ROLE, REPLICA_INDEX, REPLICA_TYPE
+from kubeflux.workloads.lws import WORKER_INDEX
+from kubeflux.workloads.model import index_of, number_in
+from kubeflux.workloads.registry import KINDS
 from kuberuntime.objects.core import Pod
 
-COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
-WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
-MPI_ROLE = "training.kubeflow.org/job-role"
-RANK_KEYS = (
-    "kueue.x-k8s.io/pod-group-pod-index",
-    "grove.io/podclique-pod-index",
-    "training.kubeflow.org/replica-index",
-    WORKER_INDEX,
-    COMPLETION_INDEX,
-    "apps.kubernetes.io/pod-index",
-)
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+_STATED_INDEX = "kueue.x-k8s.io/pod-group-pod-index"
 _OFFSET = "kueue.x-k8s.io/pod-index-offset"
-_REPLICA_TYPE = "training.kubeflow.org/replica-type"
 
 
 def rank(pod: Pod) -> tuple[int, int, str, int]:
     """A sort key. Pods with no index, such as launchers, go first, in the natural order of their names."""
     meta = pod.metadata
-    for key in RANK_KEYS:
-        if index := meta.labels.get(key) or meta.annotations.get(key):
-            return _number(meta.labels.get(_JOB_INDEX, "")), _number(index), meta.name, 0
+    labels, notes = meta.labels, meta.annotations
+    index = labels.get(_STATED_INDEX) or notes.get(_STATED_INDEX)
+    for kind in KINDS:
+        if index := index or (kind.rank_key and (labels.get(kind.rank_key) or notes.get(kind.rank_key))):
+            return number_in(labels.get(_JOB_INDEX, "")), number_in(index), meta.name, 0
     stem = meta.name.rstrip("0123456789")
-    return -1, -1, stem, _number(meta.name[len(stem) :])
+    return -1, -1, stem, number_in(meta.name[len(stem) :])
 
 
 def places(pods: Sequence[Pod], first_index: int) -> list[tuple[int, int]]:
@@ -39,7 +34,7 @@ def places(pods: Sequence[Pod], first_index: int) -> list[tuple[int, int]]:
     lowest = min((index for _, index in found), default=-1)
     if lowest < 0:
         return [(0, position) for position in range(len(pods))]
-    types = [pod.metadata.labels.get(_REPLICA_TYPE) for pod in pods]
+    types = [pod.metadata.labels.get(REPLICA_TYPE) for pod in pods]
     if "master" in types:  # a PyTorchJob's workers count from 0 too, and rank after the master
         return [(job, index + (each == "worker")) for (job, index), each in zip(found, types, strict=True)]
     stated = index_of(pods[-1], _OFFSET)
@@ -49,15 +44,5 @@ def places(pods: Sequence[Pod], first_index: int) -> list[tuple[int, int]]:
 
 def leads(pod: Pod) -> bool:
     """Whether it takes index 0 from its workers, as a leader does, and a launcher that is a worker too."""
-    launcher = pod.metadata.labels.get(MPI_ROLE) == "launcher"
-    return index_of(pod, "training.kubeflow.org/replica-index" if launcher else WORKER_INDEX) == 0
-
-
-def index_of(pod: Pod, key: str) -> int | None:
-    """The number in a label, else in an annotation."""
-    text = pod.metadata.labels.get(key) or pod.metadata.annotations.get(key)
-    return _number(text) if text else None
-
-
-def _number(text: str) -> int:
-    return int(text) if len(text) < 19 and text.isascii() and text.isdigit() else 0
+    launcher = pod.metadata.labels.get(JOB_ROLE) == "launcher"
+    return index_of(pod, REPLICA_INDEX if launcher else WORKER_INDEX) == 0

@@ -3,28 +3,21 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from kubeflux.workloads.grove import GroveReader
-from kubeflux.workloads.kueue import KueueReader
 from kubeflux.workloads.late import excuse_late
 from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources
-from kubeflux.workloads.native import NativePodGroupReader, WorkloadReader
 from kubeflux.workloads.owners import OwnerReader, Owners
-from kubeflux.workloads.podgroup import PodGroupReader
 from kubeflux.workloads.rank import rank
+from kubeflux.workloads.registry import KINDS, owner_kinds
 from kubeflux.workloads.succeeded import excuse_collected, has_succeeded
 from kubeflux.workloads.topology import constrain
-from kubeflux.workloads.volcano import VolcanoReader
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
 from sidecar.api.annotations import EXPECTED_RUNTIME, HOLD, expected_runtime, read_placement
 from sidecar.api.ids import HoldKey
 
-WITH_PRIORITY = (GroveReader, NativePodGroupReader, VolcanoReader)
-"""The readers of groups that may have a priority of their own."""
 
-
-class LonePod:
+class LonePod(Reader):
     kind = "Pod"
 
     def group_of(self, pod: Pod) -> str | None:
@@ -37,17 +30,14 @@ class LonePod:
 class Readers:
     def __init__(self, sources: Sources) -> None:
         sources.cache.store(kinds.PRIORITY_CLASS)  # so that it has synced before the first read
-        self.owners = Owners(sources)
-        self._readers: list[Reader] = [
-            GroveReader(sources),
-            NativePodGroupReader(sources),
-            WorkloadReader(sources),
-            PodGroupReader(sources, self.owners),
-            VolcanoReader(sources),
-            KueueReader(),
-            *(OwnerReader(kind, self.owners) for kind in ("Job", "ReplicaSet", "StatefulSet")),
-            LonePod(),
-        ]
+        self.owners = Owners(sources, owner_kinds())
+        self._readers: list[Reader] = []
+        for kind in KINDS:
+            if kind.reader:
+                self._readers.append(kind.reader(sources, self.owners))
+            elif kind.owner and kind.owner.name in self.owners.kinds:
+                self._readers.append(OwnerReader(kind.owner, self.owners))
+        self._readers.append(LonePod())
 
     def gang_of(self, pod: Pod) -> tuple[Reader, str]:
         """The first reader that claims the pod, and the gang's name."""

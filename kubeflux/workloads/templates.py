@@ -50,12 +50,6 @@ class Admission:
         return Pod(pod.metadata, spec)
 
 
-def job_labels(name: str, uid: str) -> dict[str, str]:
-    """Those that the API server adds to a Job's template."""
-    own = {"job-name": name, "controller-uid": uid}
-    return own | {f"batch.kubernetes.io/{key}": value for key, value in own.items()}
-
-
 def pod_from_template(
     template: PodTemplate,
     meta: ObjectMeta,

@@ -40,7 +40,7 @@ def constrain(root: Role, asks: Mapping[str, str], first_ordinal: Callable[[Pod]
 
 
 def _subdivide(role: Role, slices: Sequence[_Slicing], first_index: Callable[[Pod], int]) -> None:
-    """The new roles have no floors of their own: the gang's minimum stays as it was declared."""
+    """The new roles have no minimums of their own: the gang's minimum stays as it was declared."""
     for each in role.roles:
         _subdivide(each, slices, first_index)
     pod_sets: dict[tuple[str | None, ...], list[Pod]] = {}

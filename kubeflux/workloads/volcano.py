@@ -1,18 +1,20 @@
 """Volcano's PodGroup."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from kubeflux.workloads.model import Declaration, Incomplete, Role, Sources, missing
+from kubeflux.workloads.kind import Late, WorkloadKind
+from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources, missing
+from kubeflux.workloads.owners import Owners
 from kubeflux.workloads.podgroup import on_nodes
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
-from sidecar.api.groups import volcano_group, volcano_task, volcano_task_minimums
+from sidecar.api.groups import VOLCANO_KEYS, volcano_group, volcano_task, volcano_task_minimums
 
 
-class VolcanoReader:
-    kind = "VolcanoPodGroup"
+class VolcanoReader(Reader):
+    kind, has_priority = "VolcanoPodGroup", True
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, _: Owners) -> None:
         self._groups, self._sources = sources.declarations(kinds.VOLCANO_POD_GROUP, self.kind), sources
 
     def group_of(self, pod: Pod) -> str | None:
@@ -31,8 +33,8 @@ class VolcanoReader:
         for pod in pods:
             task = volcano_task(pod)
             tasks.setdefault(task if task in tasks else "", []).append(pod)
-        floors = {name: max(count, 0) for name, count in volcano_task_minimums(spec).items()}
-        roles = [Role(floors.get(name, 0), members, name=name) for name, members in tasks.items()]
+        minimums = {name: max(count, 0) for name, count in volcano_task_minimums(spec).items()}
+        roles = [Role(minimums.get(name, 0), members, name=name) for name, members in tasks.items()]
         return Declaration(
             Role(max(spec.min_member, 1), roles=roles),
             meta.annotations,
@@ -41,3 +43,14 @@ class VolcanoReader:
             min_resources=on_nodes(spec.min_resources),
             may_preempt=self._sources.may_preempt(spec.priority_class_name),
         )
+
+
+def _late(root: Role, members: Sequence[Pod], owners: Owners) -> Iterator[Late]:
+    """A Volcano Job's tasks that have no pod at all: `dependsOn`."""
+    if "volcano.sh/job-name" in members[0].metadata.labels:
+        yield from (Late(task.minimum, certain=False, role=task) for task in root.roles if not task.pods)
+
+
+KIND = WorkloadKind(
+    reader=VolcanoReader, groups=(kinds.VOLCANO_POD_GROUP,), annotations=VOLCANO_KEYS, late=_late
+)

@@ -10,6 +10,8 @@ from sidecar.api.ids import GangId
 _GROVE = "grove.io/podgang"
 _KUEUE = "kueue.x-k8s.io/pod-group-name"
 _VOLCANO_TASK = "volcano.sh/task-spec"
+_VOLCANO_GROUP, _VOLCANO_OWN_GROUP = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name"
+VOLCANO_KEYS = (_VOLCANO_GROUP, _VOLCANO_OWN_GROUP, _VOLCANO_TASK)
 GROUP_LABELS = (POD_GROUP, _GROVE, _KUEUE)
 
 
@@ -28,7 +30,7 @@ def workload_group(pod: Pod) -> str | None:
 
 def volcano_group(pod: Pod) -> str | None:
     notes = pod.metadata.annotations
-    return notes.get("scheduling.k8s.io/group-name") or notes.get("scheduling.volcano.sh/group-name")
+    return notes.get(_VOLCANO_GROUP) or notes.get(_VOLCANO_OWN_GROUP)
 
 
 def volcano_task(pod: Pod) -> str:

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from kubeflux.controllers.dispatch import marks
-from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD
 from kubeflux.lab import builders as b
+from kubeflux.workloads.jobset import JOBSET
 from kuberuntime import kinds
 from tests.e2e.test_scheduling import example, has
 from tests.support.chart import DISPATCH
@@ -85,7 +85,7 @@ async def test_a_copy_is_replaced_when_its_original_changes_and_removed_when_it_
 
 async def test_a_jobset_gets_room_for_all_its_jobs_and_its_end_is_mirrored(cluster, control_plane_factory):
     """The test plays JobSet's controller, on a CRD without a schema."""
-    worker, kind = await control_plane_factory(), JobSetAdapter.kind
+    worker, kind = await control_plane_factory(), JOBSET
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": kind.version, "served": True, "storage": True, "subresources": {"status": {}}}
     spec = {

@@ -6,11 +6,11 @@ import copy
 import pytest
 
 from kubeflux.controllers.dispatch import marks
-from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
 from kubeflux.sim.clock import now
+from kubeflux.workloads.jobset import JOBSET
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
 from sidecar.api.annotations import FIT_CHECK, HOLD
@@ -293,4 +293,4 @@ async def test_each_job_of_an_offered_jobset_has_its_own_rack(sim, replicas, pod
     sim.server.create(RACKS)
     spec = {"replicatedJobs": [{"replicas": replicas, "template": b.job("w", pods, gpus=4, asks=ONE_RACK)}]}
     jobset = {"metadata": {"name": "s", "namespace": "default"}, "spec": spec}
-    assert answer in await offer(sim, JobSetAdapter.kind, jobset)
+    assert answer in await offer(sim, JOBSET, jobset)

@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -14,10 +15,12 @@ from prometheus_client import REGISTRY
 
 from kubeflux import metrics
 from kubeflux.config import parse_config
+from kubeflux.controllers.dispatch.adapters import adapters_for
 from kubeflux.lab import builders as b
 from kubeflux.lab.binaries import ensure
 from kubeflux.lab.certificates import Authority
 from kubeflux.lab.processes import free_port
+from kubeflux.workloads.registry import KINDS, owner_kinds
 from kuberuntime import kinds
 from tests.support.chart import CHART, DISPATCH, ROOT, render, tool
 from tests.support.commands import kubeflux
@@ -56,6 +59,25 @@ def only(kind, *flags):
 )
 def test_the_scheduler_itself_keeps_a_node(flags, field, value):
     assert only("Deployment", *flags)["spec"]["template"]["spec"].get(field) == value
+
+
+def test_it_may_watch_every_kind_of_workload_and_dispatch_those_that_can_be():
+    def lacking(needs, *flags):
+        rules = only("ClusterRole", *flags)["rules"]
+        granted = {
+            each for rule in rules for each in product(rule["apiGroups"], rule["resources"], rule["verbs"])
+        }
+        return needs - granted
+
+    watched = [*(api for kind in KINDS for api in kind.groups), *(each.api for each in owner_kinds())]
+    sent = [each.kind for each in adapters_for(None)]
+    assert lacking({(api.group, api.plural, verb) for api in watched for verb in ("list", "watch")}) == set()
+    assert (
+        lacking({(api.group, api.plural, "patch") for api in sent}) == set()
+    )  # a worker answers on the copy
+    assert (
+        lacking({(api.group, f"{api.plural}/status", "patch") for api in sent}, f"--set={DISPATCH}") == set()
+    )
 
 
 def test_it_may_allocate_claims_on_kubernetes_1_36():

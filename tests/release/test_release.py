@@ -13,6 +13,7 @@ import msgspec
 
 from kubeflux import Matcher, load_graph, load_jobspec
 from kubeflux.controllers.dispatch import marks
+from kubeflux.controllers.dispatch.adapters import adapters_for
 from sidecar.api.annotations import read_placement
 from tests.support.commands import kubeflux
 
@@ -51,7 +52,11 @@ def test_a_dispatched_job_is_still_tied_to_its_copy():
     original, copy = sample("dispatched.json").values()
     state, mark = marks.state_of(original), marks.read_mark(copy, marks.COPY_OF, marks.CopyOf)
     assert (state.worker, state.attempt, state.failed) == ("east", 2, 1)
-    assert (mark.uid, mark.attempt, mark.spec) == (state.uid, 2, marks.spec_hash(original))
+    assert (mark.uid, mark.attempt, mark.spec) == (
+        state.uid,
+        2,
+        marks.spec_hash(*adapters_for(["Job"]), original),
+    )
     assert copy["metadata"]["labels"][marks.ORIGIN] == "hub"
     assert copy["spec"]["template"]["metadata"]["labels"] == {"kubeflux.io/hold": marks.hold_label(mark)}
 

@@ -1,112 +1,66 @@
-"""What differs between kinds of job."""
+"""A kind of the registry as dispatch sees it: whole manifests, since a copy must lose no field."""
 
-from collections.abc import Hashable
-from typing import Protocol
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from kubeflux.config import nearest
-from kuberuntime import kinds
-from kuberuntime.kinds import Json, Kind, register
-
-_GENERATED_LABELS = (
-    "controller-uid",
-    "job-name",
-    "batch.kubernetes.io/controller-uid",
-    "batch.kubernetes.io/job-name",
-)
-_PRECURSORS = ("SuccessCriteriaMet", "FailureTarget")
+from kubeflux.workloads.owner_kind import OwnerKind, PodSet, field_at
+from kubeflux.workloads.registry import owner_kinds
+from kuberuntime.kinds import Json, Kind
+from sidecar.api.annotations import ANSWER
 
 
-class Adapter(Hashable, Protocol):
-    kind: Kind[Json]
+@dataclass(frozen=True, slots=True)
+class Adapter:
+    workload: OwnerKind[Any]
 
-    def pod_sets(self, job: Json) -> list[tuple[Json, int]]:
-        """Each pod template, not copied, and how many of its pods start together."""
+    @property
+    def kind(self) -> Kind[Json]:
+        return self.workload.api.raw
 
-    def jobs(self, job: Json) -> list[tuple[Json, int]]:
-        """Each batch Job that makes pods, or its template, and how many such Jobs there will be."""
+    def pod_sets(self, job: Json) -> Sequence[PodSet]:
+        """A worker's answer does not change them."""
+        meta = job.get("metadata", {})
+        asks = {key: value for key, value in meta.get("annotations", {}).items() if key != ANSWER}
+        asking = {"metadata": meta | {"annotations": asks}, "spec": job["spec"]}
+        return self.workload.foreseen(self.workload.api.from_dict(asking))
 
-    def clean(self, spec: Json) -> None:
-        """Remove what the API server generated, and would refuse in a copy."""
+    def controls(self, job: Json) -> Json:
+        """The part of its spec that has `suspend` and `managedBy`."""
+        return field_at(job, ("spec", *self.workload.controls))
 
-    def is_finished(self, job: Json) -> bool: ...
+    def spec_without(self, job: Json, *controls: str) -> Json:
+        spec: Json = copy.deepcopy(job["spec"])
+        for key in controls:
+            field_at(spec, self.workload.controls).pop(key, None)
+        return spec
 
-    def mirrored(self, shown: Json, remote: Json, earlier_failures: int) -> Json:
-        """The status for the original. `remote` is empty while no copy runs."""
+    def is_suspended(self, job: Json) -> bool:
+        return bool(self.controls(job).get("suspend"))
 
-
-class JobAdapter:
-    kind = kinds.JOB.raw
-
-    def pod_sets(self, job: Json) -> list[tuple[Json, int]]:
-        spec = job["spec"]
-        parallelism = spec.get("parallelism", 1)
-        return [(spec["template"], min(parallelism, spec.get("completions", parallelism)))]
-
-    def jobs(self, job: Json) -> list[tuple[Json, int]]:
-        return [(job, 1)]
-
-    def clean(self, spec: Json) -> None:
-        if not spec.get("manualSelector"):
-            spec.pop("selector", None)
-            for label in _GENERATED_LABELS:
-                spec["template"].get("metadata", {}).get("labels", {}).pop(label, None)
+    def suspended(self, spec: Json, suspend: bool) -> Json:
+        """The same spec, changed."""
+        controls = spec
+        for step in self.workload.controls:
+            controls = controls.setdefault(step, {})
+        controls["suspend"] = suspend
+        return spec
 
     def is_finished(self, job: Json) -> bool:
-        return _has(job.get("status", {}), "Complete", "Failed")
-
-    def mirrored(self, shown: Json, remote: Json, earlier_failures: int) -> Json:
-        """Counts may not fall, the start may not move, and a precursor of the end may not be withdrawn."""
-        final = _has(remote, "Complete", "Failed")
-        status = {
-            field: remote.get(field)
-            for field in ("active", "ready", "terminating", "completedIndexes", "failedIndexes")
-        }
-        status["startTime"] = shown.get("startTime") or remote.get("startTime")
-        status["succeeded"] = max(shown.get("succeeded", 0), remote.get("succeeded", 0))
-        status["failed"] = max(shown.get("failed", 0), earlier_failures + remote.get("failed", 0))
-        conditions = [each for each in remote.get("conditions", ()) if each["type"] != "Suspended"]
-        status["conditions"] = [each for each in conditions if final or each["type"] not in _PRECURSORS]
-        if "completionTime" in remote:
-            status["completionTime"] = max(remote["completionTime"], status["startTime"] or "")
-        return {field: value for field, value in status.items() if value}
+        return self.workload.has_ended(job.get("status", {}))
 
 
-class JobSetAdapter:
-    kind: Kind[Json] = register("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", dict)
-
-    def pod_sets(self, job: Json) -> list[tuple[Json, int]]:
-        return [
-            (template, count * replicas)
-            for each, replicas in self.jobs(job)
-            for template, count in JobAdapter().pod_sets(each)
-        ]
-
-    def jobs(self, job: Json) -> list[tuple[Json, int]]:
-        return [(each["template"], each.get("replicas", 1)) for each in job["spec"].get("replicatedJobs", ())]
-
-    def clean(self, spec: Json) -> None:
-        pass
-
-    def is_finished(self, job: Json) -> bool:
-        return _has(job.get("status", {}), "Completed", "Failed")
-
-    def mirrored(self, shown: Json, remote: Json, earlier_failures: int) -> Json:
-        return remote | {
-            "conditions": [each for each in remote.get("conditions", ()) if each["type"] != "Suspended"]
-        }
-
-
-ADAPTERS: dict[str, Adapter] = {"Job": JobAdapter(), "JobSet": JobSetAdapter()}
+def all_adapters() -> dict[str, Adapter]:
+    return {each.name: Adapter(each) for each in owner_kinds() if each.end_conditions}
 
 
 def adapters_for(names: list[str] | None) -> list[Adapter]:
+    known = all_adapters()
     for name in names or ():
-        if name not in ADAPTERS:
+        if name not in known:
             raise ValueError(
-                f"the kind {name} cannot be dispatched, as it has no adapter; {nearest(name, list(ADAPTERS))}"
+                f"the kind {name} cannot be dispatched, as it has no adapter; {nearest(name, sorted(known))}"
             )
-    return [ADAPTERS[name] for name in dict.fromkeys(names or ADAPTERS)]
-
-
-def _has(status: Json, *types: str) -> bool:
-    return any(each["type"] in types and each["status"] == "True" for each in status.get("conditions", ()))
+    return [known[name] for name in dict.fromkeys(names or sorted(known))]

@@ -4,6 +4,7 @@ has restarted, or whose cache lags, can never commit a second worker."""
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -27,10 +28,10 @@ log = structlog.get_logger()
 
 
 def originals(cache: Cache, adapters: Sequence[Adapter]) -> dict[Adapter, Store[Json]]:
-    def ours(job: Json) -> Json | None:
-        return job if job.get("spec", {}).get("managedBy") == MANAGED_BY else None
+    def ours(adapter: Adapter, job: Json) -> Json | None:
+        return job if adapter.controls(job).get("managedBy") == MANAGED_BY else None
 
-    return {adapter: cache.digest(adapter.kind, ours) for adapter in adapters}
+    return {adapter: cache.digest(adapter.kind, partial(ours, adapter)) for adapter in adapters}
 
 
 class Dispatcher:
@@ -98,7 +99,7 @@ class Dispatcher:
             return "unreachable"
         copy = self._copy(worker, key, state)
         if copy is None or marks.read_mark(copy, COPY_OF, CopyOf) != CopyOf(
-            state.uid, state.attempt, marks.spec_hash(job)
+            state.uid, state.attempt, marks.spec_hash(key[0], job)
         ):
             return worker.refusals.get(key, "")
         return marks.answer_of(copy)
@@ -112,7 +113,7 @@ class Dispatcher:
                 key, job, state, "WorkerLost", f"The cluster {state.worker} is unreachable"
             )
         elif copy := self._copy(worker, key, state):
-            if not copy["spec"].get("suspend"):
+            if not key[0].is_suspended(copy):
                 await self._mirror(key[0], job, copy.get("status", {}), state)
         elif worker.missing.get(key) == state:
             await self._start_over(
@@ -164,8 +165,8 @@ class Dispatcher:
 
     async def _mirror(self, adapter: Adapter, job: Json, remote: Json, state: State) -> None:
         meta, shown = metadata_of(job), job.get("status", {})
-        status = adapter.mirrored(shown, remote, state.failed)
-        if job["spec"].get("suspend"):
+        status = adapter.workload.mirrored(shown, remote, state.failed)
+        if adapter.is_suspended(job):
             fresh = {"type": "Suspended", "status": "True", "reason": "Suspended", "message": "Suspended"}
             old = [each for each in shown.get("conditions", ()) if each["type"] == "Suspended"]
             status["conditions"] = old or [fresh | {"lastTransitionTime": format_time(time.time())}]

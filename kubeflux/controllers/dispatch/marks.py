@@ -1,12 +1,12 @@
 """What dispatch writes on an original and on its copies. Both formats are versioned, and only ever gain fields."""
 
-import copy
 from typing import TypeVar
 
 import msgspec
 import xxhash
 
 from kubeflux.controllers.dispatch.adapters import Adapter
+from kubeflux.workloads.owner_kind import field_at
 from kuberuntime.kinds import Json
 from sidecar.api.annotations import ANSWER, COPY_OF, DISPATCH, HOLD, ORIGIN
 
@@ -54,10 +54,8 @@ def answer_of(job_copy: Json) -> str:
     return str(job_copy["metadata"].get("annotations", {}).get(ANSWER, ""))
 
 
-def spec_hash(job: Json) -> str:
-    spec = {
-        key: value for key, value in job["spec"].items() if key not in ("suspend", "ttlSecondsAfterFinished")
-    }
+def spec_hash(adapter: Adapter, job: Json) -> str:
+    spec = adapter.spec_without(job, "suspend", "ttlSecondsAfterFinished")
     return xxhash.xxh64_hexdigest(msgspec.json.encode(spec, order="sorted"))
 
 
@@ -67,14 +65,10 @@ def hold_label(mark: CopyOf) -> str:
 
 def offer(adapter: Adapter, job: Json, state: State, origin: str, scheduler: str) -> Json:
     """A suspended copy. It has no time to live, since it must outlast the mirroring of its end."""
-    meta, mark = job["metadata"], CopyOf(state.uid, state.attempt, spec_hash(job))
-    spec = {
-        key: value
-        for key, value in copy.deepcopy(job["spec"]).items()
-        if key not in ("managedBy", "ttlSecondsAfterFinished")
-    }
-    adapter.clean(spec)
-    for template, _ in adapter.pod_sets({"spec": spec}):
+    meta, mark = job["metadata"], CopyOf(state.uid, state.attempt, spec_hash(adapter, job))
+    spec = adapter.spec_without(job, "managedBy", "ttlSecondsAfterFinished")
+    adapter.workload.clean(spec)
+    for template in (field_at({"spec": spec}, each.path) for each in adapter.pod_sets(job)):
         template.setdefault("metadata", {}).setdefault("labels", {})[HOLD] = hold_label(mark)
         if template["spec"].get("schedulerName", "default-scheduler") == "default-scheduler":
             template["spec"]["schedulerName"] = scheduler
@@ -89,5 +83,5 @@ def offer(adapter: Adapter, job: Json, state: State, origin: str, scheduler: str
             "labels": labels | {ORIGIN: origin},
             "annotations": notes | {COPY_OF: msgspec.json.encode(mark).decode()},
         },
-        "spec": spec | {"suspend": True},
+        "spec": adapter.suspended(spec, True),
     }

@@ -1,21 +1,16 @@
 """A worker's side of dispatch: its scheduler answers each suspended copy with a hold, or with why it has no room."""
 
-from collections.abc import Iterator
 from functools import partial
 
-import msgspec
-
 from kubeflux.controllers.dispatch import marks
-from kubeflux.controllers.dispatch.adapters import ADAPTERS, Adapter, JobAdapter
+from kubeflux.controllers.dispatch.adapters import Adapter, all_adapters
 from kubeflux.controllers.dispatch.marks import HELD, CopyOf
 from kubeflux.controllers.holds import HoldController
-from kubeflux.shim.foresight import PodSet, inherited
 from kubeflux.shim.holds import Holds, Wanted
 from kubeflux.shim.session import Session
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from kuberuntime.kinds import Json, metadata_of
-from kuberuntime.objects.core import PodTemplate
 from sidecar.api.annotations import ANSWER, COPY_OF, ORIGIN
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Placed
@@ -25,8 +20,10 @@ _TTL = 120.0
 
 class Offers:
     def __init__(self, api: Api, cache: Cache, holds: Holds, session: Session) -> None:
-        self._api, self._holds = api, holds
-        self._copies = {kind: cache.store(adapter.kind, labels=ORIGIN) for kind, adapter in ADAPTERS.items()}
+        self._api, self._holds, self._adapters = api, holds, all_adapters()
+        self._copies = {
+            kind: cache.store(adapter.kind, labels=ORIGIN) for kind, adapter in self._adapters.items()
+        }
         self.controller = HoldController("offers", session, self._restore, self._reconcile, workers=4)
         for kind, store in self._copies.items():
             store.subscribe(partial(self._on_copy, kind))
@@ -36,18 +33,19 @@ class Offers:
             _gang_of(kind, copy): copy for kind, store in self._copies.items() for copy in store.values()
         }
         for gang, copy in copies.items():
-            unstarted = _is_suspended(copy) or not copy.get("status", {}).get("startTime")
+            adapter = self._adapters[gang.kind]
+            unstarted = adapter.is_suspended(copy) or not copy.get("status", {}).get("startTime")
             promised = unstarted and marks.answer_of(copy) == HELD
-            if promised or _is_offered(copy):
+            if promised or _is_offered(adapter, copy):
                 await self._take(gang, copy, promised)
-        return {*copies, *(gang for gang in self._holds.gangs() if gang.kind in ADAPTERS)}
+        return {*copies, *(gang for gang in self._holds.gangs() if gang.kind in self._adapters)}
 
     def _on_copy(self, kind: str, old: Json | None, new: Json | None) -> None:
         self.controller.enqueue(_gang_of(kind, new or old))
 
     async def _reconcile(self, gang: GangId) -> float | None:
-        adapter, copy = ADAPTERS[gang.kind], self._copies[gang.kind].get(gang.key)
-        if copy is None or not _is_offered(copy):
+        adapter, copy = self._adapters[gang.kind], self._copies[gang.kind].get(gang.key)
+        if copy is None or not _is_offered(adapter, copy):
             # A copy that has been started keeps its hold until its pods use it up.
             if copy is None or adapter.is_finished(copy) or not self._holds.is_granted(gang, _label(copy)):
                 self._holds.release(gang)
@@ -61,7 +59,7 @@ class Offers:
     async def _take(self, gang: GangId, copy: Json, promised: bool = False) -> str | None:
         """None before the copy's first turn."""
         try:
-            sets, created = list(_pod_sets(ADAPTERS[gang.kind], copy)), metadata_of(copy).creation_timestamp
+            sets, created = self._adapters[gang.kind].pod_sets(copy), metadata_of(copy).creation_timestamp
             wanted = Wanted(gang, _label(copy), sets, _TTL, created, partial(self.controller.enqueue, gang))
             answer = await self._holds.take(wanted, promised)
         except ValueError as error:
@@ -74,21 +72,8 @@ def _gang_of(kind: str, copy: Json | None) -> GangId:
     return GangId(kind, meta.namespace, meta.name)
 
 
-def _is_offered(copy: Json) -> bool:
-    return _is_suspended(copy) and not copy["metadata"].get("deletionTimestamp")
-
-
-def _pod_sets(adapter: Adapter, copy: Json) -> Iterator[PodSet]:
-    for number, (job, replicas) in enumerate(adapter.jobs(copy)):
-        meta, deadline = metadata_of(job), job["spec"].get("activeDeadlineSeconds")
-        asks = {key: value for key, value in meta.annotations.items() if key != ANSWER}
-        for template, count in JobAdapter().pod_sets(job):
-            typed = inherited(msgspec.convert(template, PodTemplate), meta.labels, asks, deadline)
-            yield PodSet(typed, count * replicas, str(number), replicas)
-
-
-def _is_suspended(copy: Json) -> bool:
-    return bool(copy.get("spec", {}).get("suspend"))
+def _is_offered(adapter: Adapter, copy: Json) -> bool:
+    return adapter.is_suspended(copy) and not copy["metadata"].get("deletionTimestamp")
 
 
 def _label(copy: Json) -> str:

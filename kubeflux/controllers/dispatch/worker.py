@@ -110,7 +110,7 @@ class Worker:
                 return await self._offer(key, job, state)
             elif not _is_copy_of(adapter, copy, job, state):
                 await self._remove(adapter, copy)
-            elif state.worker and copy["spec"].get("suspend"):
+            elif state.worker and adapter.is_suspended(copy):
                 await self._start(adapter, copy)
         except (Conflict, NotFound):
             pass  # the watch will show what has changed
@@ -149,7 +149,10 @@ class Worker:
         """Either write names the copy's version, so a hold that lapses meanwhile is noticed."""
         meta = metadata_of(copy)
         if marks.answer_of(copy) == HELD:
-            change = {"metadata": {"resourceVersion": meta.resource_version}, "spec": {"suspend": False}}
+            change = {
+                "metadata": {"resourceVersion": meta.resource_version},
+                "spec": adapter.suspended({}, False),
+            }
             await self._client.patch(adapter.kind, meta.key, change)
         else:
             await self._client.delete(
@@ -164,7 +167,7 @@ class Worker:
 
 def is_to_run(adapter: Adapter, job: Json) -> bool:
     return not (
-        job["metadata"].get("deletionTimestamp") or job["spec"].get("suspend") or adapter.is_finished(job)
+        job["metadata"].get("deletionTimestamp") or adapter.is_suspended(job) or adapter.is_finished(job)
     )
 
 
@@ -173,8 +176,8 @@ def _is_copy_of(adapter: Adapter, copy: Json, job: Json, state: State) -> bool:
     mark = marks.read_mark(copy, COPY_OF, CopyOf)
     if mark is None or (mark.uid, mark.attempt) != (state.uid, state.attempt):
         return False
-    sizes = [[count for _, count in adapter.pod_sets(each)] for each in (copy, job)]
-    return adapter.is_finished(copy) or (mark.spec == marks.spec_hash(job) and sizes[0] == sizes[1])
+    sizes = [[pods.count for pods in adapter.pod_sets(each)] for each in (copy, job)]
+    return adapter.is_finished(copy) or (mark.spec == marks.spec_hash(adapter, job) and sizes[0] == sizes[1])
 
 
 def _address(key: Key) -> tuple[Kind[Json], str]:

@@ -97,7 +97,7 @@ async def test_a_jobs_last_wave_is_placed_singly_though_its_finished_pods_are_go
 
 
 @scenario()
-async def test_volcanos_tasks_each_have_a_floor(sim):
+async def test_volcanos_tasks_each_have_a_minimum(sim):
     def member(name, task):
         return b.pod(name, annotations={"scheduling.k8s.io/group-name": "a", "volcano.sh/task-spec": task})
 

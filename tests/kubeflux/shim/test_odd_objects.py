@@ -3,11 +3,11 @@
 import pytest
 
 from kubeflux.controllers.dispatch import marks
-from kubeflux.controllers.dispatch.adapters import JobSetAdapter
 from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD, KueueFit
 from kubeflux.lab import builders as b
 from kubeflux.sim.clock import now
+from kubeflux.workloads.jobset import JOBSET
 from sidecar.api.annotations import COLLECTED, DISRUPTED_BY, DISRUPTION
 from tests.support.sim.scenarios import scenario
 
@@ -49,7 +49,7 @@ def test_a_dispatch_mark_that_nests_too_deep_is_not_ours():
     assert marks.read_mark(job, marks.COPY_OF, marks.CopyOf) is None
 
 
-@pytest.mark.parametrize("kind", [ADMISSION_CHECK, WORKLOAD, JobSetAdapter().kind], ids=lambda k: k.kind)
+@pytest.mark.parametrize("kind", [ADMISSION_CHECK, WORKLOAD, JOBSET], ids=lambda k: k.kind)
 @scenario()
 async def test_a_custom_resource_may_have_no_spec(sim, kind):
     sim.kill("shim")
