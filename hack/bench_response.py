@@ -11,7 +11,7 @@ import uvloop
 from measuring import bind_times, cpu_seconds, fresh_cluster, memory_mib, start_both
 
 from kubeflux.answers.dry_run import DryRun
-from kubeflux.cli.answers import Source
+from kubeflux.cli.source import Source
 from kubeflux.lab import builders as b
 from kubeflux.lab.cluster import Cluster, for_each
 from kubeflux.lab.processes import free_port

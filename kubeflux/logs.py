@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import structlog
 
-from kubeflux.cli.common import printable
+from kubeflux.text import printable
 
 
 def configure(quiet: bool = False) -> None:

@@ -17,7 +17,7 @@ from kubeflux.shim.recovery import restore_states
 from kubeflux.shim.reports import Report, Reports
 from kubeflux.shim.session import Session
 from kubeflux.shim.status import NoSuchGang
-from kubeflux.shim.views import Explanation, Running, Waiting
+from kubeflux.shim.views import Explanation, Running, Status, Waiting
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.meta import format_time
@@ -45,6 +45,10 @@ class DryRun:
             config, cache, self.gangs, self._session, reports, noted, noted, self._tasks, _nothing, clock
         )
         self._scheduling, self._read_model = core.scheduling(noted), core.read_model(noted)
+
+    async def status(self) -> Status:
+        running = await self.running()
+        return Status(await self.waiting(), running)
 
     async def running(self) -> list[Running]:
         """Ask before `waiting`, which supposes that victims have been deleted."""

@@ -4,9 +4,8 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from kubeflux.answers.whatif import WhatIf
-from kubeflux.cli.common import printable
-from kubeflux.shim.views import Explanation, Running, Waiting
+from kubeflux.shim.views import Explanation, Running, Waiting, WhatIf
+from kubeflux.text import printable
 from kuberuntime.objects.meta import parse_time
 from sidecar.api.phrases import counted, listed
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import drawsvg
 
 from kubeflux.answers.printing import shortened, span
-from kubeflux.cli.common import printable
 from kubeflux.shim.views import Running, Waiting
+from kubeflux.text import printable
 from kuberuntime.objects.meta import parse_time
 from sidecar.api.phrases import counted
 

@@ -4,33 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct
-
 from kubeflux.answers import changes
 from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.manifests import read_manifests
 from kubeflux.answers.snapshot import Snapshot
 from kubeflux.shim.cache import GangCache
-from kubeflux.shim.views import Waiting
+from kubeflux.shim.views import Shift, WhatIf
 from kubeflux.workloads.model import Incomplete
 from kubeflux.workloads.templates import IMAGINED
 from sidecar.queries.clones import Clones
-
-
-class Shift(Struct):
-    gang: str
-    before: str | None
-    after: str | None
-
-
-class WhatIf(Struct):
-    gangs: list[Waiting]
-    """Those that the suppositions bring into the queue."""
-    evicted: list[str]
-    delayed: list[Shift]
-    sooner: list[Shift]
-    notes: list[str]
-    """Why manifests bring no pod into the queue."""
 
 
 async def what_if(

@@ -4,7 +4,8 @@ import io
 import sys
 
 from kubeflux.cli.app import app
-from kubeflux.cli.common import BAD_INPUT, UNREACHABLE, printable
+from kubeflux.cli.common import BAD_INPUT, UNREACHABLE
+from kubeflux.text import printable
 
 
 def main() -> None:

@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,17 +11,22 @@ from kubeflux.cli.common import (
     ConfigFile,
     Context,
     Format,
+    Insecure,
     Kubeconfig,
     Output,
+    TlsCa,
+    TlsCert,
+    TlsKey,
     print_json,
-    printable,
     warn,
-    working,
 )
 from kubeflux.cli.serve import Names
+from kubeflux.cli.source import Source
+from kubeflux.text import printable
 
 if TYPE_CHECKING:
-    from kubeflux.answers.snapshot import Snapshot
+    from kubeflux.cli.asking import Asker
+    from kubeflux.shim.views import Status
 
 commands = typer.Typer()
 
@@ -32,60 +35,14 @@ SnapshotFile = Annotated[
     typer.Option("--snapshot", metavar="FILE", help="Ask about this snapshot, not a live cluster."),
 ]
 Namespace = Annotated[
-    str | None, typer.Option("--namespace", "-n", help="Else the context's; for a snapshot, default.")
+    str | None,
+    typer.Option("--namespace", "-n", help="Else the context's; for a snapshot or a sidecar, default."),
+]
+Sidecar = Annotated[
+    str | None,
+    typer.Option(metavar="ADDR", help="Ask the scheduler that listens here."),
 ]
 _REFRESH = 2.0
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    kubeconfig: Path | None
-    context: str | None
-    snapshot: str | None = None
-    config: Path | None = None
-    names: list[str] | None = None
-
-    async def read(self) -> "Snapshot":
-        import gc
-
-        from kubeflux import logs
-        from kubeflux.answers.snapshot import load_snapshot, take_snapshot
-        from kubeflux.config import load_config
-        from kuberuntime.client import Client
-        from kuberuntime.credentials import load_credentials
-
-        logs.configure(quiet=True)
-        gc.set_threshold(200_000, 20, 100)
-        config = load_config(self.config) if self.config else None
-        if self.snapshot is not None:
-            found = load_snapshot(self.snapshot, config)
-        else:
-            async with Client(load_credentials(self.kubeconfig, self.context)) as client:
-                await client.check()  # a credentials plugin may prompt
-                with working("Reading the cluster"):
-                    found = await take_snapshot(client, config)
-        found.config = found.config.named(self.names)
-        return found
-
-    async def watch(self) -> AsyncIterator["Snapshot"]:
-        """Once it has read the cluster, a failure is reported, once while it lasts, and it tries again."""
-        import asyncio
-
-        yield await self.read()
-        problem = None
-        while self.snapshot is None:
-            await asyncio.sleep(_REFRESH)
-            try:
-                found = await self.read()
-            except (OSError, ValueError) as error:
-                known, problem = problem, str(error) or "the API server did not answer in time"
-                if problem != known:
-                    print(f"kubeflux: {printable(problem)}; trying again", file=sys.stderr)
-                continue
-            if problem is not None:
-                print("kubeflux: the cluster answers again", file=sys.stderr)
-            problem = None
-            yield found
 
 
 @commands.command()
@@ -100,6 +57,11 @@ def queue(
     snapshot: SnapshotFile = None,
     config: ConfigFile = None,
     scheduler_name: Names = None,
+    sidecar: Sidecar = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
 ) -> None:
     """List the gangs that wait and those that run, with causes and times.
 
@@ -107,32 +69,30 @@ def queue(
     """
     import asyncio
 
-    from graphs.writer import write_file
-    from kubeflux.answers.dry_run import DryRun
     from kubeflux.answers.printing import queue_lines
+    from kubeflux.cli.asking import Asker
+    from sidecar.rpc.access import Access
 
-    async def show(found: "Snapshot", last: object) -> object:
-        dry_run = DryRun(found.cache(), found.config, found.taken)
-        running, waiting = await dry_run.running(), await dry_run.waiting()
-        live = watch and output is Format.TEXT and sys.stdout.isatty()
+    def show(status: "Status", now: float, last: "Status | None") -> None:
+        redraw = watch and output is Format.TEXT and sys.stdout.isatty()
         if svg is not None:
+            from graphs.writer import write_file
             from kubeflux.answers.timeline import draw_timeline
 
-            write_file(svg, [draw_timeline(waiting, running, found.taken).encode()])
-        if svg != "-" and (live or (waiting, running) != last):
-            print("\x1b[H\x1b[2J" if live else "\n" * (last is not None), end="")
-            _print(
-                {"waiting": waiting, "running": running}, queue_lines(waiting, running, found.taken), output
-            )
-        return waiting, running
+            write_file(svg, [draw_timeline(status.waiting, status.running, now).encode()])
+        if svg != "-" and (redraw or status != last):
+            print("\x1b[H\x1b[2J" if redraw else "\n" * (last is not None), end="")
+            _print(status, queue_lines(status.waiting, status.running, now), output)
 
     async def main() -> None:
-        source, last = Source(kubeconfig, context, snapshot, config, scheduler_name), None
-        if not watch:
-            await show(await source.read(), last)
-            return
-        async for found in source.watch():
-            last = await show(found, last)
+        source = Source(kubeconfig, context, snapshot, config, scheduler_name)
+        async with Asker(source, sidecar, Access(tls_cert, tls_key, tls_ca, insecure)) as asker:
+            last, now = await asker.status()
+            show(last, now, None)
+            if watch and snapshot is None:
+                async for status, now in _refreshed(asker):
+                    show(status, now, last)
+                    last = status
 
     asyncio.run(main())
 
@@ -147,6 +107,11 @@ def explain(
     snapshot: SnapshotFile = None,
     config: ConfigFile = None,
     scheduler_name: Names = None,
+    sidecar: Sidecar = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_ca: TlsCa = None,
+    insecure: Insecure = False,
 ) -> None:
     """Say why a gang waits, until when, and what would let it start.
 
@@ -154,15 +119,15 @@ def explain(
     """
     import asyncio
 
-    from kubeflux.answers.dry_run import DryRun
     from kubeflux.answers.printing import explanation_lines
+    from kubeflux.cli.asking import Asker
+    from sidecar.rpc.access import Access
 
     async def main() -> None:
-        found = await Source(kubeconfig, context, snapshot, config, scheduler_name).read()
-        answer = await DryRun(found.cache(), found.config, found.taken).explain(
-            namespace or found.namespace, name
-        )
-        _print(answer, explanation_lines(answer, found.taken), output)
+        source = Source(kubeconfig, context, snapshot, config, scheduler_name)
+        async with Asker(source, sidecar, Access(tls_cert, tls_key, tls_ca, insecure)) as asker:
+            answer, now = await asker.explain(namespace, name)
+        _print(answer, explanation_lines(answer, now), output)
 
     asyncio.run(main())
 
@@ -234,6 +199,26 @@ def snapshot(
     from graphs.writer import write_file
 
     write_file(file, [asyncio.run(Source(kubeconfig, context, None, config, scheduler_name).read()).dump()])
+
+
+async def _refreshed(asker: "Asker") -> AsyncIterator[tuple["Status", float]]:
+    """A failure is reported, once while it lasts, and it tries again."""
+    import asyncio
+
+    problem = None
+    while True:
+        await asyncio.sleep(_REFRESH)
+        try:
+            found = await asker.status()
+        except (OSError, ValueError) as error:
+            known, problem = problem, str(error) or "the API server did not answer in time"
+            if problem != known:
+                print(f"kubeflux: {printable(problem)}; trying again", file=sys.stderr)
+            continue
+        if problem is not None:
+            print("kubeflux: the cluster answers again", file=sys.stderr)
+        problem = None
+        yield found
 
 
 def _addition(text: str) -> tuple[str, int]:

@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from kubeflux.text import printable
+
 NO, BAD_INPUT, UNREACHABLE = 1, 2, 3
 DEFAULT_ADDRESS = "127.0.0.1:4242"
 
@@ -40,13 +42,6 @@ TlsCa = Annotated[
     Path | None, typer.Option("--tls-ca", help="The authority that signs the other side (PEM).")
 ]
 Insecure = Annotated[bool, typer.Option("--insecure", help="Allow plain text on an address beyond loopback.")]
-
-
-def printable(text: str) -> str:
-    """Escape control characters, so that a name from a file or a cluster cannot drive the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def warn(message: str) -> None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kubeflux.cli.common import BAD_INPUT, NO, Format, Output, print_json, printable, working
+from kubeflux.cli.common import BAD_INPUT, NO, Format, Output, print_json, working
+from kubeflux.text import printable
 
 if TYPE_CHECKING:
     from graphs import Graph

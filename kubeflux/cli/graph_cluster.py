@@ -16,9 +16,9 @@ from kubeflux.cli.common import (
     TlsCert,
     TlsKey,
     print_json,
-    printable,
 )
 from kubeflux.cli.graph import GraphFile, OutFile, group
+from kubeflux.text import printable
 
 commands = typer.Typer()
 commands.add_typer(group, name="graph")
@@ -62,7 +62,7 @@ def export(
 
     from graphs.usage import NodeUse
     from graphs.writer import write_file, write_graph
-    from kubeflux.cli.answers import Source
+    from kubeflux.cli.source import Source
     from sidecar.engine import Engine
     from sidecar.proto.matcher_pb2 import GetGraphRequest
     from sidecar.public.export import cluster_graph, cluster_usage

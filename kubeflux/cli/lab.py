@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from kubeflux.cli.common import DEFAULT_ADDRESS, NO, Format, Output, print_json, printable
+from kubeflux.cli.common import DEFAULT_ADDRESS, NO, Format, Output, print_json
+from kubeflux.text import printable
 
 DEFAULT_NAME = "lab"
 _CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager")

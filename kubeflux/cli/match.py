@@ -21,8 +21,8 @@ from kubeflux.cli.common import (
     TlsCert,
     TlsKey,
     print_json,
-    printable,
 )
+from kubeflux.text import printable
 
 if TYPE_CHECKING:
     from sidecar.rpc.access import Access

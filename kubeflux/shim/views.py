@@ -48,3 +48,19 @@ class Explanation(Struct, rename="camel"):
     nearest_miss: str | None = None
     remedies: list[str] = []
     """Each was checked by matching."""
+
+
+class Shift(Struct):
+    gang: str
+    before: str | None
+    after: str | None
+
+
+class WhatIf(Struct):
+    gangs: list[Waiting]
+    """Those that the suppositions bring into the queue."""
+    evicted: list[str]
+    delayed: list[Shift]
+    sooner: list[Shift]
+    notes: list[str]
+    """Why manifests bring no pod into the queue."""
