@@ -104,5 +104,7 @@ class RemoteAllocator:
 
     def _lost(self, error: grpc.aio.AioRpcError) -> wire.SessionLost:
         if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-            return wire.SessionLost(f"the sidecar at {self._address} serves a graph file, not a cluster")
+            return wire.SessionLost(
+                f"the sidecar at {self._address} serves a graph file, not a cluster, or is of an older release"
+            )
         return wire.SessionLost(f"the sidecar at {self._address}: {error.details()}")

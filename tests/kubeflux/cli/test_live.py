@@ -44,7 +44,7 @@ async def test_the_scheduler_and_a_dry_run_give_one_answer(cluster, processes):
     assert explained == replayed
     status, replayed = await asyncio.gather(*(ask("queue", *way) for way in (live, dry)))
     assert status == replayed
-    assert [row["reserved"] for row in status["waiting"]] == [True, False]
+    assert [row["gang"] for row in status["waiting"] if row["reserved"]] == ["PodGroup default/g"]
     assert "did you mean huge" in (await kubeflux("explain", "hugr", *live, status=2)).err
 
 
@@ -71,7 +71,7 @@ async def test_an_installed_scheduler_is_asked_through_a_tunnel_and_else_a_dry_r
             status = await ask("queue", "--kubeconfig", cluster.kubeconfig)
             assert [row["gang"] for row in status["waiting"]] == waiting
     finally:
-        await cluster.kubectl("delete", "configmap", "kubeflux-live", "-n", "kube-system")
+        await cluster.delete(await cluster.kind_of(config), "kube-system/kubeflux-live")
 
 
 async def test_a_sidecar_that_cannot_answer_is_an_error():
