@@ -20,7 +20,7 @@ class LiveScheduler:
         self._address, self._channel = address, connect_async(address, access)
         self._sidecar = RemoteAllocator(self._channel, address)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._channel.close()
 
     async def status(self) -> Status:

@@ -76,5 +76,5 @@ class Asker:
         from kubeflux.answers.live import LiveScheduler
 
         self._live = live = LiveScheduler(address, self._access)
-        self._stack.push_async_callback(live.close)
+        self._stack.push_async_callback(live.aclose)
         return live

@@ -83,6 +83,8 @@ class KueueFit:
                 except ValueError as error:
                     answer = str(error)
                 self._promise(workload).lost = answer if isinstance(answer, str) else ""
+                if isinstance(answer, str) and is_true(workload, "Admitted"):
+                    self._holds.release(_gang_of(workload))  # its own pods stand in the queue for it
         held = {gang for gang in self._holds.gangs() if gang.kind == WORKLOAD.kind}
         return {*map(_gang_of, self._workloads.values()), *self._promises, *held}
 

@@ -32,6 +32,9 @@ class HoldRequest:
     declared: Declaration
     on_answer: Callable[[Placed | None], object]
     """Called when the gang is placed, and with None when there is a new report of why it waits."""
+    may_preempt: bool
+    on_preemptible: Callable[[bool], object]
+    """Hears whether preemption would make room, even if the gang may not preempt."""
 
 
 @dataclass(slots=True, eq=False)

@@ -5,7 +5,7 @@ that has been granted is renewed or moved out of turn.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from kubeflux.shim.cache import GangCache, GangInfo, HoldRequest
@@ -34,6 +34,7 @@ class Wanted:
     created: str | None
     on_answer: Callable[[], object] = field(compare=False)
     """Called when `Holds.take` would give another answer."""
+    may_preempt: bool = field(default=True, compare=False)
 
     @property
     def key(self) -> HoldKey:
@@ -54,6 +55,7 @@ class Holds:
         self._session, self._reports, self._admission = session, reports, Admission(cache)
         self._queued: dict[GangId, Wanted] = {}
         self._granted: dict[GangId, Wanted] = {}
+        self._preemptible: set[GangId] = set()
         for store in gangs.stores:
             store.index(HOLD, lambda pod: _held_as(pod.metadata))
 
@@ -76,10 +78,11 @@ class Holds:
                 self._granted[gang] = wanted
                 return why
         queued = self._gangs.holds.get(gang)
-        if queued is None or self._queued[gang] != wanted or self._gangs.read(queued) != request.declared:
+        if queued is None or not self._asks_the_same(queued, wanted, request):
             self.release(gang)
             self._queued[gang], queued = wanted, self._gangs.add_hold(gang, request)
-        return report.text if (report := self._reports.latest(queued)) else why
+        # Without the gang's name, as in `why`: a rewording would cost a write.
+        return replace(report, subject="").text if (report := self._reports.latest(queued)) else why
 
     def release(self, gang: GangId) -> None:
         """Give back the hold, or leave the queue."""
@@ -87,6 +90,11 @@ class Holds:
             self._session.release_hold(granted.key)
         if self._queued.pop(gang, None):
             self._gangs.remove_hold(gang)
+            self._preemptible.discard(gang)
+
+    def could_preempt(self, gang: GangId) -> bool:
+        """Whether it waits for room that preemption would make, or is making."""
+        return gang in self._preemptible
 
     def is_granted(self, gang: GangId, label: str) -> bool:
         return gang in self._granted and self._granted[gang].label == label
@@ -96,13 +104,25 @@ class Holds:
         key = HoldKey.of_label(namespace, label)
         return any(live_pods(self._gangs, store.lookup(HOLD, key)) for store in self._gangs.stores)
 
+    def _asks_the_same(self, queued: GangInfo, wanted: Wanted, request: HoldRequest) -> bool:
+        old = self._queued[wanted.gang]
+        same = old == wanted and old.may_preempt == wanted.may_preempt
+        return same and self._gangs.read(queued) == request.declared
+
     def _request(self, wanted: Wanted) -> HoldRequest:
         names, ours = {each.template.spec.scheduler_name for each in wanted.pod_sets}, self._profiles.own
         if foreign := sorted(names - ours.keys()):
             raise ValueError(f"its pods are for the scheduler {foreign[0]}, and ours is {', '.join(ours)}")
         like = ObjectMeta(wanted.label, wanted.gang.namespace, creation_timestamp=wanted.created)
         declared = foresee(wanted.pod_sets, like, self._admission, self._gangs.readers)
-        request = HoldRequest(wanted.key, wanted.ttl, declared, partial(self._on_answer, wanted))
+        request = HoldRequest(
+            wanted.key,
+            wanted.ttl,
+            declared,
+            partial(self._on_answer, wanted),
+            wanted.may_preempt,
+            partial(self._on_preemptible, wanted),
+        )
         found = assess(self._gangs, GangInfo.of_hold(wanted.gang, request), lambda _: None)
         if found is not None and not isinstance(found, Candidate):
             raise ValueError(found.message)
@@ -131,6 +151,11 @@ class Holds:
         elif placed:  # the request was withdrawn while it was being matched
             self._session.release_hold(wanted.key)
         wanted.on_answer()
+
+    def _on_preemptible(self, wanted: Wanted, preemptible: bool) -> None:
+        if self._queued.get(wanted.gang) is wanted and preemptible != self.could_preempt(wanted.gang):
+            self._preemptible ^= {wanted.gang}
+            wanted.on_answer()
 
 
 def _held_as(meta: ObjectMeta) -> tuple[HoldKey, ...]:

@@ -146,6 +146,13 @@ class Scheduling:
         life, profile = info.life, self._profiles.of(info)
         metrics.ATTEMPTS.labels(profile.name, "unschedulable").inc()
         metrics.REFUSALS.labels(refused.cause).inc()
+        if info.hold is not None and cycle.attempt.preempt:
+            info.hold.on_preemptible(refused.preemptible)
+            withdrawn = not info.pods
+            if refused.preemptible and (withdrawn or not info.hold.may_preempt):
+                life.looked_for_victims(self._clock())
+                self._queue.activate(entry)  # its next try is for an estimate
+                return
         try:
             await profile.post_filter(cycle, Status.unschedulable(refused.message))
         except Rejected as error:

@@ -34,6 +34,8 @@ DISPATCH = "kubeflux.io/dispatch"  # the original's managedBy, finalizer and sta
 ORIGIN = "kubeflux.io/origin"  # a label on every copy
 COPY_OF = "kubeflux.io/copy-of"
 ANSWER = "kubeflux.io/offer-answer"  # from the worker's scheduler
+COULD_PREEMPT = "kubeflux.io/could-preempt"  # from the worker's scheduler: preemption would make room
+MAY_PREEMPT = "kubeflux.io/may-preempt"  # from the dispatcher, to one worker at a time
 
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
 

@@ -62,6 +62,22 @@ async def test_a_job_follows_room_and_outlasts_its_worker(cluster, control_plane
     assert await told("WorkerLost") == ["The cluster east is unreachable"]
 
 
+async def test_only_one_worker_preempts_for_a_job(cluster, control_plane_factory):
+    workers = {name: await control_plane_factory() for name in ("east", "west")}
+    for worker in workers.values():
+        await worker.priority("high", 9)
+        await worker.create(b.node("n0", gpus=8))
+        await worker.occupy("low", "n0", gpus=8)
+        worker.start_scheduler()
+    (await dispatching(cluster, **workers))()
+    await cluster.create(b.job("a", gpus=8, priorityClassName="high", spec=MANAGED))
+    await cluster.eventually(lambda: any(each.evicted() for each in workers.values()))
+    chosen = marks.state_of(await cluster.get(kinds.JOB, "a")).preemptor
+    await workers[chosen].remove("low")
+    await workers.pop(chosen).poll(kinds.JOB, "a", lambda copy: not copy["spec"]["suspend"])
+    assert [each.evicted() for each in workers.values()] == [[]]
+
+
 async def test_a_copy_is_replaced_when_its_original_changes_and_removed_when_it_is_suspended(
     cluster, control_plane_factory
 ):

@@ -13,7 +13,7 @@ from kubeflux.sim.clock import now
 from kubeflux.workloads.jobset import JOBSET
 from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
-from sidecar.api.annotations import FIT_CHECK, HOLD
+from sidecar.api.annotations import COULD_PREEMPT, FIT_CHECK, HOLD, MAY_PREEMPT
 from tests.support.sim.scenarios import scenario
 
 RACKS = [b.node(f"{rack}0", gpus=8, rack=rack) for rack in "ab"]
@@ -25,6 +25,7 @@ class Kueue:
 
     def __init__(self, sim):
         self.sim, self.workload, self.states, self._tasks = sim, None, [], []
+        self.copy = self.kind = None
 
     async def restart(self):
         for task in self._tasks:
@@ -49,7 +50,7 @@ class Kueue:
         entries = [{"name": each, "state": "Pending", "lastTransitionTime": since} for each in checks]
         self.workload = {
             "metadata": {"name": "w", "namespace": "default", "uid": "u", "resourceVersion": "1"}
-            | {"ownerReferences": [owner]},
+            | {"ownerReferences": [owner], "creationTimestamp": since},
             "spec": {"podSets": [{"name": "main", "count": count, "template": template, **dict(pod_set)}]},
             "status": {"conditions": [], "admissionChecks": entries},
         }
@@ -76,14 +77,30 @@ class Kueue:
 
     async def patch(self, kind, key, change):
         self.states.append(change["metadata"]["annotations"][marks.ANSWER])
+        self.annotate(change["metadata"]["annotations"])
+
+    async def offer(self, job, kind=kinds.JOB.raw):
+        meta = job["metadata"] | {"uid": "u", "resourceVersion": "1", "creationTimestamp": format_time(now())}
+        meta["labels"] = meta.get("labels", {}) | {marks.ORIGIN: "manager"}
+        self.kind, self.copy = kind, {"metadata": meta, "spec": job["spec"] | {"suspend": True}}
+        await self.restart()
+
+    def annotate(self, notes):
+        notes = self.copy["metadata"].get("annotations", {}) | notes
+        self.copy["metadata"]["annotations"] = {key: text for key, text in notes.items() if text is not None}
+        self.sim.cache.put(copy.deepcopy(self.copy), self.kind)
 
     async def _publish(self):
         if self.workload:
             self.sim.cache.put(copy.deepcopy(self.workload), WORKLOAD)
+        if self.copy:
+            self.annotate({})
         await self.sim.settle()
 
     @property
     def message(self):
+        if self.copy:
+            return marks.answer_of(self.copy)
         return self.workload["status"]["admissionChecks"][0]["message"]
 
 
@@ -272,11 +289,7 @@ async def test_each_job_of_a_jobsets_workload_has_its_own_rack(sim):
 
 async def offer(sim, kind, job):
     worker = Kueue(sim)
-    await worker.restart()
-    meta = job["metadata"] | {"uid": "u", "resourceVersion": "1"}
-    meta["labels"] = meta.get("labels", {}) | {marks.ORIGIN: "manager"}
-    sim.cache.put({"metadata": meta, "spec": job["spec"] | {"suspend": True}}, kind)
-    await sim.settle()
+    await worker.offer(job, kind)
     return worker.states[0]
 
 
@@ -294,3 +307,79 @@ async def test_each_job_of_an_offered_jobset_has_its_own_rack(sim, replicas, pod
     spec = {"replicatedJobs": [{"replicas": replicas, "template": b.job("w", pods, gpus=4, asks=ONE_RACK)}]}
     jobset = {"metadata": {"name": "s", "namespace": "default"}, "spec": spec}
     assert answer in await offer(sim, JOBSET, jobset)
+
+
+async def ask_for_two_nodes(sim, asker, **shape):
+    """One of them is busy for 200 s more."""
+    old = b.pod("old", gpus=8, nodeName="n0", annotations={b.EXPECTED_RUNTIME: "200s"})
+    holder = await on(sim, b.nodes(2, gpus=8), old, b.priority_class("high", 9))
+    job = b.job("w", 2, gpus=8, **shape)
+    await (holder.reserve(2, job=job) if asker == "Workload" else holder.offer(job))
+    return holder
+
+
+@pytest.mark.parametrize("restarts", ["nothing", "shim", "sidecar"])
+@pytest.mark.parametrize("asker", ["Workload", "Job"])
+@scenario()
+async def test_a_hold_that_waits_has_a_reservation_and_an_estimate_and_is_not_starved(sim, asker, restarts):
+    holder = await ask_for_two_nodes(sim, asker)
+    sim.server.create(b.pod("later", gpus=8), b.pod("brief", gpus=8, annotations={b.EXPECTED_RUNTIME: "1m"}))
+    if restarts == "shim":
+        await holder.restart()
+    elif restarts == "sidecar":
+        sim.kill("sidecar")
+        sim.start_sidecar()
+    await sim.settle(30)
+    assert sim.placed() == {"old": "n0", "brief": "n1"}
+    first, later = sim.shim.read_model.waiting()
+    assert (first.gang, first.pods, first.reserved) == (f"{asker} default/w", 2, True)
+    assert f"start at {first.start}, after Pod default/old" in holder.message
+    assert holder.message.endswith("room is reserved")
+    assert (await sim.shim.read_model.explain("default", "w")).waiting == first
+    sim.remove("brief")
+    await sim.settle(30)
+    sim.remove("old")
+    await sim.settle()
+    assert ("held" in holder.message, sim.placed()) == (True, {})
+    assert [row.gang for row in sim.shim.read_model.waiting()] == [later.gang]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("asker", ["Workload", "Job"])
+@scenario()
+async def test_a_hold_preempts_and_keeps_the_room(sim, asker, restarts):
+    holder = await ask_for_two_nodes(sim, asker, priorityClassName="high")
+    if asker == "Job":
+        holder.annotate({MAY_PREEMPT: "true"})
+    sim.server.create(b.pod("later", gpus=8))
+    await sim.settle()
+    assert (sim.evicted(), "must end first" in holder.message) == (["old"], True)
+    if restarts:
+        await holder.restart()
+    await sim.settle(12)
+    sim.remove("old")
+    await sim.settle()
+    assert ("held" in holder.message, sim.placed()) == (True, {})
+
+
+@scenario()
+async def test_an_offer_without_leave_only_says_that_it_could_preempt(sim):
+    worker = await ask_for_two_nodes(sim, "Job", priorityClassName="high")
+    for number in range(3):
+        sim.server.create(b.node(f"small{number}", gpus=1))
+        await sim.settle(20)
+    assert (sim.evicted(), marks.says(worker.copy, COULD_PREEMPT)) == ([], True)
+    assert all("room is reserved" in answer for answer in worker.states)
+    sim.server.remove(kinds.NODE, "n1")
+    await sim.settle(20)
+    assert not marks.says(worker.copy, COULD_PREEMPT)
+
+
+@scenario()
+async def test_retry_drops_the_reservation(sim):
+    kueue = await ask_for_two_nodes(sim, "Workload")
+    sim.server.create(b.pod("later", gpus=8))
+    await sim.settle(290)
+    assert "later" not in sim.placed()
+    await sim.settle(15)
+    assert (kueue.states[-1], sim.placed()["later"]) == ("Retry", "n1")

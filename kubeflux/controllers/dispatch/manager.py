@@ -22,7 +22,7 @@ from kuberuntime.events import EventRecorder
 from kuberuntime.kinds import Json, metadata_of
 from kuberuntime.objects.meta import format_time
 from kuberuntime.store import Store
-from sidecar.api.annotations import COPY_OF
+from sidecar.api.annotations import COPY_OF, COULD_PREEMPT
 
 log = structlog.get_logger()
 
@@ -87,11 +87,25 @@ class Dispatcher:
             await self._info(key[0], job, msgspec.structs.replace(state, worker=winner))
             self._tell(key, job, "Dispatched", f"Runs in the cluster {winner}")
             return
+        if all(answers.values()) and (preemptor := self._preemptor(key, state)) != state.preemptor:
+            await self._info(key[0], job, msgspec.structs.replace(state, preemptor=preemptor))
+            return
         await self._mirror(key[0], job, {}, state)
         why = "No cluster has room. " + "; ".join(f"{name}: {answer}" for name, answer in answers.items())
         if all(answers.values()) and why != self._said.get(key):
             self._said[key] = why
             self._tell(key, job, "NoRoom", why, warning=True)
+
+    def _preemptor(self, key: Key, state: State) -> str:
+        """The job runs in one worker, so only one may preempt for it. It keeps that right while it can use it."""
+        able = [
+            name
+            for name, worker in self._workers.items()
+            if worker.silent_since is None
+            and (copy := self._copy(worker, key, state))
+            and marks.says(copy, COULD_PREEMPT)
+        ]
+        return state.preemptor if state.preemptor in able else next(iter(able), "")
 
     def _answer(self, worker: Worker, key: Key, job: Json, state: State) -> str:
         """Empty while the worker has not answered."""

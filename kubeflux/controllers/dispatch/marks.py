@@ -8,13 +8,15 @@ import xxhash
 from kubeflux.controllers.dispatch.adapters import Adapter
 from kubeflux.workloads.owner_kind import field_at
 from kuberuntime.kinds import Json
-from sidecar.api.annotations import ANSWER, COPY_OF, DISPATCH, HOLD, ORIGIN
+from sidecar.api.annotations import ANSWER, COPY_OF, COULD_PREEMPT, DISPATCH, HOLD, MAY_PREEMPT, ORIGIN
 
 T = TypeVar("T")
 
 MANAGED_BY = FINALIZER = STATE = DISPATCH
 HELD = "held"
 """The ANSWER of a worker that has room."""
+NEGOTIATION = (ANSWER, COULD_PREEMPT, MAY_PREEMPT)
+"""The annotations of a copy that are neither its original's nor its pods'."""
 
 
 class State(msgspec.Struct, frozen=True):
@@ -28,6 +30,8 @@ class State(msgspec.Struct, frozen=True):
     """Written before the copy there may run."""
     failed: int = 0
     """Pods that failed in earlier attempts."""
+    preemptor: str = ""
+    """The one worker that may preempt for it, since none has room."""
 
 
 class CopyOf(msgspec.Struct, frozen=True):
@@ -54,6 +58,15 @@ def answer_of(job_copy: Json) -> str:
     return str(job_copy["metadata"].get("annotations", {}).get(ANSWER, ""))
 
 
+def says(job_copy: Json, flag: str) -> bool:
+    return flag in job_copy["metadata"].get("annotations", {})
+
+
+def flagged(flag: str, on: bool) -> Json:
+    """For a merge patch of the annotations."""
+    return {flag: "true" if on else None}
+
+
 def spec_hash(adapter: Adapter, job: Json) -> str:
     spec = adapter.spec_without(job, "suspend", "ttlSecondsAfterFinished")
     return xxhash.xxh64_hexdigest(msgspec.json.encode(spec, order="sorted"))
@@ -72,7 +85,9 @@ def offer(adapter: Adapter, job: Json, state: State, origin: str, scheduler: str
         template.setdefault("metadata", {}).setdefault("labels", {})[HOLD] = hold_label(mark)
         if template["spec"].get("schedulerName", "default-scheduler") == "default-scheduler":
             template["spec"]["schedulerName"] = scheduler
-    notes = {key: value for key, value in meta.get("annotations", {}).items() if key not in (STATE, ANSWER)}
+    notes = {
+        key: value for key, value in meta.get("annotations", {}).items() if key not in (STATE, *NEGOTIATION)
+    }
     labels = {
         key: value for key, value in meta.get("labels", {}).items() if not key.endswith("controller-uid")
     }

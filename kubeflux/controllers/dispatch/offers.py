@@ -11,7 +11,7 @@ from kubeflux.shim.session import Session
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from kuberuntime.kinds import Json, metadata_of
-from sidecar.api.annotations import ANSWER, COPY_OF, ORIGIN
+from sidecar.api.annotations import ANSWER, COPY_OF, COULD_PREEMPT, MAY_PREEMPT, ORIGIN
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Placed
 
@@ -51,8 +51,10 @@ class Offers:
                 self._holds.release(gang)
             return None
         answer = await self._take(gang, copy)
-        if answer not in (None, marks.answer_of(copy)):
-            change = {"resourceVersion": copy["metadata"]["resourceVersion"], "annotations": {ANSWER: answer}}
+        could = self._holds.could_preempt(gang)
+        if answer is not None and (answer, could) != (marks.answer_of(copy), marks.says(copy, COULD_PREEMPT)):
+            notes = {ANSWER: answer} | marks.flagged(COULD_PREEMPT, could)
+            change = {"resourceVersion": copy["metadata"]["resourceVersion"], "annotations": notes}
             await self._api.patch(adapter.kind, gang.key, {"metadata": change})
         return _TTL / 3 if answer == HELD else None
 
@@ -60,7 +62,8 @@ class Offers:
         """None before the copy's first turn."""
         try:
             sets, created = self._adapters[gang.kind].pod_sets(copy), metadata_of(copy).creation_timestamp
-            wanted = Wanted(gang, _label(copy), sets, _TTL, created, partial(self.controller.enqueue, gang))
+            wake, may_preempt = partial(self.controller.enqueue, gang), marks.says(copy, MAY_PREEMPT)
+            wanted = Wanted(gang, _label(copy), sets, _TTL, created, wake, may_preempt)
             answer = await self._holds.take(wanted, promised)
         except ValueError as error:
             return str(error)

@@ -16,7 +16,7 @@ from kuberuntime.errors import ApiError, Conflict, NotFound
 from kuberuntime.informers import InformerCache
 from kuberuntime.kinds import Json, Kind, metadata_of
 from kuberuntime.store import Store
-from sidecar.api.annotations import COPY_OF, ORIGIN
+from sidecar.api.annotations import COPY_OF, MAY_PREEMPT, ORIGIN
 
 Key: TypeAlias = tuple[Adapter, str]
 
@@ -112,6 +112,10 @@ class Worker:
                 await self._remove(adapter, copy)
             elif state.worker and adapter.is_suspended(copy):
                 await self._start(adapter, copy)
+            elif not state.worker and marks.says(copy, MAY_PREEMPT) != (state.preemptor == self.name):
+                notes = marks.flagged(MAY_PREEMPT, state.preemptor == self.name)
+                change = {"resourceVersion": metadata_of(copy).resource_version, "annotations": notes}
+                await self._client.patch(adapter.kind, name, {"metadata": change})
         except (Conflict, NotFound):
             pass  # the watch will show what has changed
         return None
