@@ -15,6 +15,7 @@ from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.live import LiveScheduler
 from kubeflux.cli.source import Source
 from kubeflux.lab import builders as b
+from kubeflux.lab.cluster import scheduling_condition
 from kubeflux.lab.processes import KUBEFLUX
 from sidecar.rpc.access import Access
 
@@ -54,7 +55,11 @@ async def main(nodes: int, gangs: int) -> None:
                 b.pod(f"blocked{i:06}", gpus=1 + i % 8, activeDeadlineSeconds=600 + i) for i in numbers
             )
         start_both(cluster)
-        await cluster.waiting("blocked", gangs, within=600)
+        await cluster.eventually(
+            lambda: all(map(scheduling_condition, cluster.named("blocked").values())),
+            "all say why they wait",
+            600,
+        )
         ways = {
             "the scheduler": (ask, ("--sidecar", cluster.address)),
             "a dry run": (replay, ("--kubeconfig", cluster.kubeconfig)),

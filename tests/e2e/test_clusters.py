@@ -9,8 +9,8 @@ from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD
 from kubeflux.lab import builders as b
 from kubeflux.workloads.jobset import JOBSET
 from kuberuntime import kinds
-from tests.e2e.test_scheduling import example, has
 from tests.support.chart import DISPATCH
+from tests.support.examples import example, has
 
 MANAGED = {"managedBy": "kubeflux.io/dispatch"}
 

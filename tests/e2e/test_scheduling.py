@@ -3,7 +3,6 @@
 import asyncio
 import json
 import urllib.request
-from pathlib import Path
 
 import aiohttp
 import pytest
@@ -12,16 +11,7 @@ import yaml
 from kubeflux.lab import builders as b
 from kubeflux.lab.processes import free_port
 from kuberuntime import kinds
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def has(condition):
-    return lambda job: any(each["type"] == condition for each in job["status"].get("conditions", []))
-
-
-def example(name):
-    return list(yaml.safe_load_all((EXAMPLES / name).read_text()))
+from tests.support.examples import example, has
 
 
 async def test_gangs_wait_whole_say_why_and_wake_when_room_is_freed(cluster):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from kubeflux.answers.dry_run import DryRun
 from kubeflux.lab import builders as b
-from tests.kubeflux.cli.test_answers import NOW, snapshot
-from tests.kubeflux.shim.test_preemption import budget
+from tests.support.manifests import budget
+from tests.support.snapshots import NOW, snapshot
 
 NODES, GPUS = 3, 4
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from kubeflux.answers.dry_run import DryRun
-from kubeflux.answers.snapshot import Snapshot, load_snapshot, take_snapshot
+from kubeflux.answers.snapshot import load_snapshot, take_snapshot
 from kubeflux.answers.timeline import draw_timeline
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
@@ -20,27 +20,13 @@ from kuberuntime.objects.meta import ObjectMeta, format_time
 from kuberuntime.pod_resources import pod_requests
 from kuberuntime.transport import Transport
 from tests.support.commands import kubeflux
+from tests.support.snapshots import NOW, running, snapshot
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
-NOW = 1_800_000_000
 
 
 async def explain(cluster, namespace, name):
     return await DryRun(cluster.cache(), cluster.config, NOW).explain(namespace, name)
-
-
-def snapshot(*manifests):
-    flat = [one for each in manifests for one in ([each] if isinstance(each, dict) else each)]
-    aged = [
-        each | {"metadata": each["metadata"] | {"creationTimestamp": format_time(NOW - 1)}} for each in flat
-    ]
-    return Snapshot(
-        NOW, Config(), [(kinds.lookup(each["apiVersion"], each["kind"]), b.typed(each)) for each in aged]
-    )
-
-
-def running(name, node, runtime="1h", **shape):
-    return b.pod(name, **{"gpus": 8, "nodeName": node, "annotations": {b.EXPECTED_RUNTIME: runtime}, **shape})
 
 
 RACKS = [b.node(f"{rack}{i}", gpus=8, rack=rack) for rack in "ab" for i in range(2)]

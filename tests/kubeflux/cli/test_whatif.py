@@ -11,8 +11,8 @@ from kubeflux.answers.whatif import what_if
 from kubeflux.cli import answers
 from kubeflux.lab import builders as b
 from kuberuntime.errors import Unreachable
-from tests.kubeflux.cli.test_answers import NOW, running, snapshot
 from tests.support.commands import kubeflux
+from tests.support.snapshots import NOW, running, snapshot
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 TWO = b.nodes(2, gpus=8)

@@ -9,7 +9,7 @@ from kubeflux.sim.controllers import TRACKING, JobController
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
 from sidecar.api.annotations import DISRUPTED_BY
-from tests.kubeflux.shim.test_sparing import owned
+from tests.support.manifests import owned
 from tests.support.sim.scenarios import scenario
 
 

@@ -6,23 +6,10 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kubeflux.lab.exporter import fingerprint
-from tests.kubeflux.shim.test_time import allocated, running, using
+from tests.support.manifests import allocated, budget, in_volcano, running, using, volcano_group
 from tests.support.sim.scenarios import scenario
 
 WEB, DB = {"app": "web"}, {"app": "db"}
-
-
-def budget(app, allowed):
-    spec, status = {"selector": {"matchLabels": {"app": app}}}, {"disruptionsAllowed": allowed}
-    return b.manifest("policy/v1", "PodDisruptionBudget", app, "default", spec=spec, status=status)
-
-
-def volcano_group(name, **spec):
-    return b.manifest("scheduling.volcano.sh/v1beta1", "PodGroup", name, "default", spec=spec)
-
-
-def in_volcano(name):
-    return {"annotations": {"scheduling.k8s.io/group-name": name}}
 
 
 @scenario()

@@ -15,21 +15,24 @@ from kuberuntime import kinds
 from kuberuntime.objects.meta import format_time
 from sidecar.api import wire
 from sidecar.engine import Engine
-from tests.kubeflux.cli.test_answers import NOW, snapshot
-from tests.kubeflux.shim.test_preemption import budget, in_volcano, volcano_group
-from tests.kubeflux.shim.test_time import allocated, lasting, running, using
+from tests.support.manifests import (
+    allocated,
+    budget,
+    in_volcano,
+    lasting,
+    owned,
+    running,
+    using,
+    volcano_group,
+)
 from tests.support.sim.scenarios import scenario
+from tests.support.snapshots import NOW, snapshot
 
 LWS, KUBEFLOW, JOBSET = "leaderworkerset.sigs.k8s.io/", "training.kubeflow.org/", "jobset.sigs.k8s.io/"
 
 
 def vip(gpus=8, **spec):
     return b.pod("vip", gpus=gpus, priority=9, **spec)
-
-
-def owned(pod, api_version, kind, name, uid=""):
-    owner = {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid or name, "controller": True}
-    return pod | {"metadata": pod["metadata"] | {"ownerReferences": [owner]}}
 
 
 def terminate(sim, name, grace):

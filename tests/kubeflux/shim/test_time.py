@@ -5,17 +5,8 @@ import pytest
 from kubeflux.lab import builders as b
 from kubeflux.sim.controllers import JobController
 from kuberuntime import kinds
+from tests.support.manifests import allocated, lasting, running, using
 from tests.support.sim.scenarios import scenario
-
-
-def lasting(runtime):
-    return {b.EXPECTED_RUNTIME: runtime}
-
-
-def running(name, node, runtime=None, gpus=8, **spec):
-    return b.pod(
-        name, gpus=gpus, nodeName=node, scheduler="other", annotations=runtime and lasting(runtime), **spec
-    )
 
 
 @scenario()
@@ -31,15 +22,6 @@ async def test_only_work_that_ends_in_time_borrows_reserved_room(sim):
     assert sim.estimate("big-0") == pytest.approx(3600, abs=6)
     assert sim.estimate("long-0") == pytest.approx(7200, abs=6)
     assert "for PodGroup default/big" in sim.why("long-0")
-
-
-def using(claim):
-    return {"resourceClaims": [{"name": "gpu", "resourceClaimName": claim}]}
-
-
-def allocated(name, node):
-    result = {"request": "gpu", "driver": b.DRIVER, "pool": node, "device": "gpu-0"}
-    return b.resource_claim(name) | {"status": {"allocation": {"devices": {"results": [result]}}}}
 
 
 def on_port_80(**resources):
