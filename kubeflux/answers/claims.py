@@ -16,7 +16,7 @@ from kuberuntime.objects.storage import (
     VolumeNodeAffinity,
     VolumeStatus,
 )
-from sidecar.facets.volumes.offers import allowed_by, size_of, suits
+from kuberuntime.volume_matching import allowed_by, size_of, suits
 
 _BOUND = VolumeStatus("Bound")
 _BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}

@@ -48,8 +48,8 @@ def test_one_that_was_overtaken_is_refused(engine):
 
 def test_a_dead_shims_fence_does_not_cover_a_later_slot(engine):
     take_a_slot(engine, engine.open(opening("a")).session)
-    late = wire.Open("b", 2, fenced=["uid"], fenced_in=engine.open(opening("b")).session)
-    opened = engine.open(wire.Open("c", 2, fenced=["uid"], fenced_in=engine.open(opening("c")).session))
+    late = opening("b", 2, fenced=["uid"], fenced_in=engine.open(opening("b")).session)
+    opened = engine.open(opening("c", 2, fenced=["uid"], fenced_in=engine.open(opening("c")).session))
     assert orphans(opened) == []
     take_a_slot(engine, opened.session)
     engine.open(late)

@@ -9,7 +9,10 @@ from kubeflux.config import nearest
 from kubeflux.workloads.owner_kind import OwnerKind, PodSet, field_at
 from kubeflux.workloads.registry import owner_kinds
 from kuberuntime.kinds import Json, Kind
-from sidecar.api.annotations import ANSWER
+from sidecar.api.annotations import ANSWER, COULD_PREEMPT, MAY_PREEMPT
+
+NEGOTIATION = (ANSWER, COULD_PREEMPT, MAY_PREEMPT)
+"""The annotations of a copy that are neither its original's nor its pods'."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,9 +24,9 @@ class Adapter:
         return self.workload.api.raw
 
     def pod_sets(self, job: Json) -> Sequence[PodSet]:
-        """A worker's answer does not change them."""
+        """What manager and worker tell each other does not change them."""
         meta = job.get("metadata", {})
-        asks = {key: value for key, value in meta.get("annotations", {}).items() if key != ANSWER}
+        asks = {key: value for key, value in meta.get("annotations", {}).items() if key not in NEGOTIATION}
         asking = {"metadata": meta | {"annotations": asks}, "spec": job["spec"]}
         return self.workload.foreseen(self.workload.api.from_dict(asking))
 

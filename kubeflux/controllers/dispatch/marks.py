@@ -5,18 +5,16 @@ from typing import TypeVar
 import msgspec
 import xxhash
 
-from kubeflux.controllers.dispatch.adapters import Adapter
+from kubeflux.controllers.dispatch.adapters import NEGOTIATION, Adapter
 from kubeflux.workloads.owner_kind import field_at
 from kuberuntime.kinds import Json
-from sidecar.api.annotations import ANSWER, COPY_OF, COULD_PREEMPT, DISPATCH, HOLD, MAY_PREEMPT, ORIGIN
+from sidecar.api.annotations import ANSWER, COPY_OF, DISPATCH, HOLD, ORIGIN
 
 T = TypeVar("T")
 
 MANAGED_BY = FINALIZER = STATE = DISPATCH
 HELD = "held"
 """The ANSWER of a worker that has room."""
-NEGOTIATION = (ANSWER, COULD_PREEMPT, MAY_PREEMPT)
-"""The annotations of a copy that are neither its original's nor its pods'."""
 
 
 class State(msgspec.Struct, frozen=True):

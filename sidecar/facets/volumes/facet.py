@@ -25,11 +25,12 @@ from kuberuntime.objects.storage import (
 )
 from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
+from kuberuntime.volume_matching import is_promised
 from sidecar.api.wire import Attempt, Member, Seat, Shape
 from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_disk
-from sidecar.facets.volumes.offers import Offers, is_promised, reach_of, zones_of
+from sidecar.facets.volumes.offers import Offers, reach_of, zones_of
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
