@@ -32,8 +32,8 @@ class Cache(Protocol):
     async def synced(self) -> None:
         """Waits until every store asked for so far has been filled."""
 
-    async def catch_up(self) -> None:
-        """Waits until every store is filled, and at least as new as a consistent read made now."""
+    async def catch_up(self, kind: Kind[Any] | None = None) -> None:
+        """Waits until each store (of `kind`) is filled, and at least as new as a consistent read made now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,7 @@ class StaticCache:
     async def synced(self) -> None:
         pass
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, kind: Kind[Any] | None = None) -> None:
         pass
 
     def put(self, obj: Any, kind: Kind[Any] | None = None) -> None:

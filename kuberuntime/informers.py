@@ -51,8 +51,9 @@ class InformerCache:
         while waiting := [each for each in self._informers.values() if not each.filled]:
             await waiting[0].synced()
 
-    async def catch_up(self) -> None:
-        await _run_together([each.catch_up() for each in self._informers.values()])
+    async def catch_up(self, kind: Kind[Any] | None = None) -> None:
+        informers = (each for query, each in self._informers.items() if kind in (None, query.kind))
+        await _run_together([each.catch_up() for each in informers])
 
     def last_heard(self) -> dict[str, float]:
         """For each served kind, when the API server last spoke, on the loop's clock."""

@@ -124,8 +124,11 @@ class KueueFit:
             return None
         if promise and promise.uid != metadata_of(workload).uid:
             self._release(gang)
+        meta = metadata_of(workload)
+        # The watch of pods may be ahead, and their match may have used the hold up already.
+        admitted = is_true(workload, "Admitted") or self._holds.has_pods(meta.namespace, meta.uid)
         if self._is_ready(workload) and (
-            is_true(workload, "Admitted") or self._has_started(workload) or self._time_left(workload) <= 0
+            admitted or self._has_started(workload) or self._time_left(workload) <= 0
         ):
             return await self._watch_over(workload)
         return await self._decide(gang, workload)

@@ -104,6 +104,12 @@ class Holds:
         key = HoldKey.of_label(namespace, label)
         return any(live_pods(self._gangs, store.lookup(HOLD, key)) for store in self._gangs.stores)
 
+    def has_pods(self, namespace: str, label: str) -> bool:
+        """Whether a pod with this label waits or runs."""
+        key = HoldKey.of_label(namespace, label)
+        pods = (pod for store in self._gangs.stores for pod in store.lookup(HOLD, key))
+        return any(not (pod.finished or pod.metadata.deletion_timestamp) for pod in pods)
+
     def _asks_the_same(self, queued: GangInfo, wanted: Wanted, request: HoldRequest) -> bool:
         old = self._queued[wanted.gang]
         same = old == wanted and old.may_preempt == wanted.may_preempt

@@ -204,8 +204,8 @@ class Watches(StaticCache):
             asyncio.get_running_loop().call_later(lag, self._deliver, kind, lag > 1)
         queue.append((key, obj))
 
-    async def catch_up(self) -> None:
-        while any(self._queues.values()):
+    async def catch_up(self, kind: Kind[Any] | None = None) -> None:
+        while any(queue for each, queue in self._queues.items() if kind in (None, each)):
             await asyncio.sleep(0.01)
 
     def _deliver(self, kind: Kind[Any], relist: bool) -> None:

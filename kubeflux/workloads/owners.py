@@ -1,6 +1,5 @@
 """The objects that own pods, and the gang that each one is."""
 
-import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -16,11 +15,10 @@ from kubeflux.workloads.owner_kind import (
     minimum_of,
     opts_out,
 )
+from kubeflux.workloads.unseen import UnseenOwners
 from kuberuntime import kinds
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
-
-_WATCH_LAG = 2.0
 
 
 class Owners:
@@ -32,7 +30,7 @@ class Owners:
         }
         self._jobs = self._stores[_type_of(kinds.JOB)]
         self._jobs.index("parent", lambda owner: (owner.parent,) if owner.parent else ())
-        self._awaited: dict[str, bool] = {}  # by uid: whether an owner that we have not seen may yet show
+        self.unseen = UnseenOwners(sources.cache, sources.regroup)
         for store in self._stores.values():
             store.index("controller", lambda owner: (owner.controller,) if owner.controller else ())
         for store in self._stores.values():
@@ -76,18 +74,6 @@ class Owners:
         owner = self.of(pod) if pod.metadata.owner_references else None
         return (owner.labels.get(key) if owner else None) or pod.metadata.labels.get(key)
 
-    def may_yet_show(self, uid: str) -> bool:
-        """Watches are not ordered with each other, so a pod can be seen before its owner. But not for long."""
-        if uid not in self._awaited:
-            self._awaited[uid] = True
-            asyncio.get_running_loop().call_later(_WATCH_LAG, self._give_up, uid)
-        return self._awaited[uid]
-
-    def _give_up(self, uid: str) -> None:
-        self._awaited[uid] = False
-        self._regroup(uid)
-        del self._awaited[uid]
-
     def _on_owner(self, old: Owner | None, new: Owner | None) -> None:
         if new is None:  # its pods stay together until they go too
             return
@@ -121,7 +107,7 @@ class OwnerReader(Reader):
             return None
         name, owner = address[2].partition("/")[2], self._owners.get(address)
         if owner is None:
-            return name if self._owners.may_yet_show(reference.uid) else None
+            return name if self._owners.unseen.may_yet_show(self._kind.api, reference.uid) else None
         if opts_out(owner.annotations, pod.metadata.annotations):
             return None
         return name if self._kind.gang_by_default or self._owners.label(pod, GROUP_SIZE) else None

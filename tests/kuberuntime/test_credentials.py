@@ -5,9 +5,9 @@ import os
 import socket
 import sys
 import traceback
+from unittest.mock import patch
 
 import pytest
-from structlog.testing import capture_logs
 
 from kuberuntime.client import Client, Query
 from kuberuntime.credentials import load_credentials
@@ -146,9 +146,9 @@ async def test_a_watch_outlasts_a_lack_of_credentials(flaky, server, background,
     server.reply(status=401)
     cache = InformerCache(flaky)
     cache.store(NODE)
-    with capture_logs() as logged:
+    with patch("kuberuntime.informer.log") as log:
         background(cache.run())
-        await until(lambda: any(each["event"] == "cannot watch; retrying" for each in logged))
+        await until(lambda: "cannot watch; retrying" in str(log.mock_calls))
     flaky.mend()
     await until(lambda: len(server.requests) == 3)
     assert (tokens(server)[2], server.requests[2].query["resourceVersion"]) == ("new", "7")

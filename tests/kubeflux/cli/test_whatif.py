@@ -1,6 +1,7 @@
 """What whatif makes of manifests and drains, and how the commands reach a cluster."""
 
 import json
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 import yaml
@@ -266,25 +267,11 @@ async def test_the_namespace_is_the_contexts_unless_one_is_given(cluster, tmp_pa
 
 
 async def test_a_watch_outlasts_failures_once_it_has_begun(monkeypatch, capsys):
-    outcomes = [
-        Unreachable("down"),
-        "first",
-        Unreachable("down"),
-        Unreachable("down"),
-        TimeoutError(),
-        "second",
-    ]
-
-    async def read(_source):
-        if isinstance(outcome := outcomes.pop(0), Exception):
-            raise outcome
-        return outcome
-
-    monkeypatch.setattr(answers.Source, "read", read)
+    asker = Mock(
+        status=AsyncMock(side_effect=["first", *[Unreachable("down")] * 2, TimeoutError(), "second"])
+    )
     monkeypatch.setattr(answers, "_REFRESH", 0)
-    with pytest.raises(Unreachable):
-        await anext(answers.Source(None, None).watch())
-    watch = answers.Source(None, None).watch()
+    watch = answers._refreshed(asker)
     assert [await anext(watch), await anext(watch)] == ["first", "second"]
     assert capsys.readouterr().err.splitlines() == [
         "kubeflux: down; trying again",

@@ -5,10 +5,11 @@ import pytest
 from kubeflux.config import parse_config
 from kubeflux.lab import builders as b
 from kubeflux.shim.cache import GangCache
+from kubeflux.sim.controllers import JobController
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.errors import ApiError, Conflict
-from sidecar.engine import Engine
+from sidecar.allocator import Allocator
 from tests.support.sim.faults import broken_promises
 from tests.support.sim.safeguards import SAFEGUARDS, SEEDS
 from tests.support.sim.scenarios import scenario
@@ -357,7 +358,7 @@ async def test_nothing_is_written_while_nothing_changes(sim):
 async def test_heartbeats_and_status_updates_cause_no_matching(sim):
     sim.server.create(b.node("n0", gpus=8), b.gang("a", 1, gpus=8), b.gang("b", 2, gpus=4))
     await sim.settle(3600)
-    with patch.object(Engine, "attempt", autospec=True, side_effect=Engine.attempt) as attempt:
+    with patch.object(Allocator, "allocate", autospec=True, side_effect=Allocator.allocate) as attempt:
         sim.server.put(kinds.NODE, sim.server.get(kinds.NODE, "n0"))  # conditions are never decoded
         sim.server.set_phase("a-0", "Running")
         sim.server.put(kinds.POD, sim.server.pod("b-0"))
@@ -390,3 +391,14 @@ def test_a_standby_keeps_nothing_of_pods_that_have_gone():
     cache.put(b.typed(b.pod("p")))
     cache.remove(kinds.POD, "default/p")
     assert (gang_cache.by_id, gang_cache.dirty) == ({}, {})
+
+
+@scenario()
+async def test_a_slow_watch_of_jobs_does_not_split_a_job(sim):
+    sim.server.create(b.nodes(1, gpus=8))
+    await sim.settle()
+    JobController(sim.server)
+    sim.cache._lag = iter([20, *[0.001] * 1000]).__next__
+    sim.server.create(b.job("j", 2, gpus=8))
+    await sim.settle(60)
+    assert (len(sim.server.pods()), sim.placed()) == (2, {})

@@ -41,7 +41,6 @@ async def test_a_gang_is_found_by_its_name_its_kind_or_a_pod(sim):
             await model.explain(namespace, name)
 
 
-@pytest.mark.xfail(strict=True, reason="the sidecar drops the reservation of the gang that it explains")
 @scenario()
 async def test_asking_leaves_the_reservation_as_it_was(sim):
     model = await crowd(sim)
