@@ -1,18 +1,13 @@
-"""The one set of books: holds on a store's vertices (Flux jobs) and on its nodes' pools (pods)."""
-
-from __future__ import annotations
+"""Holds: room set aside under a job id, with a key, an owner and an expiry. What a hold has is its user's affair."""
 
 import heapq
 import math
-from collections.abc import Hashable
-from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-if TYPE_CHECKING:
-    from fluxion.pack import PoolBook
-    from fluxion.store import Store
+T = TypeVar("T")
 
 
 def first_jobid(now: float) -> int:
@@ -20,14 +15,9 @@ def first_jobid(now: float) -> int:
     return int(now * 1e6)
 
 
-class Releasable(Protocol):
-    def release(self) -> None: ...
-
-
-class Hold(Struct, eq=False):
-    """Room set aside under a key."""
-
+class Hold(Struct, Generic[T], eq=False):
     jobid: int
+    room: T
     key: Hashable = None
     """The caller's name for the request, so that repeating it finds this hold."""
     owner: str = ""
@@ -35,37 +25,26 @@ class Hold(Struct, eq=False):
     """When `Ledger.expire` gives the room back; None is never. Change it through `Ledger.renew`."""
     start: float = 0
     end: float = math.inf
-    seats: dict[str, int] = field(default_factory=dict)
-    """The seats in `Ledger.pools` that the hold still owns. Taking one out hands it over."""
-    booking: Releasable | None = None
-    """The vertices that the hold has from `start` to `end`."""
 
 
-class Ledger:
-    """Every hold on one store. It has no clock, and never gives out a job id twice."""
+class Ledger(Generic[T]):
+    """It has no clock, and never gives out a job id twice."""
 
-    def __init__(self, store: Store, first_jobid: int = 1) -> None:
-        self.store = store
-        self._next_jobid = first_jobid
-        self._by_jobid: dict[int, Hold] = {}
-        self._by_key: dict[Hashable, Hold] = {}
+    def __init__(self, release: Callable[[T], object] = lambda _: None, first_jobid: int = 1) -> None:
+        """`release` is given the room of each hold that is cancelled, or expires."""
+        self._release, self._next_jobid = release, first_jobid
+        self._by_jobid: dict[int, Hold[T]] = {}
+        self._by_key: dict[Hashable, Hold[T]] = {}
         self._expiries: list[tuple[float, int]] = []  # a heap; entries go stale and are skipped
-
-    @cached_property
-    def pools(self) -> PoolBook:
-        """The divisible pools of the node vertices."""
-        from fluxion.pack import PoolBook
-
-        return PoolBook(self.store)
 
     def __len__(self) -> int:
         return len(self._by_jobid)
 
-    def open(self, key: Hashable = None, owner: str = "", expires: float | None = None) -> Hold:
-        """An empty hold with a new job id. Raises ValueError if an open hold has the key."""
+    def open(self, room: T, key: Hashable = None, owner: str = "", expires: float | None = None) -> Hold[T]:
+        """A hold with a new job id. Raises ValueError if an open hold has the key."""
         if key in self._by_key:
             raise ValueError(f"job {self._by_key[key].jobid} already holds the key {key!r}")
-        hold = Hold(self._next_jobid, key, owner)
+        hold = Hold(self._next_jobid, room, key, owner)
         self._next_jobid += 1
         self._by_jobid[hold.jobid] = hold
         if key is not None:
@@ -74,17 +53,17 @@ class Ledger:
             self.renew(hold, expires)
         return hold
 
-    def get(self, jobid: int) -> Hold | None:
+    def get(self, jobid: int) -> Hold[T] | None:
         return self._by_jobid.get(jobid)
 
-    def find(self, key: Hashable) -> Hold | None:
+    def find(self, key: Hashable) -> Hold[T] | None:
         return self._by_key.get(key)
 
-    def holds(self) -> list[Hold]:
+    def holds(self) -> list[Hold[T]]:
         """The open holds, oldest first."""
         return list(self._by_jobid.values())
 
-    def renew(self, hold: Hold, expires: float | None) -> None:
+    def renew(self, hold: Hold[T], expires: float | None) -> None:
         hold.expires = expires
         if expires is None:
             return
@@ -92,17 +71,14 @@ class Ledger:
         if len(self._expiries) > 2 * len(self._by_jobid) + 64:
             self._expiries = sorted({entry for entry in self._expiries if self._is_current(*entry)})
 
-    def cancel(self, jobid: int) -> Hold | None:
+    def cancel(self, jobid: int) -> Hold[T] | None:
         """Give back all that the hold still owns. Returns the hold, or None if it was not open."""
         hold = self._by_jobid.pop(jobid, None)
         if hold is None:
             return None
         if hold.key is not None:
             del self._by_key[hold.key]
-        if hold.booking is not None:
-            hold.booking.release()
-        for seat in hold.seats.values():
-            self.pools.free(seat)
+        self._release(hold.room)
         return hold
 
     def expire(self, now: float) -> None:
@@ -110,7 +86,7 @@ class Ledger:
         while (hold := self.overdue(now)) is not None:
             self.cancel(hold.jobid)
 
-    def overdue(self, now: float) -> Hold | None:
+    def overdue(self, now: float) -> Hold[T] | None:
         due = self.next_expiry()
         return self._by_jobid[self._expiries[0][1]] if due is not None and due <= now else None
 

@@ -8,7 +8,7 @@ from fluxion.ledger import Ledger
 from fluxion.policy import parse_policy
 from fluxion.results import Allocation, NoFit, Reservation
 from fluxion.store import Store
-from fluxion.walk.planner import FOREVER, Planner
+from fluxion.walk.planner import FOREVER, Booking, Planner
 from fluxion.walk.validator import Validator
 from graphs import Graph
 from jobspec import Jobspec
@@ -29,7 +29,7 @@ class Matcher:
         self._graph = graph
         self._policy = parse_policy(policy)
         self._store = Store(graph)
-        self._ledger = Ledger(self._store)
+        self._ledger: Ledger[Booking] = Ledger(lambda booking: booking.release())
         self._planner = Planner(self._store, self._policy)
         self._validator = Validator(graph)
         self._lock = Lock()  # the search releases the GIL
@@ -48,8 +48,7 @@ class Matcher:
             booking = self._planner.book(spec, now, or_reserve)
             if booking is None:
                 return self._no_fit(spec, now)
-            hold = self._ledger.open(expires=None if booking.end == FOREVER else booking.end)
-            hold.booking, hold.start = booking, booking.start
+            hold = self._ledger.open(booking, expires=None if booking.end == FOREVER else booking.end)
             return (Allocation if booking.start == now else Reservation)(hold.jobid, booking)
 
     def cancel(self, jobid: int) -> bool:

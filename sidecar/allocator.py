@@ -68,7 +68,7 @@ class Allocator:
         if fits.replaced:
             sizes = {member.uid: recipe.shape.requests for member, recipe, _, _ in chosen}
             self._use_up(attempt, fits.replaced, sizes)
-        hold = self._ledger.open(attempt.key, owner, terms.now + attempt.ttl if attempt.ttl else None)
+        hold = self._ledger.open({}, attempt.key, owner, terms.now + attempt.ttl if attempt.ttl else None)
         hold.start, hold.end = terms.now, terms.end
         assume, priority, gang = self._allocations.assume, attempt.priority, attempt.gang
         assumed = [assume(hold, *each, priority, terms.end, gang) for each in chosen]

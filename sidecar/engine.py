@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable
 
-from fluxion.ledger import Ledger, first_jobid
+from fluxion.pack import PoolBook
 from fluxion.store import Store
 from kuberuntime.cache import Cache
 from sidecar.allocator import Allocator
 from sidecar.api import wire
 from sidecar.api.settings import Settings
+from sidecar.api.topology import Topology
 from sidecar.decision import Decider
 from sidecar.facets.compiler import Compiler
 from sidecar.facets.registry import Facets
@@ -25,17 +26,25 @@ from sidecar.state.bound_pods import BoundPods
 from sidecar.state.context import Context
 from sidecar.state.events import ClusterEvents
 from sidecar.state.mirror import Mirror
+from sidecar.state.network import Network
 
 
 class Engine:
-    def __init__(self, cache: Cache, settings: Settings, clock: Callable[[], float] = time.time) -> None:
-        self.ledger, self.events = Ledger(Store(), first_jobid(clock())), ClusterEvents()
-        self.context = context = Context(cache, self.ledger.pools, settings, clock, self.events)
+    def __init__(
+        self,
+        cache: Cache,
+        settings: Settings,
+        clock: Callable[[], float] = time.time,
+        topology: Topology | None = None,
+    ) -> None:
+        store, network, self.events = Store(), Network(topology or Topology()), ClusterEvents()
+        self.context = context = Context(cache, PoolBook(store), settings, clock, self.events, network)
         self.facets = facets = Facets(context)
-        self.allocations = allocations = Allocations(context, self.ledger, facets.of_pods)
+        self.allocations = allocations = Allocations(context, facets.of_pods)
+        self.ledger = allocations.ledger
         pods = BoundPods(cache, facets.of_pods).store
         self._ends = ends = Ends(context, allocations, pods)
-        self._mirror = mirror = Mirror(context, allocations, pods, ends.of, facets.of_nodes)
+        self._mirror = mirror = Mirror(context, store, allocations, pods, ends.of, facets.of_nodes)
         compiler = Compiler(context, facets)
         self.backfill = backfill = Backfill(context)
         preemption = Preemption(context, allocations, ends, precedence_for(context, allocations))
@@ -82,6 +91,13 @@ class Engine:
     def census(self, request: wire.Census) -> wire.Counted:
         self.sessions.check(request.session)
         return census(self.context, request.schedulers)
+
+    def set_topology(self, topology: Topology) -> None:
+        self._mirror.set_topology(topology)
+        self.facets.levels.forget()
+
+    def nodes_outside_topology(self) -> list[str]:
+        return self.context.network.lacking(self.context.nodes)
 
     def count_nodes(self) -> int:
         return len(self.context.nodes)

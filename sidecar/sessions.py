@@ -3,13 +3,12 @@
 import uuid
 from collections.abc import Sequence
 
-from fluxion.ledger import Hold
 from sidecar.api import wire
 from sidecar.api.wire import Attempt, SessionLost
 from sidecar.facets.base import Assigns, Unmet
 from sidecar.facets.compiler import Compiler
 from sidecar.policy.runtime import end_of_attempt
-from sidecar.state.allocations import Allocations
+from sidecar.state.allocations import Allocations, PodHold
 from sidecar.state.context import Context
 from sidecar.state.mirror import Mirror
 from sidecar.state.records import Recipe
@@ -64,7 +63,7 @@ class Sessions:
 
     def _restate(self, restated: wire.Restated) -> None:
         attempt, seats = restated.attempt, {seat.uid: seat for seat in restated.seats}
-        hold: Hold | None = None
+        hold: PodHold | None = None
         end, events = end_of_attempt(attempt, self._context.clock()), self._context.events
         for recipe, members in self._recipes_for(attempt):
             for member in members:
@@ -76,7 +75,9 @@ class Sessions:
                 node = self._mirror.stand_in(seat.node)
                 if node.name in self._mirror.stand_ins:
                     events.lost(member.uid)
-                hold = hold or self._ledger.find(attempt.key) or self._ledger.open(attempt.key, self.owner)
+                hold = (
+                    hold or self._ledger.find(attempt.key) or self._ledger.open({}, attempt.key, self.owner)
+                )
                 number = self._context.book.seat(node.vertex, recipe.id, end, attempt.priority)
                 assumed = self._allocations.assume(
                     hold, member, recipe, node, number, attempt.priority, end, attempt.gang

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from fluxion.pack.model import UNKNOWN, Cause, Refusal, Shortfall, Verdict
-from jobspec.tree import Request
+from fluxion.pack.request import Group, Request, slots_of
 from kuberuntime.objects.meta import format_time
 from kuberuntime.quantity import format_amount
 from sidecar.api.ids import GangId
@@ -55,12 +55,12 @@ def _word_topology(key: str, best: tuple[str, int] | None, request: Request) -> 
 def _group_sizes(request: Request, key: str) -> Iterator[int]:
     if request.within and request.within.required == key:
         yield _size(request)
-    for child in request.children:
+    for child in request.children if isinstance(request, Group) else ():
         yield from _group_sizes(child, key)
 
 
 def _size(request: Request) -> int:
-    return sum(map(_size, request.children)) if request.children else request.count.max or 0
+    return sum(slot.count for slot in slots_of(request))
 
 
 def tally(

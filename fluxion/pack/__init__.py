@@ -1,5 +1,6 @@
 """Places gangs of pods in the divisible pools of a store's nodes.
 
+request       what a gang asks for
 tables        nodes, seats, node filters, counters
 reservations  who has what later
 view          for one shape: each node's room, the best node, and totals by domain

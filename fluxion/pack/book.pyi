@@ -2,9 +2,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fluxion.pack.layer import Layer
 from fluxion.pack.model import Cause, Refusal, Rule, Terms
+from fluxion.pack.request import Request
 from fluxion.pack.search import Plan
 from fluxion.store import Store
-from jobspec.tree import Request
 
 class PoolBook:
     """The divisible pools of a store's node vertices, and the seats that pods take in them."""

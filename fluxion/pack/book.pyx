@@ -22,7 +22,7 @@ from fluxion.pack.work cimport Move
 from functools import partial
 
 from fluxion.pack.model import MAX_AMOUNT
-from jobspec.tree import SLOT, Count, Request
+from fluxion.pack.request import Slot
 
 KEPT_VIEWS = 32
 KEPT_VERDICTS = 1024
@@ -344,7 +344,7 @@ cdef class PoolBook(Tables):
         return seats
 
     def room(self, int shape, int node, terms):
-        cdef Layout layout = self._lay_out(Request(SLOT, Count(0, 1), shape=shape), terms)
+        cdef Layout layout = self._lay_out(Slot(shape, 0, 1), terms)
         cdef Cause cause
         cdef int room = layout.work.limit(0, self._node(node), &cause)
         return room, cause_name(layout.work, 0, node, cause)

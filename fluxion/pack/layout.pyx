@@ -8,6 +8,8 @@ from fluxion.pack.work cimport Part, Run, Work
 
 from operator import attrgetter
 
+from fluxion.pack.request import Slot
+
 MAX_PARTS = 20_000
 MAX_PODS = 1_000_000
 MAX_DEPTH = 16
@@ -44,9 +46,9 @@ cdef class Layout:
         cdef long minimum = 0, maximum = 0, parts = 1
         if depth > MAX_DEPTH:
             raise ValueError(f"a gang nests at most {MAX_DEPTH} deep")
-        if request.shape is not None:
+        if type(request) is Slot:
             tree.hardness = _hardness(self.work.tables, request.shape)
-            tree.slot, maximum = self.slots, request.count.max
+            tree.slot, maximum = self.slots, request.count
             self.slots += 1
         else:
             tree.children = sorted([self._weigh(each, depth + 1) for each in request.children], key=HARDNESS)
@@ -54,7 +56,7 @@ cdef class Layout:
             tree.hardness = (max([rank[0] for rank in ranks]), *ranks[0][1:]) if ranks else (0, 0, 0)
             for child in tree.children:
                 minimum, maximum, parts = minimum + child.minimum, maximum + child.maximum, parts + child.n_parts
-        minimum = max(minimum, request.count.min)
+        minimum = max(minimum, request.minimum)
         if not 0 <= minimum <= maximum <= MAX_PODS or parts > MAX_PARTS:
             raise ValueError(
                 f"cannot place {minimum} of {maximum} pods in {parts} groups: "
@@ -79,7 +81,7 @@ cdef class Layout:
             part.required = NONE if within.required is None else self._index(within.required)
             part.preferred = _append(work, [self._index(key) for key in within.preferred])
             part.beside = _append(work, [node for node in within.beside if _is_node(work.tables, node)])
-        if request.shape is not None:
+        if type(request) is Slot:
             part.shape, part.slot = request.shape, tree.slot
             self.minimums[request.shape] = self.minimums.get(request.shape, 0) + part.minimum
             self.uniform &= _is_plain(work.tables, work.shape_of(number))

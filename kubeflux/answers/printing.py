@@ -73,6 +73,7 @@ def explanation_lines(found: Explanation, now: float) -> Iterator[str]:
     yield from _section(f"Of {counted(found.nodes, 'node')}", removed)
     yield from _section("Nearest miss", [found.nearest_miss] if found.nearest_miss else [])
     yield from _section("Remedies, each checked by matching", found.remedies)
+    yield from _section("Note", found.notes)
 
 
 def whatif_lines(found: WhatIf, now: float) -> Iterator[str]:

@@ -28,6 +28,10 @@ Kubeconfig = Annotated[
 ]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context to use.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A YAML configuration file.")]
+TopologyPath = Annotated[
+    str | None,
+    typer.Option("--topology", metavar="FILE", help="A JGF graph that says where the cluster's nodes are."),
+]
 Http = Annotated[
     str | None,
     typer.Option(

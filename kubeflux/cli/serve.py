@@ -15,6 +15,7 @@ from kubeflux.cli.common import (
     TlsCa,
     TlsCert,
     TlsKey,
+    TopologyPath,
 )
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def run(
     listen: Listen = DEFAULT_ADDRESS,
     port: Port = None,
     label: Label = "",
+    topology: TopologyPath = None,
     policy: Policy = None,
     scheduler_name: Names = None,
     leader_elect: LeaderElect = False,
@@ -69,15 +71,17 @@ def run(
     from kubeflux.daemon.process import Options, run_daemon
     from kubeflux.daemon.shim import add_shim
     from kubeflux.daemon.sidecar import add_cluster_sidecar
+    from kubeflux.daemon.topology import TopologyFile
     from sidecar.rpc.access import Access
 
     async def assemble(daemon: "Daemon") -> None:
         _warn_of_policy(policy)
         client, cache = await daemon.connect(settings.lease if leader_elect else None)
-        add_shim(daemon, client, cache, add_cluster_sidecar(daemon, client, cache, address), extender)
+        add_shim(daemon, client, cache, add_cluster_sidecar(daemon, client, cache, address, file), extender)
 
     access, address = Access(tls_cert, tls_key, tls_ca, insecure), _address(listen, port)
     access.uses_tls(address)
+    file = None if topology is None else TopologyFile(topology)
     settings = _sidecar_config(config, label, policy).named(scheduler_name)
     run_daemon(Options(settings, access, http, kubeconfig, context), assemble)
 
@@ -92,6 +96,7 @@ def sidecar(
     listen: Listen = DEFAULT_ADDRESS,
     port: Port = None,
     label: Label = "",
+    topology: TopologyPath = None,
     policy: Policy = None,
     external_service: Annotated[bool, typer.Option("--external-service", hidden=True)] = False,
     config: ConfigFile = None,
@@ -107,19 +112,21 @@ def sidecar(
     """
     from kubeflux.daemon.process import Options, run_daemon
     from kubeflux.daemon.sidecar import add_cluster_sidecar, add_graph_sidecar
+    from kubeflux.daemon.topology import TopologyFile
     from sidecar.rpc.access import Access
 
     async def assemble(daemon: "Daemon") -> None:
         if graph is None:
             _warn_of_policy(policy)
-            add_cluster_sidecar(daemon, *await daemon.connect(), address)
+            add_cluster_sidecar(daemon, *await daemon.connect(), address, file)
         else:
             add_graph_sidecar(daemon, graph, policy or "lonode", address)
 
-    if graph is not None and (kubeconfig or label):
-        raise ValueError("--graph goes with neither --kubeconfig nor --label")
+    if graph is not None and (kubeconfig or label or topology):
+        raise ValueError("--graph goes with none of --kubeconfig, --label and --topology")
     access, address = Access(tls_cert, tls_key, tls_ca, insecure), _address(listen, port)
     access.uses_tls(address)
+    file = None if topology is None else TopologyFile(topology)
     run_daemon(Options(_sidecar_config(config, label, policy), access, http, kubeconfig, context), assemble)
 
 

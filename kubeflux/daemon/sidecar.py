@@ -9,6 +9,7 @@ import structlog
 from graphs import load_graph
 from kubeflux import metrics
 from kubeflux.daemon.process import Daemon
+from kubeflux.daemon.topology import TopologyFile
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from sidecar.engine import Engine
@@ -32,8 +33,10 @@ def add_graph_sidecar(daemon: Daemon, path: str, policy: str, address: str) -> N
     daemon.manager.add("gRPC", server.run)
 
 
-def add_cluster_sidecar(daemon: Daemon, api: Api, cache: Cache, address: str) -> LocalAllocator:
-    engine = Engine(cache, daemon.config.sidecar)
+def add_cluster_sidecar(
+    daemon: Daemon, api: Api, cache: Cache, address: str, file: TopologyFile | None
+) -> LocalAllocator:
+    engine = Engine(cache, daemon.config.sidecar, topology=file.topology if file else None)
     allocator, ready = LocalAllocator(engine), asyncio.Event()
 
     async def get_ready() -> None:
@@ -51,6 +54,8 @@ def add_cluster_sidecar(daemon: Daemon, api: Api, cache: Cache, address: str) ->
     daemon.manager.add("gRPC", server.run)
     daemon.manager.add("ledger", get_ready)
     daemon.manager.add("topology writer", partial(allocator.write, api))
+    if file:
+        daemon.manager.add("topology file", partial(file.follow, engine))
     metrics.HOLDS.set_function(engine.count_holds)
     metrics.NODES.set_function(engine.count_nodes)
     return allocator

@@ -99,7 +99,7 @@ class ReadModel:
         found.waiting = row = self._row(entry, len(ahead) + 1)
         with suppress(Rejected):  # the gang's own turn will say so
             said = await self._session.explain(await self._attempt(entry), await self._blocked_among(ahead))
-            found.needs, found.removed = said.needs, said.removed
+            found.needs, found.removed, found.notes = said.needs, said.removed, said.notes
             found.nearest_miss, found.remedies = said.nearest_miss, said.remedies
             if (
                 row.start is None and not row.placement

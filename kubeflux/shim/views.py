@@ -48,6 +48,7 @@ class Explanation(Struct, rename="camel"):
     nearest_miss: str | None = None
     remedies: list[str] = []
     """Each was checked by matching."""
+    notes: list[str] = []
 
 
 class Shift(Struct):

@@ -18,6 +18,7 @@ from kuberuntime.api import Api
 from kuberuntime.kinds import Json
 from kuberuntime.objects.meta import find_condition, parse_time
 from sidecar.api.annotations import ESTIMATED_START
+from sidecar.api.topology import Topology
 from sidecar.api.wire import Allocator, Changes, SessionLost
 from sidecar.engine import Engine
 from sidecar.rpc.local import LocalAllocator
@@ -35,6 +36,7 @@ class SimCluster:
         logs.configure(quiet=True)
         self.server, self.config, self._publisher = Server(), parse_config(config, "config"), publisher
         self.allocator: LocalAllocator | None = None
+        self.topology: Topology | None = None
         self.crashes: list[BaseException] = []
         self._running: dict[str, tuple[Watches, list[asyncio.Task[object]]]] = {}
         asyncio.get_running_loop().set_exception_handler(
@@ -49,7 +51,7 @@ class SimCluster:
 
     def start_sidecar(self) -> None:
         cache = Watches(self.server, partial(self.watch_lag, "sidecar"))
-        self.allocator = LocalAllocator(Engine(cache, self.config.sidecar, now))
+        self.allocator = LocalAllocator(Engine(cache, self.config.sidecar, now, self.topology))
         self._run("sidecar", cache, self.allocator.keep_time)
 
     def start_shim(self) -> None:
@@ -57,6 +59,11 @@ class SimCluster:
         self.api, sidecar = cast(Api, _ApiClient(self, cache)), cast(Allocator, _SidecarClient(self, cache))
         self.shim = Shim(self.config, self.api, cache, sidecar, now, publisher=self._publisher)
         self._run("shim", cache, self.shim.backlog.run, self.shim.scheduler.run)
+
+    def set_topology(self, topology: Topology) -> None:
+        self.topology = topology
+        if self.allocator:
+            self.allocator.engine.set_topology(topology)
 
     def is_running(self, name: str) -> bool:
         return name in self._running

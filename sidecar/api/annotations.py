@@ -12,6 +12,7 @@ OPT_OUT = "kubeflux.io/gang"
 REQUIRED_TOPOLOGY = "kubeflux.io/required-topology"
 PREFERRED_TOPOLOGY = "kubeflux.io/preferred-topology"
 SLICE_TOPOLOGY = "kubeflux.io/slice-topology"
+GRAPH_KEY = "graph.kubeflux.io/"  # and a type of the --topology graph, as a topology key
 FIT_CHECK = "kubeflux.io/fit"  # the controllerName of our AdmissionCheck
 CONFIG = "kubeflux.io/config"  # a label on the installed ConfigMap
 

@@ -328,6 +328,7 @@ class Explained(Message):
     """After every gang that has been planned for so far."""
     behind: list[GangId] = []
     nodes: int = 0
+    notes: list[str] = []
 
 
 class Census(Message):

@@ -7,7 +7,7 @@ hooks. All hooks but `Writes.run` are synchronous and free of I/O. Facets are bu
 from collections.abc import Hashable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
-from jobspec.tree import Request
+from fluxion.pack.request import Request
 from kuberuntime.api import Api
 from sidecar.api.wire import Attempt, Member, Seat, Shape
 from sidecar.state.context import Context

@@ -6,7 +6,7 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 
-from jobspec.tree import GANG, SLOT, Count, Request, Within
+from fluxion.pack.request import Group, Request, Slot, Within
 from sidecar.api.wire import Attempt, Member, Part, Shape
 from sidecar.facets.base import LimitsGangs
 from sidecar.facets.registry import Facets
@@ -59,17 +59,18 @@ class Compiler:
         within = self._within(part) if part.required or part.preferred else None
         if part.shape is None:
             children = tuple(self._request(child, shapes, slots) for child in part.parts)
-            return Request(GANG, Count(part.minimum, None), children, within=within)
+            return Group(children, part.minimum, within)
         shape = shapes[part.shape]
         alike = [(self._recipe(shape, keys), members) for keys, members in self._by_keys(shape, part.members)]
         slots += alike
         if len(alike) == 1:
-            return Request(SLOT, Count(part.minimum, len(part.members)), within=within, shape=alike[0][0].id)
-        children = tuple(Request(SLOT, Count(0, len(members)), shape=recipe.id) for recipe, members in alike)
-        return Request(GANG, Count(part.minimum, None), children, within=within)
+            return Slot(alike[0][0].id, part.minimum, len(part.members), within)
+        children = tuple(Slot(recipe.id, 0, len(members)) for recipe, members in alike)
+        return Group(children, part.minimum, within)
 
     def _within(self, part: Part) -> Within:
         nodes = self._context.nodes
+        self._levels.check_key(part.required or "")
         beside = tuple(nodes[name].vertex for name in part.beside if name in nodes)
         return Within(part.required, self._levels.from_(part.preferred) if part.preferred else (), beside)
 

@@ -194,7 +194,7 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
             affinity = eligible.affinity.node_affinity if eligible.affinity else None
             cause = judge_labels(eligible.node_selector, affinity, node)[0]
             cause = cause or (None if tolerations is None else judge_taints(tolerations, node)[0])
-            return _UNBLAMED if cause or not all(key in node.labels for key in keys) else None, 0
+            return _UNBLAMED if cause or not all(key in node.domains for key in keys) else None, 0
 
         counter = self._counters.get(name)
         if counter is None:

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from kuberuntime import kinds
 from kuberuntime.keys import HOSTNAME, REGION, ZONE
-from sidecar.facets.base import Facet
+from sidecar.api.annotations import GRAPH_KEY
+from sidecar.facets.base import Facet, Unmet
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes
 from sidecar.state.records import NodeInfo
@@ -26,7 +27,7 @@ _NVLINK = (
 
 
 class Levels(Facet, FollowsNodes):
-    """The config's levels, else those of Kueue's Topology objects, else the well-known labels."""
+    """The config's levels, else the graph's, else those of Kueue's Topology objects, else the well-known labels."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -34,11 +35,11 @@ class Levels(Facet, FollowsNodes):
         self._chains: list[tuple[str, ...]] | None = None
         self._topologies = [context.cache.store(kind) for kind in kinds.KUEUE_TOPOLOGIES]
         for store in self._topologies:
-            store.subscribe(lambda _old, _new: self._forget())
+            store.subscribe(lambda _old, _new: self.forget())
 
     def node_added(self, node: NodeInfo) -> None:
-        if not self._seen.issuperset(node.labels):
-            self._forget()
+        if not self._seen.issuperset(node.domains):
+            self.forget()
 
     def node_changed(self, node: NodeInfo) -> None:
         self.node_added(node)
@@ -46,7 +47,7 @@ class Levels(Facet, FollowsNodes):
     def settle(self) -> list[tuple[str, ...]]:
         """Each chain of keys that some node has, widest first. The first chain orders ranks."""
         if self._chains is None:
-            self._seen = {key for node in self.context.nodes.values() for key in node.labels}
+            self._seen = {key for node in self.context.nodes.values() for key in node.domains}
             present = (tuple(key for key in chain if key in self._seen) for chain in self._candidates())
             self._chains = [chain for chain in present if chain]
             self.context.book.set_levels(
@@ -61,8 +62,20 @@ class Levels(Facet, FollowsNodes):
                 return chain[chain.index(key) :: -1]
         return (key,)
 
+    def check_key(self, required: str) -> None:
+        """May raise Unmet."""
+        if required.startswith(GRAPH_KEY) and required not in self._seen:
+            network = self.context.network
+            if not network.keys:
+                raise Unmet("topology", f"{required} needs a graph, and the scheduler has no --topology")
+            if required not in network.keys:
+                known = ", ".join(network.keys)
+                raise Unmet("topology", f"the topology graph has no key {required}; it has {known}")
+
     def _candidates(self) -> Iterator[tuple[str, ...]]:
         yield self.context.settings.topology_levels
+        if below_root := self.context.network.keys[1:]:
+            yield (*below_root, HOSTNAME)
         for store in self._topologies:
             for _, topology in sorted(store.items()):
                 yield tuple(level.node_label for level in topology.spec.levels)
@@ -71,5 +84,5 @@ class Levels(Facet, FollowsNodes):
         fabric = next((keys for keys in fabrics if self._seen.intersection(keys)), ())
         yield (REGION, ZONE, *fabric, *_NVLINK, HOSTNAME)
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self._chains = None

@@ -4,7 +4,7 @@ Operators mostly write just the sum of the pods' requests, and then there is not
 small pieces, which the search places as it does pods, on any node. They must fit, but are never held.
 """
 
-from jobspec.tree import GANG, SLOT, Count, Request
+from fluxion.pack.request import Group, Request, Slot
 from kuberuntime.quantity import format_amount
 from sidecar.api.wire import Attempt, Part
 from sidecar.facets.base import Facet, LimitsGangs
@@ -55,8 +55,8 @@ class MinResources(Facet, LimitsGangs):
         for name, total in amounts.items():
             size = max(min(total // _USUAL_PIECES, _COARSEST.get(name, 1)), -(-total // _MOST_PIECES))
             self._shapes.append(self._book.add_shape({name: size}))
-            slots.append(Request(SLOT, Count(total // size, total // size), shape=self._shapes[-1]))
-        return Request(GANG, Count(0, None), (request, *slots))
+            slots.append(Slot(self._shapes[-1], total // size, total // size))
+        return Group((request, *slots))
 
     def shortage(self, attempt: Attempt) -> tuple[str, str]:
         asked, total_free = attempt.min_resources, self._book.total_free

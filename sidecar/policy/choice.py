@@ -7,11 +7,11 @@ If the choice overdraws a gang's extras or a budget, it is made again without th
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import copy
 
 from fluxion.pack import Plan
-from jobspec.tree import Request
+from fluxion.pack.request import slots_of
 from sidecar.policy import victims
 from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
@@ -52,9 +52,9 @@ class Trial:
         if plan is None:
             return []
         planned: dict[int, Counter[int]] = {}  # by node, how many of each shape
-        for shape, nodes in zip(_shapes(self._search.compiled.gate), plan.nodes, strict=True):
+        for slot, nodes in zip(slots_of(self._search.compiled.gate), plan.nodes, strict=True):
             for node in nodes:
-                planned.setdefault(node, Counter())[shape] += 1
+                planned.setdefault(node, Counter())[slot.shape] += 1
         takers = Counter(pod.seat for unit in needed + doubtful for pod in unit.pods)
         bystanders = []
         for unit in reversed(doubtful):
@@ -84,14 +84,6 @@ class Trial:
             self._book.room(shape, node.vertex, self._search.terms)[0] >= count
             for shape, count in planned.items()
         )
-
-
-def _shapes(request: Request) -> Iterator[int]:
-    """Of each slot, in a plan's order."""
-    if request.shape is not None:
-        yield request.shape
-    for child in request.children:
-        yield from _shapes(child)
 
 
 def choose(units: list[Unit], trial: Trial) -> list[Unit] | None:

@@ -4,7 +4,6 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from fluxion.ledger import Hold
 from fluxion.results import NoFit, Resource
 from graphs import Graph, GraphBuilder
 from graphs.usage import NodeUse
@@ -20,6 +19,7 @@ from sidecar.decision import Ask, Waits
 from sidecar.engine import Engine
 from sidecar.public.backend import UNIT_BYTES, Job, Pods
 from sidecar.public.export import GPU, cluster_graph, cluster_usage
+from sidecar.state.allocations import PodHold
 
 
 class ClusterBackend:
@@ -114,7 +114,7 @@ class ClusterBackend:
         assert hold is not None
         return self._job(hold)
 
-    def _job(self, hold: Hold) -> Job:
+    def _job(self, hold: PodHold) -> Job:
         nodes = [slot.node.name for slot in self._engine.allocations.assumed_in(hold)]
         return Job(
             hold.jobid, str(hold.key), hold.owner, int(hold.start), int(hold.expires or 0), nodes=nodes

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from fluxion.pack.model import Refusal, Shortfall
 from kuberuntime.quantity import format_amount
 from sidecar.api import wire
-from sidecar.api.phrases import counted
+from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Part
 from sidecar.decision import Ask, Decider, Waits
 from sidecar.facets.min_resources import excess
@@ -22,6 +22,8 @@ class Explainer:
 
     def explain(self, attempt: Attempt, ahead: list[Attempt] | None) -> wire.Explained:
         attempt, found = replace(attempt, preempt=False), wire.Explained(_needs(attempt))
+        if outside := self._context.network.lacking(self._context.nodes):
+            found.notes.append(f"in no domain of the topology graph, which lacks them: {listed(outside)}")
         with self._backfill.set_aside(attempt.gang):
             with self._decider.decide(attempt, Ask.WHEN) as decision:
                 if not (isinstance(decision, Waits) and decision.search and decision.evidence):

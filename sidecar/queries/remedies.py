@@ -162,7 +162,7 @@ class Remedies:
         ranked = sorted(
             context.nodes.values(),
             key=lambda node: (
-                node.labels.get(refusal.topology or "") != best,
+                node.domains.get(refusal.topology or "") != best,
                 node.vertex not in nearest,
                 node.name,
             ),

@@ -6,8 +6,9 @@ pod is seen bound, it becomes that fact in place, so nothing counts twice or is 
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
-from fluxion.ledger import Hold, Ledger
+from fluxion.ledger import Hold, Ledger, first_jobid
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Attempt, Member
 from sidecar.state.context import Context
@@ -16,14 +17,17 @@ from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
 _KEPT_SIZES = 4096
 
+PodHold: TypeAlias = Hold[dict[str, int]]
+"""Its room is the seat of each assumed pod, by uid."""
+
 
 class AlreadyBound(Exception):
     pass
 
 
 class Allocations:
-    def __init__(self, context: Context, ledger: Ledger, followers: Sequence[FollowsPods]) -> None:
-        self.ledger = ledger
+    def __init__(self, context: Context, followers: Sequence[FollowsPods]) -> None:
+        self.ledger: Ledger[dict[str, int]] = Ledger(first_jobid=first_jobid(context.clock()))
         self.by_seat = context.by_seat
         self.priorities: Counter[int] = Counter()
         """Of the bound pods."""
@@ -35,7 +39,7 @@ class Allocations:
 
     def assume(
         self,
-        hold: Hold,
+        hold: PodHold,
         member: Member,
         recipe: Recipe,
         node: NodeInfo,
@@ -48,7 +52,7 @@ class Allocations:
         assumed = PodInfo(member.uid, namespace, member.name, member.labels, node, seat, priority, end, gang)
         assumed.member, assumed.recipe, assumed.jobid = member, recipe, hold.jobid
         recipe.pins += 1
-        hold.seats[assumed.uid] = seat
+        hold.room[assumed.uid] = seat
         self._enter(assumed)
         return assumed
 
@@ -56,8 +60,8 @@ class Allocations:
         info = self._pods.get(uid)
         return info if info is not None and info.pod is None else None
 
-    def assumed_in(self, hold: Hold | None) -> list[PodInfo]:
-        return [self._pods[uid] for uid in hold.seats] if hold else []
+    def assumed_in(self, hold: PodHold | None) -> list[PodInfo]:
+        return [self._pods[uid] for uid in hold.room] if hold else []
 
     def is_bound(self, uid: str) -> bool:
         return uid in self.homeless or (uid in self._pods and self._pods[uid].pod is not None)
@@ -75,7 +79,7 @@ class Allocations:
                     usable[member.uid] = self._pods[member.uid]
         return list(usable.values())
 
-    def cancel(self, hold: Hold) -> None:
+    def cancel(self, hold: PodHold) -> None:
         for assumed in self.assumed_in(hold):
             self.remove(assumed)
         self.ledger.cancel(hold.jobid)
@@ -166,8 +170,8 @@ class Allocations:
         """Take the seat out of its hold, which ends with its last seat."""
         hold = self.ledger.get(assumed.jobid)
         assert hold is not None and assumed.recipe is not None
-        del hold.seats[held_as or assumed.uid]
-        if not hold.seats:
+        del hold.room[held_as or assumed.uid]
+        if not hold.room:
             self.ledger.cancel(hold.jobid)
         assumed.recipe.pins -= 1
         assumed.member, assumed.recipe, assumed.jobid = None, None, 0
@@ -178,7 +182,7 @@ class Allocations:
         if hold is None:
             return None
         here = (each for each in node.pods.values() if each.jobid == hold.jobid)
-        return next(here, None) or self._pods[next(iter(hold.seats))]
+        return next(here, None) or self._pods[next(iter(hold.room))]
 
     def _size(self, requests: Mapping[str, int]) -> int:
         key = tuple(requests.items())

@@ -7,6 +7,7 @@ from fluxion.pack import PoolBook
 from kuberuntime.cache import Cache
 from sidecar.api.settings import Settings
 from sidecar.state.events import ClusterEvents
+from sidecar.state.network import Network
 from sidecar.state.records import NodeInfo, PodInfo
 
 
@@ -20,6 +21,7 @@ class Context:
     clock: Callable[[], float]
     """Seconds since 1970."""
     events: ClusterEvents
+    network: Network
     nodes: dict[str, NodeInfo] = field(default_factory=dict)
     """By name."""
     vertices: dict[int, NodeInfo] = field(default_factory=dict)

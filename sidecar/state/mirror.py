@@ -5,11 +5,13 @@ from sys import intern
 
 from msgspec import Struct
 
+from fluxion.store import Store as Vertices
 from kuberuntime import kinds
 from kuberuntime.keys import HOSTNAME
 from kuberuntime.objects.core import Node, Taint
 from kuberuntime.quantity import amount
 from kuberuntime.store import Store
+from sidecar.api.topology import Topology
 from sidecar.state.allocations import Allocations
 from sidecar.state.bound_pods import Shared
 from sidecar.state.context import Context
@@ -29,13 +31,14 @@ class Mirror:
     def __init__(
         self,
         context: Context,
+        vertices: Vertices,
         allocations: Allocations,
         pods: Store[BoundPod],
         end_of: Callable[[BoundPod], float],
         followers: Sequence[FollowsNodes],
     ) -> None:
         self._context, self._allocations, self._end_of = context, allocations, end_of
-        self._store, self._followers, self._shared = allocations.ledger.store, followers, Shared()
+        self._store, self._followers, self._shared = vertices, followers, Shared()
         self._homeless: dict[str, dict[str, BoundPod]] = {}  # by the name of a node that is not there
         self.stand_ins: set[str] = set()
         context.cache.digest(kinds.NODE, self._transform).subscribe(self._on_node)
@@ -60,9 +63,15 @@ class Mirror:
 
     def suppose(self, name: str, like: NodeInfo) -> NodeInfo:
         """An empty node that is only supposed, until `remove_node`. No event tells of it."""
-        labels = {**like.labels, HOSTNAME: name}
+        labels = {**like.domains, HOSTNAME: name}
         self._add_node(_Node("", name, labels, lasting(like.taints), like.allocatable))
         return self._context.nodes[name]
+
+    def set_topology(self, topology: Topology) -> None:
+        self._context.network.adopt(topology)
+        for node in self._context.nodes.values():
+            self._change_node(node, _Node("", node.name, node.labels, node.taints, node.allocatable))
+        self._context.events.reshaped()
 
     def drop_stand_ins(self) -> None:
         for name in list(self.stand_ins):
@@ -87,9 +96,10 @@ class Mirror:
 
     def _add_node(self, node: _Node) -> None:
         context = self._context
-        vertex = self._store.add_vertex(0, "node", node.name, properties=node.labels)
+        domains = self._domains(node.name, node.labels)
+        vertex = self._store.add_vertex(0, "node", node.name, properties=domains)
         context.book.set_node(vertex, node.allocatable)
-        node_info = NodeInfo(node.name, vertex, node.labels, node.taints, node.allocatable)
+        node_info = NodeInfo(node.name, vertex, node.labels, node.taints, node.allocatable, domains)
         context.nodes[node_info.name] = context.vertices[vertex] = node_info
         for follower in self._followers:
             follower.node_added(node_info)
@@ -98,14 +108,19 @@ class Mirror:
             self._allocations.add_pod(pod, node_info, self._end_of(pod))
 
     def _change_node(self, node_info: NodeInfo, node: _Node) -> None:
-        if node.labels != node_info.labels:
-            self._store.set_properties(node_info.vertex, node.labels)
+        if (domains := self._domains(node.name, node.labels)) != node_info.domains:
+            node_info.domains = domains
+            self._store.set_properties(node_info.vertex, domains)
             self._context.book.relabel(node_info.vertex)
         if node.allocatable != node_info.allocatable:
             self._context.book.set_node(node_info.vertex, node.allocatable)
         node_info.labels, node_info.taints, node_info.allocatable = node.labels, node.taints, node.allocatable
         for follower in self._followers:
             follower.node_changed(node_info)
+
+    def _domains(self, name: str, labels: Mapping[str, str]) -> Mapping[str, str]:
+        from_file = self._context.network.domains_of(name)
+        return {**labels, **from_file} if from_file else labels
 
     def remove_node(self, node: NodeInfo) -> None:
         for info in list(node.pods.values()):

@@ -82,6 +82,8 @@ class NodeInfo(Struct, eq=False):
     taints: tuple[Taint, ...]
     """A cordon is among them."""
     allocatable: Mapping[str, int]
+    domains: Mapping[str, str]
+    """Its labels, and the topology file's keys. Selectors see only `labels`, since kubelet checks them again."""
     pods: dict[str, PodInfo] = {}
     """By uid."""
 

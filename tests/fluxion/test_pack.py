@@ -4,7 +4,7 @@ import pytest
 
 from fluxion.pack import Plan
 from fluxion.pack.model import NEVER, RESERVED, UNKNOWN, Bound, Rule, Terms, Verdict
-from jobspec.tree import SLOT, Request
+from fluxion.pack.request import Slot
 from tests.support.packing import (
     build,
     cluster,
@@ -61,7 +61,7 @@ def test_choice_of_nodes(used, spread, expected):
 
 def test_a_pod_without_gpus_avoids_free_ones():
     book = cluster({"cpu": 8, "gpu": 8}, {"cpu": 8})
-    assert where(book, Request(SLOT, shape=book.add_shape({"cpu": 1}))) == {2: 1}
+    assert where(book, Slot(book.add_shape({"cpu": 1}), 1, 1)) == {2: 1}
 
 
 def test_a_stale_plan_is_not_committed():

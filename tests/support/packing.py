@@ -5,10 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
-from fluxion.pack import PoolBook
+from fluxion.pack import PoolBook, request
 from fluxion.pack.model import NEVER, Bound, Rule
 from fluxion.store import Store
-from jobspec.tree import GANG, SLOT, Count, Request, Within
 
 
 def cluster(*capacities, labels=None):
@@ -28,13 +27,13 @@ def racks(**free):
 
 
 def pods(book, count, gpus=8, minimum=None, required=None, preferred=(), beside=(), **shape):
-    within = Within(required, preferred, beside) if required or preferred else None
+    within = request.Within(required, preferred, beside) if required or preferred else None
     least = count if minimum is None else minimum
-    return Request(SLOT, Count(least, count), within=within, shape=book.add_shape({"gpu": gpus}, **shape))
+    return request.Slot(book.add_shape({"gpu": gpus}, **shape), least, count, within)
 
 
 def gang(*parts, minimum=0, required=None, preferred=()):
-    return Request(GANG, Count(minimum, None), parts, within=Within(required, preferred))
+    return request.Group(parts, minimum, request.Within(required, preferred))
 
 
 def occupy(book, node, gpus=8, end=NEVER, priority=0):
@@ -90,8 +89,8 @@ def build(case):
         shape = book.add_shape(
             {"gpu": group.gpu, "cpu": group.cpu}, [node_filter], rules, [counter] * group.apart
         )
-        within = Within("rack") if group.one_rack else None
-        slots.append(Request(SLOT, Count(0, group.count), within=within, shape=shape))
+        within = request.Within("rack") if group.one_rack else None
+        slots.append(request.Slot(shape, 0, group.count, within))
     return book, gang(*slots, minimum=case.minimum, required="rack" if case.one_rack else None)
 
 
