@@ -37,7 +37,8 @@ class DryRun:
 
         self._cache, self._now, self._tasks = cache, now, asyncio.TaskGroup()
         self._timeout, self._started = parse_duration(config.gangs.timeout), False
-        self.gangs = GangCache(cache, [each.scheduler_name for each in config.profiles], clock)
+        names = [each.scheduler_name for each in config.profiles]
+        self.gangs = GangCache(cache, names, clock, watched=False)
         self._allocator = _Allocator(Engine(cache, config.sidecar, clock), config)
         self._session, noted = Session(self._allocator, _nothing), _Noted(cache, now)
         reports = Reports(noted, clock)

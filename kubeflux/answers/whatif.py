@@ -69,12 +69,8 @@ def _totals(added: Sequence[tuple[str, int]]) -> Counter[str]:
     return totals
 
 
-def _refuse_unreadable(gang_cache: GangCache, sources: Mapping[str, str]) -> None:
+def _refuse_unreadable(gangs: GangCache, sources: Mapping[str, str]) -> None:
     """A gang whose labels or annotations make no sense is bad input, and not a gang that must wait."""
-    for info, source in {gang_cache.info_of(uid): source for uid, source in sources.items()}.items():
-        if (
-            info
-            and isinstance(found := gang_cache.read(info), Incomplete)
-            and found.reason == "SchedulerError"
-        ):
+    for info, source in {gangs.info_of(uid): source for uid, source in sources.items()}.items():
+        if info and isinstance(found := gangs.read(info), Incomplete) and found.reason == "SchedulerError":
             raise ValueError(f"{source}: {found.message}")

@@ -58,7 +58,12 @@ class GangInfo:
 
 class GangCache:
     def __init__(
-        self, cache: Cache, scheduler_names: Iterable[str], clock: Callable[[], float] = time.time
+        self,
+        cache: Cache,
+        scheduler_names: Iterable[str],
+        clock: Callable[[], float] = time.time,
+        *,
+        watched: bool = True,
     ) -> None:
         self.scheduler_names, self._clock = list(scheduler_names), clock
         self.by_id: dict[GangId, GangInfo] = {}
@@ -72,7 +77,7 @@ class GangCache:
         self._timers: dict[GangInfo, TimerHandle] = {}
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[GangInfo, Pod | None, Pod | None], object]] = []
-        self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread))
+        self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread, watched))
         self.stores = [
             cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in self.scheduler_names
         ]

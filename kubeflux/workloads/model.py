@@ -80,6 +80,8 @@ class Sources:
     """Call with a controller's uid when `group_of` may give another answer for the pods that it owns."""
     reread: Callable[[str], None]
     """Call with a controller's uid when `read` may give another answer for the gang of its pods."""
+    watched: bool
+    """False for a snapshot, where an object that is missing will never show."""
 
     def declarations(self, kind: Kind[T], shown_as: str) -> Store[T]:
         """The objects of a kind whose names are those of gangs. An update of their status calls nobody."""

@@ -30,7 +30,7 @@ class Owners:
         }
         self._jobs = self._stores[_type_of(kinds.JOB)]
         self._jobs.index("parent", lambda owner: (owner.parent,) if owner.parent else ())
-        self.unseen = UnseenOwners(sources.cache, sources.regroup)
+        self.unseen = UnseenOwners(sources)
         for store in self._stores.values():
             store.index("controller", lambda owner: (owner.controller,) if owner.controller else ())
         for store in self._stores.values():

@@ -73,10 +73,8 @@ def _admitted(spec: PodSpec, classes: Collection[PriorityClass]) -> PodSpec:
     )
     if name and chosen is None:
         raise ValueError(f"PriorityClass {name} does not exist")
-    containers, inits = (
-        tuple(map(_with_requests, spec.containers)),
-        tuple(map(_with_requests, spec.init_containers)),
-    )
+    containers = tuple(map(_with_requests, spec.containers))
+    inits = tuple(map(_with_requests, spec.init_containers))
     return replace(
         spec,
         containers=containers,

@@ -178,3 +178,11 @@ async def test_no_remedy_is_the_end_of_a_nominee_or_of_the_gang_itself():
     for blocker in (nominee, running("q", "n0", group="g")):
         cluster = snapshot(b.node("n0", gpus=8), b.pod_group("g", 1), blocker, b.pod("p", gpus=8, group="g"))
         assert (await explain(cluster, "default", "p")).remedies == ["needs 1 more node like n0"]
+
+
+async def test_a_pod_whose_owner_is_gone_stands_alone_as_it_does_for_the_live_scheduler():
+    pod = b.pod("p", gpus=8)
+    gone = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j", "controller": True}
+    pod["metadata"]["ownerReferences"] = [gone]
+    found = await explain(snapshot(b.nodes(1, gpus=8), pod), "default", "p")
+    assert (found.gang, found.waiting.placement) == ("Pod default/p", {"p": "n0"})
