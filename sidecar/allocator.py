@@ -1,6 +1,7 @@
 """Acts on decisions: holds the room of a gang that fits, and keeps room for one that waits."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from sidecar.api.wire import Attempt, Match, Placed, Preempt, Preempted, Refused, Seat
 from sidecar.decision import Ask, Decider, Fits
@@ -12,23 +13,19 @@ from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
 
 
+@dataclass(eq=False)
 class Allocator:
-    def __init__(
-        self,
-        context: Context,
-        allocations: Allocations,
-        facets: Facets,
-        decider: Decider,
-        backfill: Backfill,
-        preemption: Preemption,
-    ) -> None:
-        self._context, self._allocations, self._ledger = context, allocations, allocations.ledger
-        self._facets, self._decider, self._backfill, self._preemption = facets, decider, backfill, preemption
+    _context: Context
+    _allocations: Allocations
+    _facets: Facets
+    _decider: Decider
+    _backfill: Backfill
+    _preemption: Preemption
 
     def allocate(self, attempt: Attempt, owner: str, match: Match | None = None) -> Placed | Refused:
         """Place the gang and hold its room, or say why not. With `match`, a refusal may get a start."""
-        if attempt.ttl and (hold := self._ledger.find(attempt.key)):
-            self._ledger.renew(hold, self._context.clock() + attempt.ttl)
+        if attempt.ttl and (hold := self._allocations.ledger.find(attempt.key)):
+            self._allocations.ledger.renew(hold, self._context.clock() + attempt.ttl)
             assumed = self._allocations.assumed_in(hold)
             return Placed(hold.jobid, [Seat(each.uid, each.node.name) for each in assumed])
         self._backfill.drop(attempt.gang)
@@ -68,7 +65,8 @@ class Allocator:
         if fits.replaced:
             sizes = {member.uid: recipe.shape.requests for member, recipe, _, _ in chosen}
             self._use_up(attempt, fits.replaced, sizes)
-        hold = self._ledger.open({}, attempt.key, owner, terms.now + attempt.ttl if attempt.ttl else None)
+        expires = terms.now + attempt.ttl if attempt.ttl else None
+        hold = self._allocations.ledger.open({}, attempt.key, owner, expires)
         hold.start, hold.end = terms.now, terms.end
         assume, priority, gang = self._allocations.assume, attempt.priority, attempt.gang
         assumed = [assume(hold, *each, priority, terms.end, gang) for each in chosen]
@@ -81,7 +79,7 @@ class Allocator:
 
     def _use_up(self, attempt: Attempt, replaced: list[PodInfo], sizes: Mapping[str, dict[str, int]]) -> None:
         """Each placed pod takes the place of its own assumed pod, or else of one of its size."""
-        earlier, own = self._ledger.find(attempt.key), {each.uid for each in replaced}
+        earlier, own = self._allocations.ledger.find(attempt.key), {each.uid for each in replaced}
         unmatched = [size for uid, size in sizes.items() if uid not in own]
         left = []
         for assumed in replaced:

@@ -60,18 +60,14 @@ class Waits:
 Decision: TypeAlias = Fits | Waits
 
 
+@dataclass(eq=False)
 class Decider:
-    def __init__(
-        self,
-        context: Context,
-        allocations: Allocations,
-        compiler: Compiler,
-        facets: Sequence[CompilesPods],
-        backfill: Backfill,
-        preemption: Preemption,
-    ) -> None:
-        self._context, self._allocations, self._compiler = context, allocations, compiler
-        self._facets, self._backfill, self._preemption = facets, backfill, preemption
+    _context: Context
+    _allocations: Allocations
+    _compiler: Compiler
+    _facets: Sequence[CompilesPods]
+    _backfill: Backfill
+    _preemption: Preemption
 
     @contextmanager
     def decide(self, attempt: Attempt, ask: Ask | Preempt) -> Iterator[Decision]:

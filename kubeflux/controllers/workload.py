@@ -50,10 +50,8 @@ def pod_sets(workload: Json, flavors: dict[str, Json], owner: Owner | None) -> I
         assigned = assignments.get(name, {})
         template = _as_started(workload, pod_set, assigned, flavors)
         if owner:
-            template, kind = (
-                inherited(template, owner),
-                next(k for k in owner_kinds() if k.name == owner.kind),
-            )
+            template = inherited(template, owner)
+            kind = next(k for k in owner_kinds() if k.name == owner.kind)
             template.metadata.labels.update(kind.owner_labels(owner.key.partition("/")[2], owner.uid))
         if domains := _domains(assigned.get("topologyAssignment")):
             yield from (PodSet(_confined(template, domain), count, name) for domain, count in domains)

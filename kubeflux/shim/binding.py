@@ -39,13 +39,8 @@ class Binder:
         wake: Callable[[], object],
     ) -> None:
         self._tools, self._gangs, self._session = tools, tools.gangs, tools.session
-        self._profiles, self._backlog, self._tasks, self._fail, self._wake = (
-            profiles,
-            backlog,
-            tasks,
-            fail,
-            wake,
-        )
+        self._profiles, self._backlog, self._tasks = profiles, backlog, tasks
+        self._fail, self._wake = fail, wake
         self._bindings: dict[GangInfo, _Binding] = {}
         self._listeners: list[Callable[[Candidate, Placed], object]] = []
         self._pods_in_flight = 0

@@ -146,9 +146,8 @@ class Shim:
         core = Core(
             *(config, cache, gangs, session, reports, disruptor, partial_binds, tasks, wake.set, clock),
             writers=[devices, VolumeBinding(api), binding],
-            guests={
-                name: [consent, binding] for name, consent in guests.items()
-            },  # a guest writes its own claims
+            # A guest writes its own claims.
+            guests={name: [consent, binding] for name, consent in guests.items()},
         )
         self.profiles, self.refusals = core.profiles, core.refusals
         gate = asyncio.Semaphore(config.client.concurrency)

@@ -143,9 +143,8 @@ class Holds:
             return str(error)
         attempt.preempt = False
         (outcome,) = await self._session.match([attempt])
-        if (
-            isinstance(outcome, Placed) and len(outcome.seats) < request.declared.root.total_minimum
-        ):  # it has lost a node
+        if isinstance(outcome, Placed) and len(outcome.seats) < request.declared.root.total_minimum:
+            # It has lost a node.
             self._session.release_hold(request.key)
             (outcome,) = await self._session.match([attempt])
         return outcome if isinstance(outcome, Placed) else outcome.message

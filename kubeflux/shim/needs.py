@@ -74,29 +74,29 @@ class Candidate:
 
 
 def assess(
-    gang_cache: GangCache, info: GangInfo, held_back: Callable[[Pod], str | None]
+    gangs: GangCache, info: GangInfo, held_back: Callable[[Pod], str | None]
 ) -> Candidate | Incomplete | None:
     """None if no pod is waiting. `held_back` says why a pod is not ready, if it is not."""
-    pending = waiting_pods(gang_cache, info)
+    pending = waiting_pods(gangs, info)
     if not pending:
         return None
-    declared = gang_cache.read(info)
+    declared = gangs.read(info)
     if isinstance(declared, Incomplete):
         return declared
     reasons = {pod.metadata.uid: why for pod in pending if (why := held_back(pod))}
     ready = {pod.metadata.uid for pod in pending} - reasons.keys()
-    need = _need(declared.root, gang_cache, ready)
+    need = _need(declared.root, gangs, ready)
     pods = list(need.all_waiting())
     if (short := _short(need)) is not None or not pods:
         return _incomplete(info, short, next(iter(reasons.values()), None))
     try:
-        return _candidate(gang_cache, info, declared, need, pods)
+        return _candidate(gangs, info, declared, need, pods)
     except ValueError as error:
         return Incomplete(f"{info.id}: {error}", reason="SchedulerError")
 
 
 def _candidate(
-    gang_cache: GangCache, info: GangInfo, declared: Declaration, need: Need, pods: list[Pod]
+    gangs: GangCache, info: GangInfo, declared: Declaration, need: Need, pods: list[Pod]
 ) -> Candidate:
     since = parse_time(min(pod.metadata.creation_timestamp or "1970-01-01T00:00:00Z" for pod in pods))
     priority = min(pod.spec.priority for pod in pods) if declared.priority is None else declared.priority
@@ -113,34 +113,33 @@ def _candidate(
         pods,
         declared.annotations,
     )
-    return Candidate(info, declared, need, gang, _runtime(gang_cache, declared, pods), since)
+    return Candidate(info, declared, need, gang, _runtime(gangs, declared, pods), since)
 
 
-def waiting_pods(gang_cache: GangCache, info: GangInfo) -> list[Pod]:
+def waiting_pods(gangs: GangCache, info: GangInfo) -> list[Pod]:
     if not info.unbound:
         return []
     return [
         pod
         for pod in info.pods.values()
-        if not (gang_cache.node_of(pod) or pod.metadata.deletion_timestamp or pod.finished)
+        if not (gangs.node_of(pod) or pod.metadata.deletion_timestamp or pod.finished)
     ]
 
 
-def live_pods(gang_cache: GangCache, pods: Collection[Pod]) -> list[Pod]:
+def live_pods(gangs: GangCache, pods: Collection[Pod]) -> list[Pod]:
     return [
         pod
         for pod in pods
-        if gang_cache.node_of(pod)
-        and not (pod.metadata.deletion_timestamp or pod.finished or goes_whole(pod))
+        if gangs.node_of(pod) and not (pod.metadata.deletion_timestamp or pod.finished or goes_whole(pod))
     ]
 
 
-def _need(role: Role, gang_cache: GangCache, ready: Collection[str]) -> Need:
-    parts = [_need(each, gang_cache, ready) for each in role.roles]
+def _need(role: Role, gangs: GangCache, ready: Collection[str]) -> Need:
+    parts = [_need(each, gangs, ready) for each in role.roles]
     waiting = [pod for pod in role.pods if pod.metadata.uid in ready]
     beside, count = [], 0
     if len(waiting) < len(role.pods):
-        beside = [gang_cache.node_of(pod) for pod in live_pods(gang_cache, role.pods)]
+        beside = [gangs.node_of(pod) for pod in live_pods(gangs, role.pods)]
         count = len(beside) + sum(map(has_succeeded, role.pods))
     for part in parts:
         beside += part.beside
@@ -168,9 +167,9 @@ def _incomplete(info: GangInfo, short: Need | None, held_back: str | None) -> In
     return Incomplete(f"{message}; {held_back}" if held_back else message)
 
 
-def _runtime(gang_cache: GangCache, declared: Declaration, pods: list[Pod]) -> float | None:
+def _runtime(gangs: GangCache, declared: Declaration, pods: list[Pod]) -> float | None:
     """The annotation, or a deadline if that comes first."""
-    job = gang_cache.readers.owners.of(pods[0])
+    job = gangs.readers.owners.of(pods[0])
     deadlines = [pod.spec.active_deadline_seconds for pod in pods]
     try:
         stated = (

@@ -49,8 +49,8 @@ class Attempts:
             min_resources={} if candidate.need.counted else candidate.declared.min_resources,
             replaces=candidate.declared.holds,
             vacated=sorted(info.life.assumed),
-            optional=candidate.optional
-            or info.life.nominated,  # a nominee has its room, and needs no reservation
+            # A nominee has its room, and needs no reservation.
+            optional=candidate.optional or info.life.nominated,
             drain=now - candidate.since >= self.drain_after,
             preempt=may_preempt and now >= info.life.preempt_at,
             urgent=candidate.urgent,

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 
 import structlog
 
@@ -35,25 +36,21 @@ def restore_states(gangs: GangCache, timeout: float, now: float) -> list[GangInf
     return half_bound
 
 
+@dataclass(eq=False)
 class Recovery:
-    def __init__(
-        self,
-        api: Api,
-        cache: Cache,
-        gangs: GangCache,
-        session: Session,
-        disruptor: Disruptor,
-        sweep_claims: Callable[[], Awaitable[bool]],
-        tasks: asyncio.TaskGroup,
-        wake: Callable[[], object],
-        timeout: float,
-        clock: Callable[[], float],
-    ) -> None:
-        """`timeout` is how long a gang that names no time may stay half bound."""
-        self._api, self._cache, self._gangs, self._session = api, cache, gangs, session
-        self._disruptor, self._sweep_claims, self._tasks, self._wake = disruptor, sweep_claims, tasks, wake
-        self._timeout, self._clock = timeout, clock
-        self._taken_over = False
+    """`timeout` is how long a gang that names no time may stay half bound."""
+
+    _api: Api
+    _cache: Cache
+    _gangs: GangCache
+    _session: Session
+    _disruptor: Disruptor
+    _sweep_claims: Callable[[], Awaitable[bool]]
+    _tasks: asyncio.TaskGroup
+    _wake: Callable[[], object]
+    _timeout: float
+    _clock: Callable[[], float]
+    _taken_over: bool = False
 
     async def open_session(self) -> None:
         """May raise SessionLost."""
@@ -63,9 +60,7 @@ class Recovery:
             async with asyncio.TaskGroup() as both:  # either process may have to list every pod
                 both.create_task(self._catch_up())
                 await self._session.open(self._fence_orphans)
-            if (
-                await self._take_over()
-            ):  # so that the sidecar catches up with the writes that landed meanwhile
+            if await self._take_over():  # so that the sidecar catches up with the writes since
                 await self._session.open(self._fence_orphans)
         log.info("scheduling", names=self._gangs.scheduler_names, session=self._session.id)
 

@@ -1,6 +1,7 @@
 """Looks at each gang that has changed: does it join the queue, wait for members, back off, or roll back?"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 from kubeflux import metrics
@@ -23,19 +24,15 @@ class PartialBinds(Protocol):
         """Begin to delete the bound members of a gang that is overdue."""
 
 
+@dataclass(eq=False)
 class Reviewer:
-    def __init__(
-        self,
-        gangs: GangCache,
-        queue: GangQueue,
-        profiles: Profiles,
-        reports: Reports,
-        partial_binds: PartialBinds,
-        release: Release,
-        clock: Callable[[], float],
-    ) -> None:
-        self._gangs, self._queue, self._profiles, self._reports = gangs, queue, profiles, reports
-        self._partial_binds, self._release, self._clock = partial_binds, release, clock
+    _gangs: GangCache
+    _queue: GangQueue
+    _profiles: Profiles
+    _reports: Reports
+    _partial_binds: PartialBinds
+    _release: Release
+    _clock: Callable[[], float]
 
     def review(self, info: GangInfo) -> None:
         self._queue.remove(info)

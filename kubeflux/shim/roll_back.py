@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import msgspec
@@ -23,20 +24,16 @@ from sidecar.api.annotations import PLACEMENT
 log = structlog.get_logger()
 
 
+@dataclass(eq=False)
 class PartialBindWriter:
-    def __init__(
-        self,
-        api: Api,
-        backlog: Backlog,
-        gangs: GangCache,
-        disruptor: Disruptor,
-        reports: Reports,
-        release: Release,
-        tasks: asyncio.TaskGroup,
-        clock: Callable[[], float],
-    ) -> None:
-        self._api, self._backlog, self._gangs, self._disruptor = api, backlog, gangs, disruptor
-        self._reports, self._release, self._tasks, self._clock = reports, release, tasks, clock
+    _api: Api
+    _backlog: Backlog
+    _gangs: GangCache
+    _disruptor: Disruptor
+    _reports: Reports
+    _release: Release
+    _tasks: asyncio.TaskGroup
+    _clock: Callable[[], float]
 
     def amend(self, candidate: Candidate) -> None:
         for pod, placement in amendments(self._gangs, candidate):

@@ -11,17 +11,17 @@ from kuberuntime.objects.core import Pod
 from sidecar.api.wire import Minimum, Running
 
 
-def running_gangs(gang_cache: GangCache) -> list[Running]:
+def running_gangs(gangs: GangCache) -> list[Running]:
     running = []
-    for info in gang_cache.by_id.values():
+    for info in gangs.by_id.values():
         pods = info.pods.values()
-        if not any(map(gang_cache.node_of, pods)):
+        if not any(map(gangs.node_of, pods)):
             continue
         if len(pods) < 2 and not info.reader.has_priority:
             if isinstance(info.reader, LonePod) and any(map(_has_job, pods)):
                 running.append(Running(info.id, [Minimum(1, list(info.pods))]))
             continue
-        declared = gang_cache.read(info)
+        declared = gangs.read(info)
         if isinstance(declared, Incomplete):
             declared = Declaration(Role(len(pods), list(pods)))
         # While it is being bound, a member that landed after the others had gone would be stranded.
@@ -29,7 +29,7 @@ def running_gangs(gang_cache: GangCache) -> list[Running]:
             running.append(Running(info.id, [Minimum(len(pods), list(info.pods))], spared=True))
         else:
             running.append(
-                Running(info.id, list(_minimums(gang_cache, declared.root)), priority=declared.priority)
+                Running(info.id, list(_minimums(gangs, declared.root)), priority=declared.priority)
             )
     return running
 
@@ -39,9 +39,9 @@ def _has_job(pod: Pod) -> bool:
     return pod.metadata.controller is not None and pod.metadata.controller.kind == "Job"
 
 
-def _minimums(gang_cache: GangCache, role: Role) -> Iterator[Minimum]:
+def _minimums(gangs: GangCache, role: Role) -> Iterator[Minimum]:
     pods = list(role.all_pods())
     succeeded = sum(map(has_succeeded, pods))
-    yield Minimum(role.minimum - succeeded, [pod.metadata.uid for pod in live_pods(gang_cache, pods)])
+    yield Minimum(role.minimum - succeeded, [pod.metadata.uid for pod in live_pods(gangs, pods)])
     for each in role.roles:
-        yield from _minimums(gang_cache, each)
+        yield from _minimums(gangs, each)

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 
 import structlog
@@ -20,32 +21,23 @@ from sidecar.api.wire import Changes, SessionLost
 log = structlog.get_logger()
 
 
+@dataclass(eq=False)
 class Scheduler:
-    def __init__(
-        self,
-        scheduling: Scheduling,
-        queue: GangQueue,
-        binder: Binder,
-        recovery: Recovery,
-        read_model: ReadModel,
-        session: Session,
-        backlog: Backlog,
-        tasks: asyncio.TaskGroup,
-        wake: asyncio.Event,
-        clock: Callable[[], float],
-    ) -> None:
-        """`tasks` outlive sessions: binds go on while the sidecar is away."""
-        self._scheduling, self._queue, self._binder, self._recovery = scheduling, queue, binder, recovery
-        self._session, self._backlog, self._tasks, self._wake, self._clock = (
-            session,
-            backlog,
-            tasks,
-            wake,
-            clock,
-        )
-        self._read_model = read_model
-        self._restorers: list[Callable[[], Awaitable[object]]] = []
-        self._starting, self._stopping = True, False
+    """`tasks` outlive sessions: binds go on while the sidecar is away."""
+
+    _scheduling: Scheduling
+    _queue: GangQueue
+    _binder: Binder
+    _recovery: Recovery
+    _read_model: ReadModel
+    _session: Session
+    _backlog: Backlog
+    _tasks: asyncio.TaskGroup
+    _wake: asyncio.Event
+    _clock: Callable[[], float]
+    _restorers: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
+    _starting: bool = True
+    _stopping: bool = False
 
     def on_session(self, restore: Callable[[], Awaitable[object]]) -> None:
         """`restore` runs when a session has opened, before any gang is placed in it."""

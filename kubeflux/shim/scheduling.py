@@ -5,6 +5,7 @@ It writes nothing itself, so a dry run takes the same steps with other collabora
 
 import asyncio
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from itertools import islice
 from typing import Protocol
 
@@ -38,23 +39,18 @@ class Binds(Protocol):
     def start(self, entry: Entry, cycle: CycleState, placed: Placed) -> None: ...
 
 
+@dataclass(eq=False)
 class Scheduling:
-    def __init__(
-        self,
-        backfill: Backfill,
-        gangs: GangCache,
-        queue: GangQueue,
-        profiles: Profiles,
-        reviewer: Reviewer,
-        attempts: Attempts,
-        session: Session,
-        reports: Reports,
-        binds: Binds,
-        clock: Callable[[], float],
-    ) -> None:
-        self._backfill, self._gangs, self._queue, self._profiles = backfill, gangs, queue, profiles
-        self._reviewer, self._attempts, self._session = reviewer, attempts, session
-        self._reports, self._binds, self._clock = reports, binds, clock
+    _backfill: Backfill
+    _gangs: GangCache
+    _queue: GangQueue
+    _profiles: Profiles
+    _reviewer: Reviewer
+    _attempts: Attempts
+    _session: Session
+    _reports: Reports
+    _binds: Binds
+    _clock: Callable[[], float]
 
     def begin(self) -> None:
         """A new session knows nothing of the last one's refusals, so every waiting gang is tried afresh."""
@@ -115,11 +111,8 @@ class Scheduling:
         )
         metrics.MATCH_TIME.observe((self._clock() - began) / max(len(outcomes), 1))
         answered = [(*each, outcome) for each, outcome in zip(batch, outcomes, strict=False)]
-        for (
-            entry,
-            cycle,
-            outcome,
-        ) in answered:  # first, and with no pause: nothing else would release their room
+        # First, and with no pause: nothing else would release their room.
+        for entry, cycle, outcome in answered:
             if isinstance(outcome, Placed):
                 self._placed(entry, cycle, outcome)
         for entry, _ in batch[len(outcomes) :]:
@@ -162,9 +155,8 @@ class Scheduling:
         self._queue.park(entry, cycle.attempt, refused)
         if refused.preemptible:
             life.looked_for_victims(now)
-        if (
-            life.nominated and cycle.attempt.preempt and not cycle.seats
-        ):  # no victims would make room any more
+        if life.nominated and cycle.attempt.preempt and not cycle.seats:
+            # No victims would make room any more.
             self._session.release(life.nomination_lost())
             self._gangs.touch(info)
         elif life.nominated:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain
 
 import msgspec
@@ -34,19 +35,15 @@ class NoSuchGang(ValueError):
     pass
 
 
+@dataclass(eq=False)
 class ReadModel:
-    def __init__(
-        self,
-        gangs: GangCache,
-        queue: GangQueue,
-        attempts: Attempts,
-        session: Session,
-        reports: Reports,
-        binds: Binds,
-        clock: Callable[[], float],
-    ) -> None:
-        self._gangs, self._queue, self._attempts, self._session = gangs, queue, attempts, session
-        self._reports, self._binds, self._clock = reports, binds, clock
+    _gangs: GangCache
+    _queue: GangQueue
+    _attempts: Attempts
+    _session: Session
+    _reports: Reports
+    _binds: Binds
+    _clock: Callable[[], float]
 
     def waiting(self) -> list[Waiting]:
         """In the queue's order; then the gangs that are not in it, since they lack members or are backing off."""
@@ -101,9 +98,7 @@ class ReadModel:
             said = await self._session.explain(await self._attempt(entry), await self._blocked_among(ahead))
             found.needs, found.removed, found.notes = said.needs, said.removed, said.notes
             found.nearest_miss, found.remedies = said.nearest_miss, said.remedies
-            if (
-                row.start is None and not row.placement
-            ):  # it stands too far back to have been given an estimate
+            if row.start is None and not row.placement:  # too far back to have been given an estimate
                 row.behind, row.nodes = list(map(str, said.behind)), said.nodes
                 _set_times(row, said.start, entry.candidate.runtime)
         return found

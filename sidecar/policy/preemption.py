@@ -33,12 +33,8 @@ class Preemption:
     def __init__(
         self, context: Context, allocations: Allocations, ends: Ends, precedence: Precedence
     ) -> None:
-        self._pods, self._ledger, self._ends, self._precedence = (
-            context.pods,
-            allocations.ledger,
-            ends,
-            precedence,
-        )
+        self._pods, self._ledger = context.pods, allocations.ledger
+        self._ends, self._precedence = ends, precedence
         self._candidates = Candidates(context, precedence)
         self._patience = max(parse_duration(context.settings.numa.stale_after), _SHORTEST_PATIENCE)
         self._nominations: dict[GangId, _Nomination] = {}  # by preemptor

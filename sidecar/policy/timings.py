@@ -98,18 +98,14 @@ def _of_group(kind: str, group: Object) -> _Timing | None:
 
 def _of_owner(kind: str, owner: Object) -> _Timing | None:
     meta = owner.metadata
-    runtime, deadline = (
-        expected_runtime(meta.annotations),
-        _deadline(owner) if isinstance(owner, Job) else None,
-    )
+    runtime = expected_runtime(meta.annotations)
+    deadline = _deadline(owner) if isinstance(owner, Job) else None
     group = GangId("PodGroup", meta.namespace, name) if (name := meta.labels.get(POD_GROUP)) else None
     timing = _Timing(GangId(kind, meta.namespace, meta.name), runtime, deadline, group)
     return timing if runtime or deadline or group else None
 
 
 def _deadline(job: Job) -> float | None:
-    limit, started = (
-        run_limit(job.spec.active_deadline_seconds),
-        job.status.start_time or job.metadata.creation_timestamp,
-    )
+    limit = run_limit(job.spec.active_deadline_seconds)
+    started = job.status.start_time or job.metadata.creation_timestamp
     return parse_time(started) + limit if limit and started else None

@@ -25,8 +25,8 @@ _CLAIM = kinds.RESOURCE_CLAIM
 
 
 class DynamicResources:
-    def __init__(self, api: Api, gang_cache: GangCache) -> None:
-        self._api, self._gang_cache = api, gang_cache
+    def __init__(self, api: Api, gangs: GangCache) -> None:
+        self._api, self._gangs = api, gangs
 
     async def pre_bind(self, cycle: CycleState) -> None:
         if claims := list(_claims_of(cycle)):
@@ -53,7 +53,7 @@ class DynamicResources:
         """
         claims = await persist("list ResourceClaims", partial(self._api.list, _CLAIM), for_ever=False)
         waiting: dict[str, list[Pod]] = {}
-        for pod in (pod for store in self._gang_cache.stores for pod in store.values()):
+        for pod in (pod for store in self._gangs.stores for pod in store.values()):
             for name in claim_names(pod) if pod.spec.resource_claims and not pod.spec.node_name else ():
                 waiting.setdefault(f"{pod.metadata.namespace}/{name}", []).append(pod)
         unfinished = [

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import structlog
@@ -29,19 +30,15 @@ class Deleter(Protocol):
         """All or none. Returns the uids of the pods that cannot be deleted."""
 
 
+@dataclass(eq=False)
 class Preemption:
-    def __init__(
-        self,
-        deleter: Deleter,
-        gangs: GangCache,
-        session: Session,
-        tasks: asyncio.TaskGroup,
-        clock: Callable[[], float],
-    ) -> None:
-        self._deleter, self._gang_cache, self._session = deleter, gangs, session
-        self._tasks, self._clock = tasks, clock
-        self._deleting: set[str] = set()
-        self._undeletable: dict[str, float] = {}  # by uid: when to try the pod again
+    _deleter: Deleter
+    _gangs: GangCache
+    _session: Session
+    _tasks: asyncio.TaskGroup
+    _clock: Callable[[], float]
+    _deleting: set[str] = field(default_factory=set)
+    _undeletable: dict[str, float] = field(default_factory=dict)  # by uid: when to try the pod again
 
     async def post_filter(self, cycle: CycleState, why: Status) -> Status | None:
         if not cycle.refused.preemptible:
@@ -50,7 +47,7 @@ class Preemption:
         attempt = replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(info.id)), ttl=None)
         now = self._clock()
         self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
-        running = running_gangs(self._gang_cache)
+        running = running_gangs(self._gangs)
         preempted = await self._session.preempt(attempt, running, list(self._undeletable))
         if preempted.lagging:
             cycle.seats = {
@@ -85,7 +82,7 @@ class Preemption:
             self._undeletable |= dict.fromkeys(refused, self._clock() + _SPARED_FOR)
             if preemptor.life.nominated:  # the room that is held for the preemptor will never be free
                 self._session.release(preemptor.life.nomination_lost(preempt_at_once=True))
-                self._gang_cache.touch(preemptor)
+                self._gangs.touch(preemptor)
         else:
             metrics.PREEMPTIONS.inc()
             metrics.VICTIMS.observe(len(victims))

@@ -20,15 +20,15 @@ class KubeletRefusals:
     per_shape = True
 
     def __init__(
-        self, gang_cache: GangCache, duration: float, wake: Callable[[], object], clock: Callable[[], float]
+        self, gangs: GangCache, duration: float, wake: Callable[[], object], clock: Callable[[], float]
     ) -> None:
         self._duration, self._wake, self._clock = duration, wake, clock
         # By gang, and by owner, since a lone pod's successor is a new gang.
         self._avoided: dict[GangId | str, set[str]] = {}
-        for info in gang_cache.by_id.values():
+        for info in gangs.by_id.values():
             for pod in info.pods.values():
                 self._on_pod(info, None, pod)
-        gang_cache.subscribe(self._on_pod)
+        gangs.subscribe(self._on_pod)
 
     def pre_filter(self, cycle: CycleState, pod: Pod) -> None:
         if self._avoided:

@@ -4,6 +4,7 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kubeflux.shim.status import NoSuchGang
+from sidecar.queries import remedies
 from tests.support.sim.scenarios import scenario
 
 HOUR = {b.EXPECTED_RUNTIME: "1h"}
@@ -49,3 +50,27 @@ async def test_asking_leaves_the_reservation_as_it_was(sim):
     sim.server.create(b.pod("thief", gpus=4))
     await sim.settle()
     assert sim.placed() == {"old": "n0"}
+
+
+def books(engine):
+    context = engine.context
+    return (
+        {name: context.book.used(node.vertex) for name, node in context.nodes.items()},
+        {uid: (pod.seat, pod.node.name, pod.end) for uid, pod in context.pods.items()},
+        [context.book.total_free(name) for name in ("cpu", "pods", "nvidia.com/gpu")],
+        {gang: (plan.reservation, plan.start, plan.aside) for gang, plan in engine.backfill.plans.items()},
+        len(engine.ledger),
+        engine.events.revision,
+    )
+
+
+@pytest.mark.parametrize("name", ["big", "later"])
+@scenario()
+async def test_explaining_changes_neither_the_books_nor_the_plans_and_wakes_nobody(sim, name, monkeypatch):
+    model, engine = await crowd(sim), sim.allocator.engine
+    monkeypatch.setattr(remedies, "StaticCache", ())  # as for a live cache, which takes no supposed nodes
+    before = books(engine), model.waiting()
+    found = await model.explain("default", name)
+    assert any("more node" in remedy for remedy in found.remedies)
+    await sim.settle()
+    assert (books(engine), model.waiting()) == before
