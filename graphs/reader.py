@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Raw
 
-from graphs import rlite
+from graphs import rlite, slurm
 from graphs.assemble import Assembly, Report
 from graphs.model import MAX_VERTICES, Graph, GraphError
 from graphs.records import CONTAINMENT, Document, Edge, Metadata, Vertex
@@ -30,7 +30,7 @@ _UNDECODABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 def load_graph(path: StrPath) -> Graph:
-    """Read JGF, or an R document, plain or gzipped. "-" is standard input."""
+    """Read JGF, an R document or Slurm's topology.conf, plain or gzipped. "-" is standard input."""
     try:
         data = read_bytes(path, MAX_BYTES)
     except DocumentError as error:
@@ -98,6 +98,8 @@ def _text(source: Source, name: str) -> bytes:
 
 
 def _assemble(text: bytes, report: Report) -> Assembly | None:
+    if slurm.is_topology_conf(text):
+        return _assemble_topology_conf(text, report)
     if not (document := _document(text, report)):
         return None
     body, at = document.graph, "graph"
@@ -141,6 +143,15 @@ def _assemble_plain_r(execution: Raw, report: Report) -> Assembly | None:
         return builder.assemble(report)
     report(problem)
     return None
+
+
+def _assemble_topology_conf(text: bytes, report: Report) -> Assembly | None:
+    try:
+        builder = slurm.build(text)
+    except ValueError as error:
+        report(str(error))
+        return None
+    return builder.assemble(report)
 
 
 def _vertices(records: list[Raw] | dict[str, Raw], at: str, report: Report) -> Iterator[Vertex]:

@@ -21,7 +21,7 @@ group = typer.Typer(
 )
 
 GraphFile = Annotated[
-    str, typer.Argument(help="JGF or an R document, plain or gzipped; - is standard input.")
+    str, typer.Argument(help="JGF, an R document or topology.conf, plain or gzipped; - is standard input.")
 ]
 OutFile = Annotated[
     str, typer.Argument(help="Where to write, gzipped if it ends in .gz; - is standard output.")
@@ -159,7 +159,9 @@ def draw(
 
 @group.command()
 def convert(
-    graph: Annotated[str, typer.Argument(help="JGF in any dialect, or GraphML; - is standard input.")],
+    graph: Annotated[
+        str, typer.Argument(help="JGF in any dialect, GraphML or Slurm's topology.conf; - is standard input.")
+    ],
     out: OutFile = "-",
     to: Annotated[
         GraphFormat | None, typer.Option(help="Else GraphML if OUT ends in .graphml, or JGF.")
