@@ -13,6 +13,7 @@ from statistics import median
 from measuring import median_seconds, medians, memory_mib, print_table
 from msgspec.structs import replace
 
+from graphs import GraphBuilder
 from kubeflux import Matcher, NoFit, load_graph, load_jobspec
 from kubeflux.lab import builders as b
 from kubeflux.lab.processes import KUBEFLUX
@@ -20,25 +21,40 @@ from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.core import PodSpec
 from sidecar.api import wire
+from sidecar.api.annotations import GRAPH_KEY
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.settings import Settings
+from sidecar.api.topology import Topology, topology_of
 from sidecar.decision import Ask
 from sidecar.engine import Engine
 
 BLOCK = "example.com/block"
 
 
-def cluster(nodes: int, full: float, numa: bool = False, devices: bool = False) -> Engine:
+def racks(nodes: int) -> Topology:
+    builder = GraphBuilder()
+    root = builder.add(None, "cluster")
+    for i in range(nodes):
+        if i % 512 == 0:
+            block = builder.add(root, "block", i // 512, name=f"b{i // 512}")
+        if i % 32 == 0:
+            rack = builder.add(block, "rack", i // 32, name=f"r{i // 32}")
+        builder.add(rack, "node", i, name=f"n{i}")
+    return topology_of(builder.build(), "racks.json")
+
+
+def cluster(
+    nodes: int, full: float, numa: bool = False, devices: bool = False, graph: bool = False
+) -> Engine:
     """Pods of 1 to 4 GPUs land on random nodes until that share of the GPUs is taken."""
     cache, rng = StaticCache(), random.Random(0)
-    engine = Engine(cache, Settings())
+    engine = Engine(cache, Settings(), topology=racks(nodes) if graph else None)
     free = dict.fromkeys(range(nodes), 8)
     pods = {gpus: b.typed(b.pod("p", cpu=4 * gpus, gpus=gpus, guaranteed=False)) for gpus in (1, 2, 3, 4)}
     cache.put(b.typed(b.device_class()))
     for i in range(nodes):
-        cache.put(
-            b.typed(b.node(f"n{i}", cpu=64, gpus=8, rack=f"r{i // 32}", labels={BLOCK: f"b{i // 512}"}))
-        )
+        labels = {} if graph else {b.RACK: f"r{i // 32}", BLOCK: f"b{i // 512}"}
+        cache.put(b.typed(b.node(f"n{i}", cpu=64, gpus=8, labels=labels)))
         if devices:
             cache.put(b.typed(b.resource_slice(f"n{i}")))
     taken = 0
@@ -55,28 +71,30 @@ def cluster(nodes: int, full: float, numa: bool = False, devices: bool = False) 
     return engine
 
 
-def timed(name: str, engine: Engine, tree: wire.Part, gpus: int = 1) -> dict[str, object]:
-    """The search is followed by a commit and a cancel, so that it never meets the books as it left them."""
+def attempt_of(tree: wire.Part, gpus: int = 1) -> wire.Attempt:
     spec: PodSpec = b.typed(b.pod("p", gpus=gpus, guaranteed=False)).spec
     shape = wire.Shape("default", {"cpu": 4000, "memory": 2**30, b.GPU: gpus}, containers=spec)
-    attempt, book = (
-        wire.Attempt(HoldKey.parse("key"), GangId("Job", "default", "a"), [shape], tree),
-        engine.context.book,
-    )
+    return wire.Attempt(HoldKey.parse("key"), GangId("Job", "default", "a"), [shape], tree)
+
+
+def place(engine: Engine, attempt: wire.Attempt) -> None:
+    placed = engine.allocator.allocate(attempt, "benchmark")
+    assert isinstance(placed, wire.Placed), placed
+    engine.allocations.cancel(engine.ledger.get(placed.jobid))
+
+
+def timed(name: str, engine: Engine, tree: wire.Part, gpus: int = 1) -> dict[str, object]:
+    """The search is followed by a commit and a cancel, so that it never meets the books as it left them."""
+    attempt, book = attempt_of(tree, gpus), engine.context.book
     with engine.decider.decide(attempt, Ask.WHETHER) as decision:
         request, terms, searches = decision.search.compiled.request, decision.search.terms, []
 
-    def place() -> None:
-        placed = engine.allocator.allocate(attempt, "benchmark")
-        assert isinstance(placed, wire.Placed), placed
-        engine.allocations.cancel(engine.ledger.get(placed.jobid))
-
     for _ in range(31):
-        place()
+        place(engine, attempt)
         began = time.perf_counter()
         book.plan(request, terms)
         searches.append(time.perf_counter() - began)
-    whole = median_seconds(place, 11)
+    whole = median_seconds(lambda: place(engine, attempt), 11)
     return {
         "gang": name,
         "search, µs": median(searches) * 1e6,
@@ -109,6 +127,33 @@ def gangs() -> None:
             0,
         )
     )
+    print_table(rows)
+
+
+def topology() -> None:
+    """In CPU time, with compiling, holding and cancelling. The two take turns, so that a slow spell hits both."""
+
+    def sliced(rack: str, block: str) -> wire.Part:
+        return wire.Part(256, parts=[pods(16, f"s{i}-", required=rack) for i in range(16)], required=block)
+
+    trees = {
+        "16 pods in one rack": lambda rack, block: pods(16, required=rack),
+        "256 pods in one block, in slices of a rack": sliced,
+        "1,000 pods that prefer a block": lambda rack, block: pods(1000, preferred=block),
+    }
+    ways = [
+        (cluster(5000, 0.8), (b.RACK, BLOCK)),
+        (cluster(5000, 0.8, graph=True), (f"{GRAPH_KEY}rack", f"{GRAPH_KEY}block")),
+    ]
+    rows = []
+    for name, tree in trees.items():
+        turns = [(engine, attempt_of(tree(*keys)), []) for engine, keys in ways]
+        for engine, attempt, spans in turns * 101:
+            began = time.process_time()
+            place(engine, attempt)
+            spans.append(time.process_time() - began)
+        labels, graph = (median(spans) * 1e6 for _, _, spans in turns)
+        rows.append({"gang": name, "labels, µs": labels, "graph file, µs": graph, "ratio": graph / labels})
     print_table(rows)
 
 
@@ -195,8 +240,11 @@ def fill(matcher: Matcher, spec: object, count: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("search", choices=["gangs", "jobspecs"])
+    parser.add_argument("search", choices=["gangs", "topology", "jobspecs"])
     parser.add_argument("--nodes", type=int, default=4096, help="for jobspecs")
     parser.add_argument("--resource-query", metavar="PATH", help="Fluxion's tool, to time beside us")
     options = parser.parse_args()
-    gangs() if options.search == "gangs" else jobspecs(options.nodes, options.resource_query)
+    if options.search == "jobspecs":
+        jobspecs(options.nodes, options.resource_query)
+    else:
+        gangs() if options.search == "gangs" else topology()

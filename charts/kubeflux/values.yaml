@@ -10,6 +10,12 @@ replicas: 2  # one leads, and the others stand by
 # The config file; see docs/config.md. The chart sets its leaderElection.namespace and kueue.enabled.
 config: {}
 
+# Where the nodes are, as JGF or Slurm's topology.conf; see docs/topology.md. A change needs no restart.
+topology:
+  text: ""  # --set-file topology.text=FILE
+  configMap: ""  # or one of yours, in the release's namespace; its file may be gzipped
+  key: topology  # the file's name in the ConfigMap
+
 crds:
   podGroup: false  # leave these off where scheduler-plugins, or an exporter, has installed them
   nodeResourceTopology: false

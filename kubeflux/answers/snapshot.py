@@ -2,15 +2,17 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from graphs.model import MAX_DEPTH
 from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
 from kubeflux.config import Config, parse_config
-from kubeflux.installation import installed_config
+from kubeflux.installation import installed_config, installed_topology
 from kubeflux.workloads.registry import KINDS
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
@@ -20,6 +22,7 @@ from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import format_time, parse_time
 from kuberuntime.objects.storage import DEFAULT_CLASS_KEYS
 from sidecar.api.annotations import PLACEMENT
+from sidecar.api.topology import Topology
 
 VERSION = 1
 _MAX_BYTES = 4096 * MIB
@@ -38,6 +41,7 @@ class _File(msgspec.Struct, rename="camel"):
     taken_at: str = ""
     config: dict[str, Any] = {}
     items: list[msgspec.Raw] = []
+    topology: Topology | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Header(msgspec.Struct, rename="camel"):
@@ -52,6 +56,7 @@ class Snapshot:
     objects: list[tuple[Kind[Any], Any]]
     namespace: str = "default"
     """That of the kubeconfig's context. A file does not keep it."""
+    topology: Topology | None = None
 
     def cache(self) -> StaticCache:
         cache = StaticCache()
@@ -71,14 +76,13 @@ class Snapshot:
             replace(profile, plugins=()) for profile in self.config.profiles
         )  # arguments may be secret
         config = msgspec.to_builtins(replace(self.config, profiles=plain))
-        return (
-            msgspec.json.encode(_File("KubefluxSnapshot", VERSION, format_time(self.taken), config, items))
-            + b"\n"
-        )
+        topology = self.topology or msgspec.UNSET
+        file = _File("KubefluxSnapshot", VERSION, format_time(self.taken), config, items, topology)
+        return msgspec.json.encode(file) + b"\n"
 
 
-async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
-    """Without a config, it is the one that the chart has installed, else the default."""
+async def take_snapshot(client: Client, config: Config | None, topology: Topology | None = None) -> Snapshot:
+    """Without a config or a topology, it is the one that the chart has installed, else the default."""
 
     async def listed(kind: Kind[Any]) -> list[tuple[Kind[Any], Any]]:
         try:
@@ -101,9 +105,10 @@ async def take_snapshot(client: Client, config: Config | None) -> Snapshot:
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     taken, objects = time.time(), [each for found in lists for each in found.result()]
-    return Snapshot(
-        taken, config or await _installed_config(client, objects), objects, client.credentials.namespace
-    )
+    config = config or await _installed_config(client, objects)
+    with suppress(ApiError):  # not everyone may read ConfigMaps
+        topology = topology or await installed_topology(client)
+    return Snapshot(taken, config, objects, client.credentials.namespace, topology)
 
 
 async def _installed_config(client: Client, objects: list[tuple[Kind[Any], Any]]) -> Config:
@@ -139,7 +144,21 @@ def load_snapshot(path: StrPath, config: Config | None) -> Snapshot:
             objects.append((kind, kind.decode(item)))
         except ValueError as error:
             raise ValueError(f"{name}: items[{number}]: {error}") from None
-    return Snapshot(taken, config or parse_config(file.config, f"{name}: config"), objects)
+    topology = None if file.topology is msgspec.UNSET else _checked(file.topology, name)
+    return Snapshot(taken, config or parse_config(file.config, f"{name}: config"), objects, topology=topology)
+
+
+def _checked(topology: Topology, name: str) -> Topology:
+    depths: dict[int | None, int] = {None: -1}
+    for number, container in enumerate(topology.containers):
+        if depths.get(container.parent, MAX_DEPTH) >= MAX_DEPTH:
+            raise ValueError(
+                f"{name}: topology.containers[{number}]: its parent must come before it, within {MAX_DEPTH} levels"
+            )
+        depths[number] = depths[container.parent] + 1
+    if lost := [node for node, home in topology.homes.items() if home not in depths]:
+        raise ValueError(f"{name}: topology.homes: {lost[0]} is in no container of the file")
+    return topology
 
 
 def _scrubbed(value: Any, read: tuple[str, ...]) -> Any:

@@ -12,6 +12,7 @@ from kubeflux.shim.cache import GangCache
 from kubeflux.shim.views import Shift, WhatIf
 from kubeflux.workloads.model import Incomplete
 from kubeflux.workloads.templates import IMAGINED
+from sidecar.api.topology import Topology
 from sidecar.queries.clones import Clones
 
 
@@ -23,19 +24,20 @@ async def what_if(
     added: Sequence[tuple[str, int]] = (),
 ) -> WhatIf:
     """`manifests` are each file's name and documents; `added` are a node's name and how many more like it."""
-    config, now = snapshot.config, snapshot.taken
+    config, now, topology = snapshot.config, snapshot.taken, snapshot.topology or Topology()
     read = [
         each for source, documents in manifests for each in read_manifests(source, documents, namespace, now)
     ]
-    before = {row.gang: row for row in await DryRun(snapshot.cache(), config, now).waiting()}
+    before = {row.gang: row for row in await DryRun(snapshot.cache(), config, now, topology).waiting()}
     cache, names = snapshot.cache(), [profile.scheduler_name for profile in config.profiles]
     for like, count in _totals(added).items():
-        Clones(cache, like).resize(count)
+        domains = topology.domains()[topology.homes[like]] if like in topology.homes else {}
+        Clones(cache, like, domains).resize(count)
     evicted = [pod for name in drained for pod in changes.drain(cache, name, names, now)]
     submitted = changes.submit(cache, read, names)
     if manifests and not submitted.sources:
         submitted.notes.append("The manifests make no pod that waits to be scheduled.")
-    dry_run = DryRun(cache, config, now)
+    dry_run = DryRun(cache, config, now, topology)
     _refuse_unreadable(dry_run.gangs, submitted.sources)
     uids = [*submitted.sources, *(f"{IMAGINED}{pod.metadata.key}" for pod in evicted)]
     brought = {info.id for uid in uids if (info := dry_run.gangs.info_of(uid))}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterable
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -17,11 +18,12 @@ from kubeflux.cli.common import (
     TlsCa,
     TlsCert,
     TlsKey,
+    TopologyPath,
     print_json,
     warn,
 )
 from kubeflux.cli.serve import Names
-from kubeflux.cli.source import Source
+from kubeflux.cli.source import GraphCluster, Source
 from kubeflux.text import printable
 
 if TYPE_CHECKING:
@@ -43,6 +45,14 @@ Sidecar = Annotated[
     typer.Option(metavar="ADDR", help="Ask the scheduler that listens here."),
 ]
 _REFRESH = 2.0
+_GPU = "nvidia.com/gpu"
+
+
+class NumaPolicy(StrEnum):
+    NONE = "none"
+    BEST_EFFORT = "best-effort"
+    RESTRICTED = "restricted"
+    SINGLE_NUMA_NODE = "single-numa-node"
 
 
 @commands.command()
@@ -57,6 +67,7 @@ def queue(
     snapshot: SnapshotFile = None,
     config: ConfigFile = None,
     scheduler_name: Names = None,
+    topology: TopologyPath = None,
     sidecar: Sidecar = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -85,7 +96,7 @@ def queue(
             _print(status, queue_lines(status.waiting, status.running, now), output)
 
     async def main() -> None:
-        source = Source(kubeconfig, context, snapshot, config, scheduler_name)
+        source = Source(kubeconfig, context, snapshot, config, scheduler_name, topology)
         async with Asker(source, sidecar, Access(tls_cert, tls_key, tls_ca, insecure)) as asker:
             last, now = await asker.status()
             show(last, now, None)
@@ -107,6 +118,7 @@ def explain(
     snapshot: SnapshotFile = None,
     config: ConfigFile = None,
     scheduler_name: Names = None,
+    topology: TopologyPath = None,
     sidecar: Sidecar = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
@@ -124,7 +136,7 @@ def explain(
     from sidecar.rpc.access import Access
 
     async def main() -> None:
-        source = Source(kubeconfig, context, snapshot, config, scheduler_name)
+        source = Source(kubeconfig, context, snapshot, config, scheduler_name, topology)
         async with Asker(source, sidecar, Access(tls_cert, tls_key, tls_ca, insecure)) as asker:
             answer, now = await asker.explain(namespace, name)
         _print(answer, explanation_lines(answer, now), output)
@@ -143,6 +155,13 @@ def whatif(
     add_nodes: Annotated[
         list[str] | None, typer.Option(metavar="NODE=COUNT", help="Suppose so many more nodes like this one.")
     ] = None,
+    graph: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Ask about the empty cluster that this JGF describes.")
+    ] = None,
+    gpu_resource: Annotated[str, typer.Option(help="With --graph: what pods call its GPUs.")] = _GPU,
+    numa_policy: Annotated[
+        NumaPolicy, typer.Option(help="With --graph: kubelet's policy over its sockets.")
+    ] = NumaPolicy.NONE,
     namespace: Namespace = None,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
@@ -150,6 +169,7 @@ def whatif(
     snapshot: SnapshotFile = None,
     config: ConfigFile = None,
     scheduler_name: Names = None,
+    topology: TopologyPath = None,
 ) -> None:
     """Show placement, start, victims and who is delayed, and change nothing.
 
@@ -165,13 +185,18 @@ def whatif(
     from kubeflux.answers.whatif import what_if
 
     async def main() -> bool:
-        found = await Source(kubeconfig, context, snapshot, config, scheduler_name).read()
+        planned = GraphCluster(graph, gpu_resource, numa_policy.value) if graph is not None else None
+        found = await Source(kubeconfig, context, snapshot, config, scheduler_name, topology, planned).read()
         answer = await what_if(found, manifests, namespace or found.namespace, drain or (), added)
         _print(answer, whatif_lines(answer, found.taken), output)
         return all(gang.start for gang in answer.gangs)
 
     if not (filename or drain or add_nodes):
         raise ValueError("whatif needs something to suppose: -f, --drain or --add-nodes")
+    if graph is None and (gpu_resource, numa_policy) != (_GPU, NumaPolicy.NONE):
+        raise ValueError("--gpu-resource and --numa-policy describe the nodes of --graph, so they need it")
+    if [*(filename or ()), graph, snapshot, topology].count("-") > 1:
+        raise ValueError("only one file can come from standard input")
     manifests = [(source_name(path), load_documents(path, warn=warn)) for path in filename or ()]
     if empty := [name for name, documents in manifests if not documents]:
         raise ValueError(f"{empty[0]} holds no manifest")
@@ -189,6 +214,7 @@ def snapshot(
     context: Context = None,
     config: ConfigFile = None,
     scheduler_name: Names = None,
+    topology: TopologyPath = None,
 ) -> None:
     """Save what scheduling reads of a cluster, to ask about it offline.
 
@@ -198,7 +224,8 @@ def snapshot(
 
     from graphs.writer import write_file
 
-    write_file(file, [asyncio.run(Source(kubeconfig, context, None, config, scheduler_name).read()).dump()])
+    source = Source(kubeconfig, context, None, config, scheduler_name, topology)
+    write_file(file, [asyncio.run(source.read()).dump()])
 
 
 async def _refreshed(asker: "Asker") -> AsyncIterator[tuple["Status", float]]:

@@ -28,7 +28,7 @@ class Asker:
         if sidecar is not None and (source.supposes or source.kubeconfig or source.context):
             raise ValueError(
                 "--sidecar asks that scheduler as it runs, so it does not go with "
-                "--kubeconfig, --context, --snapshot, --config or --scheduler-name"
+                "--kubeconfig, --context, --snapshot, --config, --topology or --scheduler-name"
             )
         self._source, self._sidecar, self._access = source, sidecar, access
         self._stack = AsyncExitStack()
@@ -60,7 +60,7 @@ class Asker:
         from kubeflux.answers.dry_run import DryRun
 
         found = await self._source.read()
-        return await question(DryRun(found.cache(), found.config, found.taken)), found.taken
+        return await question(DryRun(found.cache(), found.config, found.taken, found.topology)), found.taken
 
     async def _tunnel(self) -> "LiveScheduler | None":
         from kubeflux import logs

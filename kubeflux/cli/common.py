@@ -30,7 +30,9 @@ Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig c
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A YAML configuration file.")]
 TopologyPath = Annotated[
     str | None,
-    typer.Option("--topology", metavar="FILE", help="A JGF graph that says where the cluster's nodes are."),
+    typer.Option(
+        "--topology", metavar="FILE", help="JGF or topology.conf that says where the cluster's nodes are."
+    ),
 ]
 Http = Annotated[
     str | None,

@@ -11,14 +11,17 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
+from graphs import Graph, GraphBuilder
+from graphs.writer import write_graph
 from kubeflux.lab import builders, fleet
 from kubeflux.lab.builders import EXPECTED_RUNTIME, GPU, RACK, REQUIRED_TOPOLOGY, Manifest
 from kubeflux.lab.cluster import Cluster, scheduling_condition
 from kubeflux.lab.control_plane import ControlPlane
 from kuberuntime import kinds
-from sidecar.api.annotations import ESTIMATED_START
+from sidecar.api.annotations import ESTIMATED_START, GRAPH_KEY
 
 NODES = 8
+_RACKS = {node["metadata"]["name"]: node["metadata"]["labels"][RACK] for node in fleet.gpu_nodes(NODES)}
 _USUAL_START_UP = 7.0
 _TRAIN_SECONDS = 12
 _TOLERANCE = 3.0
@@ -35,7 +38,8 @@ def run() -> None:
 
     async def play(plane: ControlPlane) -> None:
         async with Cluster(plane) as cluster:
-            cluster.start_scheduler()
+            write_graph(_rack_graph(), racks := str(plane.directory / "racks.json"))
+            cluster.start_scheduler("--topology", racks)
             await cluster.scheduler_listens()
             pace = max(1.0, (time.monotonic() - began) / _USUAL_START_UP)
             await Story(cluster, console, pace).tell()
@@ -43,6 +47,16 @@ def run() -> None:
     with ControlPlane("demo", controllers=["job"]) as plane:
         asyncio.run(play(plane))
     console.print("\nThe cluster is gone. For one that stays up: kubeflux lab up")
+
+
+def _rack_graph() -> Graph:
+    builder = GraphBuilder()
+    root = builder.add(None, "cluster")
+    names = sorted(set(_RACKS.values()))
+    racks = {name: builder.add(root, "rack", number, name=name) for number, name in enumerate(names)}
+    for number, (node, rack) in enumerate(_RACKS.items()):
+        builder.add(racks[rack], "node", number, name=node)
+    return builder.build()
 
 
 class Story:
@@ -68,12 +82,16 @@ class Story:
         )
 
     async def _add_nodes(self) -> None:
-        await self._cluster.create(fleet.gpu_nodes(NODES))
+        nodes = fleet.gpu_nodes(NODES)
+        for node in nodes:
+            del node["metadata"]["labels"][RACK]
+        await self._cluster.create(nodes)
         await self._until(lambda: len(self._cluster.nodes) == NODES, "the nodes are registered")
         racks = NODES // fleet.NODES_PER_RACK
         self._console.print(
             f"Simulated: {NODES} nodes of {fleet.GPUS_PER_NODE} GPUs in {racks} racks. No container runs."
         )
+        self._console.print("No node has a rack label: the scheduler reads the racks from a JGF file.")
 
     async def _pi_job(self) -> None:
         self._heading(
@@ -96,8 +114,10 @@ class Story:
         self._heading(
             "2. A gang stays in one rack", f"train needs 3 whole nodes in one rack, for {seconds} s."
         )
-        await self._submit("train", 3, {REQUIRED_TOPOLOGY: RACK, EXPECTED_RUNTIME: f"{seconds}s"})
-        racks = {self._rack(node) for node in (await self._placed("train")).values()}
+        await self._submit(
+            "train", 3, {REQUIRED_TOPOLOGY: f"{GRAPH_KEY}rack", EXPECTED_RUNTIME: f"{seconds}s"}
+        )
+        racks = {_RACKS[node] for node in (await self._placed("train")).values()}
         self._draw()
         _expect(len(racks) == 1, f"train is in one rack, but it is in {sorted(racks)}")
 
@@ -183,9 +203,6 @@ class Story:
     def _first_pod(self, gang: str) -> Manifest:
         return self._cluster.named(f"{gang}-")[f"{gang}-0"]
 
-    def _rack(self, node: str) -> str:
-        return str((self._cluster.nodes.get(node) or {})["metadata"]["labels"][RACK])
-
     def _heading(self, title: str, text: str) -> None:
         self._console.print(f"\n{title}", style="bold")
         self._say(text)
@@ -201,7 +218,7 @@ class Story:
         tenants = {pod["spec"].get("nodeName"): pod["metadata"]["name"] for pod in live}
         rows: dict[str, Text] = defaultdict(Text)
         for node in sorted(self._cluster.nodes.keys()):
-            row = rows[self._rack(node)]
+            row = rows[_RACKS[node]]
             row.append(f" | {node} ", style="dim")
             row.append(f"{tenants.get(node, '.'):7}", style="green" if node in tenants else "dim")
         for rack, row in sorted(rows.items()):

@@ -15,6 +15,7 @@ SLICE_TOPOLOGY = "kubeflux.io/slice-topology"
 GRAPH_KEY = "graph.kubeflux.io/"  # and a type of the --topology graph, as a topology key
 FIT_CHECK = "kubeflux.io/fit"  # the controllerName of our AdmissionCheck
 CONFIG = "kubeflux.io/config"  # a label on the installed ConfigMap
+INSTALLED_TOPOLOGY = "kubeflux.io/topology"  # an annotation on it: CONFIGMAP/KEY, in its namespace
 
 # What we write on pods
 PLACEMENT = "kubeflux.io/placement"

@@ -1,6 +1,6 @@
 """Nodes that are only supposed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -31,11 +31,12 @@ class PlainClones:
 class Clones:
     """Empty copies of a node, with its devices, attach limits and NUMA zones."""
 
-    def __init__(self, cache: StaticCache, like: str) -> None:
+    def __init__(self, cache: StaticCache, like: str, domains: Mapping[str, str] | None = None) -> None:
+        """The topology file does not name a copy, so it gets its model's `domains` as labels."""
         node = cache.store(kinds.NODE).get(like)
         if node is None:
             raise ValueError(f"there is no node {like}")
-        self._cache, self._node = cache, node
+        self._cache, self._node, self._domains = cache, node, domains or {}
         self._slices = [
             each for each in cache.store(kinds.RESOURCE_SLICE).values() if each.spec.node_name == like
         ]
@@ -55,7 +56,7 @@ class Clones:
 
     def _clone(self, name: str) -> Iterator[tuple[Kind[Any], Any]]:
         node, meta = self._node, ObjectMeta(name, uid=f"clone-{name}")
-        labels = {**node.metadata.labels, HOSTNAME: name}
+        labels = {**node.metadata.labels, **self._domains, HOSTNAME: name}
         taints = lasting(node.spec.taints)
         yield (
             kinds.NODE,

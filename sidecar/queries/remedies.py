@@ -139,7 +139,7 @@ class Remedies:
             return
         for node in self._templates(attempt, waits.evidence):
             clones = (
-                Clones(cache, node.name)
+                Clones(cache, node.name, node.domains)
                 if isinstance(cache, StaticCache)
                 else PlainClones(self._mirror, node)
             )

@@ -4,16 +4,35 @@
 {{- end }}
 {{- if and $extender.enabled (not (or $extender.tlsSecret $extender.insecure)) }}
 {{- fail "extender.enabled needs extender.tlsSecret, or extender.insecure" }}
-{{- end -}}
+{{- end }}
+{{- /* `helm upgrade --reuse-values` from a release without these values brings no defaults. */}}
+{{- $topology := merge (dict) (.Values.topology | default dict) (dict "text" "" "configMap" "" "key" "topology") }}
+{{- if and $topology.text $topology.configMap }}
+{{- fail "set topology.text or topology.configMap, not both" }}
+{{- end }}
+{{- $topologyMap := ternary (printf "%s-topology" .Release.Name) $topology.configMap (not (empty $topology.text)) -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ .Release.Name }}
   namespace: {{ .Release.Namespace }}
   labels: {kubeflux.io/config: "true"}
+  {{- if $topologyMap }}
+  annotations: {kubeflux.io/topology: {{ printf "%s/%s" $topologyMap $topology.key | quote }}}
+  {{- end }}
 data:
   config.yaml: |
     {{- include "kubeflux.config" . | nindent 4 }}
+{{- if $topology.text }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $topologyMap }}
+  namespace: {{ .Release.Namespace }}
+data:
+  {{ $topology.key | quote }}: {{ $topology.text | quote }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -51,9 +70,19 @@ spec:
             {{- end }}
         - {{ include "kubeflux.container" (list . "sidecar" 8081) | indent 10 | trim }}
             - --listen=127.0.0.1:4242
+            {{- if $topologyMap }}
+            - --topology=/etc/kubeflux-topology/{{ $topology.key }}
+            {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/kubeflux}
+            {{- if $topologyMap }}
+            {{- /* No subPath: kubelet would never update the file. */}}
+            - {name: topology, mountPath: /etc/kubeflux-topology}
+            {{- end }}
       volumes:
+        {{- if $topologyMap }}
+        - {name: topology, configMap: {name: {{ $topologyMap | quote }}}}
+        {{- end }}
         - {name: config, configMap: {name: {{ .Release.Name }}}}
         {{- if $extender.tlsSecret }}
         - {name: tls, secret: {secretName: {{ $extender.tlsSecret }}}}
