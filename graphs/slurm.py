@@ -152,8 +152,10 @@ def _values(line: str) -> dict[str, str]:
 
 
 def _checked(name: str) -> str:
-    if not 0 < len(name) <= _MAX_NAME or "/" in name or not name.isprintable():
-        raise ValueError(f"{brief(name)} is not a name of 1 to {_MAX_NAME} printable characters with no '/'")
+    if not 0 < len(name) <= _MAX_NAME or re.search("[/= ]", name) or not name.isprintable():
+        raise ValueError(
+            f"{brief(name)} is not a name of 1 to {_MAX_NAME} characters with no '/', '=' or space"
+        )
     return name
 
 

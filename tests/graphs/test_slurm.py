@@ -51,6 +51,7 @@ def test_where_the_nodes_are(text, expected):
         ("SwitchName=b Nodes=m[0-99999999999]", "over the hostlist limit"),
         ("SwitchName=b Nodes=m[0-999]x[0-999]y[0-999]", "over the hostlist limit"),
         ("SwitchName=b/c Nodes=m", "not a name"),
+        ('SwitchName="b Nodes=m"', "not a name"),
         ("BlockName=b Nodes=m", "does not go with the switch lines"),
         ("Include more.conf", "Include is not followed"),
         ("m1 m2", "expected KEY=VALUE"),
