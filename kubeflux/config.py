@@ -45,6 +45,8 @@ class Preemption(Section, frozen=True):
 class Gangs(Section, frozen=True):
     timeout: Duration = "2m"
     avoid_refusing_node: Duration = "5m"
+    keep_room_for: Duration = "10m"
+    requeue_after: Duration | None = None
 
 
 class ClientConfig(Section, frozen=True):
@@ -125,7 +127,11 @@ def _durations(value: object, path: str) -> Iterator[tuple[str, str]]:
     elif isinstance(value, Section):
         for field in msgspec.structs.fields(value):
             inner, at = getattr(value, field.name), f"{path}.{field.encode_name}"
-            yield from [(at, inner)] if field.type == Duration else _durations(inner, at)
+            yield from (
+                [(at, inner)]
+                if inner and field.type in (Duration, Duration | None)
+                else _durations(inner, at)
+            )
 
 
 def nearest(word: str, known: list[str]) -> str:

@@ -31,6 +31,7 @@ HALF_BOUND = Gauge(
     "kubeflux_half_bound_gangs", "Gangs that have begun to bind and not reached their minimum."
 )
 RELEASED = Counter("kubeflux_released_gangs", "Half-bound gangs whose members were deleted at the deadline.")
+REQUEUED = Counter("kubeflux_requeued_gangs", "Gangs that ran below their minimum for too long.")
 HOLDS = Gauge("kubeflux_holds", "Open holds in the sidecar's ledger.")
 NODES = Gauge("kubeflux_nodes", "Nodes in the sidecar's graph.")
 WATCH_LAG = Gauge(

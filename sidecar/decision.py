@@ -23,7 +23,7 @@ from sidecar.policy.search import ABOVE_ALL, Search
 from sidecar.state.allocations import Allocations, AlreadyBound
 from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
-from sidecar.wording import word_refusal, word_reservation
+from sidecar.wording import word_refusal, word_reservation, word_survivors
 
 
 class Ask(Enum):
@@ -139,6 +139,8 @@ class Decider:
         if any(facet.gave_up(recipe) for facet in self._facets for recipe in recipes):
             refusal = replace(refusal, verdict=model.Verdict.GAVE_UP)
         refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, refusal))
+        if survivors := [pod for uid in attempt.survivors if (pod := self._context.pods.get(uid))]:
+            refused.message += f"; {word_survivors(survivors)}"
         refused.general = not any(key for recipe in recipes for key in recipe.keys)
         refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
         waits = Waits(refused, search, refusal)

@@ -11,6 +11,7 @@ from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
 from sidecar.facets.compiler import Compiled
 from sidecar.policy.backfill import Planned
+from sidecar.state.records import PodInfo
 
 _CAUSES_SHOWN = 5
 
@@ -22,6 +23,20 @@ def word_reservation(ahead: Sequence[tuple[GangId, Planned]], has_runtime: bool)
         return f"the free room is reserved for {whom}"
     lasting = "would not end by then" if has_runtime else "has no expected run time"
     return f"the free room is reserved from {format_time(start)} for {whom}, and this gang {lasting}"
+
+
+def word_survivors(pods: Sequence[PodInfo]) -> str:
+    """Devices are named if they hold any, else CPUs."""
+    held: Counter[str] = Counter()
+    for each in pods:
+        held.update(each.pod.requests if each.pod else {})
+    names = sorted(name for name in held if "/" in name) or ["cpu"] * bool(held["cpu"])
+    amounts = ", ".join(f"{format_amount(name, held[name])} {name}" for name in names) or "room"
+    members, nodes = (
+        counted(len(pods), "running member"),
+        counted(len({pod.node.name for pod in pods}), "node"),
+    )
+    return f"meanwhile its {members} {'holds' if len(pods) == 1 else 'hold'} {amounts} on {nodes}"
 
 
 def word_refusal(refusal: Refusal, compiled: Compiled, nodes: int) -> tuple[str, str]:

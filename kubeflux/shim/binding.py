@@ -68,6 +68,9 @@ class Binder:
         if info := self._gangs.info_of(uid):
             self._gangs.touch(info)
             self._interrupt(info)
+        elif info := next((each for each in self._gangs if uid in each.life.kept), None):
+            self._session.release(info.life.awaits(info.life.kept - {uid}))
+            self._gangs.touch(info)
 
     async def finish(self) -> None:
         """Give up the cycles that have bound nothing, and wait for the others."""
@@ -106,7 +109,8 @@ class Binder:
             metrics.TIME_TO_SCHEDULE.observe(self._tools.clock() - cycle.candidate.since)
             nodes = len({seat.node for seat in cycle.seats.values()})
             log.info("placed", gang=str(info.id), pods=len(cycle.seats), nodes=nodes)
-        if info.life.partial or not info.pods or waiting_pods(self._gangs, info):
+        unsettled = info.life.partial or info.life.awaiting or info.may_be_short
+        if unsettled or not info.pods or waiting_pods(self._gangs, info):
             self._gangs.touch(info)
 
     def _interrupt(self, info: GangInfo) -> None:

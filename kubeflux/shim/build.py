@@ -11,6 +11,7 @@ from kubeflux.framework import Node
 from kubeflux.shim.binding import Binder
 from kubeflux.shim.binding_cycle import BindingTools
 from kubeflux.shim.cache import GangCache
+from kubeflux.shim.deadlines import Deadlines
 from kubeflux.shim.disruption import Disruptor
 from kubeflux.shim.holds import Holds
 from kubeflux.shim.plugins import basics
@@ -81,7 +82,14 @@ class Core:
         self.queue = GangQueue(order_for(config, self.profiles.sort_key), planned)
         self.attempts = Attempts(config, self.profiles, self._nodes(cache), session.identity, clock)
         self.reviewer = Reviewer(
-            gangs, self.queue, self.profiles, reports, partial_binds, session.release, clock
+            gangs,
+            self.queue,
+            self.profiles,
+            reports,
+            partial_binds,
+            Deadlines(config.gangs, gangs),
+            session.release,
+            clock,
         )
 
     def scheduling(self, binds: Binds) -> Scheduling:

@@ -49,6 +49,8 @@ class GangInfo:
     collected: dict[str, str] = field(default_factory=dict)
     """The role of each member of this run that succeeded and was then deleted, by name. Not those of Jobs."""
     hold: HoldRequest | None = None
+    may_be_short: bool = False
+    """It has lost a member, and may run below its minimum."""
 
     @classmethod
     def of_hold(cls, gang: GangId, request: HoldRequest) -> "GangInfo":
@@ -106,6 +108,11 @@ class GangCache:
             self._just_bound[uid] = node
 
     def read(self, info: GangInfo) -> Declaration | Incomplete:
+        """With only the members that exist."""
+        declared = self.read_whole(info)
+        return declared if isinstance(declared, Incomplete) else declared.without_late()
+
+    def read_whole(self, info: GangInfo) -> Declaration | Incomplete:
         if not info.pods:
             return Incomplete(f"{info.id} has no pods")
         if info.hold is not None:
@@ -172,6 +179,7 @@ class GangCache:
             if new:
                 info = self._join(new)
             self._keep_collected(info, old, new)
+            info.may_be_short |= old is not None and _is_lost(old, new)
         if new and new.spec.node_name:
             info.life.bound(new.metadata.uid)
         if old and (new is None or new.spec.node_name):
@@ -261,6 +269,11 @@ def _slim(pod: Pod) -> Pod:
         ),
         PodStatus(status.phase, status.reason, conditions=preempted, start_time=status.start_time),
     )
+
+
+def _is_lost(old: Pod, new: Pod | None) -> bool:
+    ran = bool(old.spec.node_name) and not (old.finished or old.metadata.deletion_timestamp)
+    return ran and (new is None or new.status.phase == "Failed" or bool(new.metadata.deletion_timestamp))
 
 
 def _same_ask(old: Pod, new: Pod) -> bool:

@@ -65,6 +65,10 @@ def released(message: str) -> Cause:
     return Cause("GangReleased", "GangReleased", "Releasing", message, warning=True)
 
 
+def requeued(message: str) -> Cause:
+    return Cause("GangRequeued", "GangRequeued", "Requeueing", message, warning=True)
+
+
 class Disruptor:
     def __init__(
         self,

@@ -3,6 +3,7 @@
 A method that ends the gang's claim to room returns the uids of those assumed pods, for the caller to release.
 """
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -12,6 +13,7 @@ _LONGEST_BACKOFF_HALF_BOUND = 2.0
 _PREEMPT_AGAIN = 5.0
 _AFTER_ROLL_BACK = 30.0
 _ROLL_BACK_AGAIN = 15.0
+_REQUEUED_FOR = 600.0
 _NOTHING: frozenset[str] = frozenset()
 
 
@@ -27,6 +29,7 @@ class State(Enum):
     PARTIALLY_BOUND = auto()
     """Some of its minimum is bound. The rest keep their room, and go before everything else."""
     ROLLING_BACK = auto()
+    """Its members are being deleted: it stayed half bound, or below its minimum, for too long."""
     RUNNING = auto()
     """No pod of it waits."""
 
@@ -63,7 +66,7 @@ TRANSITIONS: dict[Event, dict[State, State]] = {
     Event.FOUND_PARTIAL: dict.fromkeys(_UNBOUND, State.PARTIALLY_BOUND) | _STAYS_PARTIAL,
     Event.COMPLETED: dict.fromkeys((State.BINDING, State.PARTIALLY_BOUND, State.ROLLING_BACK), State.RUNNING),
     Event.STOPPED_SHORT: dict.fromkeys((State.BINDING, State.ROLLING_BACK), State.PARTIALLY_BOUND),
-    Event.OVERDUE: {State.PARTIALLY_BOUND: State.ROLLING_BACK},
+    Event.OVERDUE: dict.fromkeys((*_WITHOUT_ROOM, State.PARTIALLY_BOUND), State.ROLLING_BACK),
     Event.ROLLED_BACK: {State.ROLLING_BACK: State.BACKOFF},
 }
 
@@ -92,6 +95,14 @@ class Lifecycle:
     preempt_at: float = 0.0
     remember_until: float = 0.0
     """Even with no pods, so that its owner's new pods back off after a roll-back."""
+    awaiting: bool = False
+    """Some of it is bound, and its operator has yet to make other members."""
+    kept: frozenset[str] = _NOTHING
+    """Uids of the stand-ins that have room held for those members. It stays held in every state."""
+    short_since: float | None = None
+    """Since when it has run below its minimum."""
+    queued_since: float = math.inf
+    """The age that a requeued gang keeps, though all its pods are new."""
 
     @property
     def busy(self) -> bool:
@@ -133,7 +144,7 @@ class Lifecycle:
         self._go(Event.PREEMPTED)
         if self.partial:
             self.partial.nominated = True
-        return self._assume(uids)
+        return self._take_over(uids)
 
     def nomination_lost(self, *, preempt_at_once: bool = False) -> frozenset[str]:
         if preempt_at_once:
@@ -146,7 +157,8 @@ class Lifecycle:
         self._go(Event.PLACED)
         if self.partial:
             self.partial.nominated = False
-        return self._assume(uids)
+        self.queued_since = math.inf
+        return self._take_over(uids)
 
     def binding_minimum(self, uids: Collection[str], new: PartialBind | None) -> None:
         """`new` is for a gang that would be half bound if these binds stopped short."""
@@ -172,6 +184,32 @@ class Lifecycle:
         self.failures = self.failures if unbound else 0
         return self._give_up_room(Event.STOPPED_SHORT if self.partial else Event.COMPLETED)
 
+    # Members that are made later
+
+    def awaits(self, stand_ins: Iterable[str]) -> frozenset[str]:
+        """These have room. With none, a predecessor may have been keeping it."""
+        earlier, self.kept, self.awaiting = self.kept, frozenset(stand_ins), True
+        self.assumed -= self.kept
+        return earlier - self.kept
+
+    def awaits_nobody(self) -> frozenset[str]:
+        earlier, self.kept, self.awaiting = self.kept, _NOTHING, False
+        return earlier
+
+    # A gang that has lost members
+
+    def found_short(self, now: float) -> float:
+        """Returns since when it has been so."""
+        self.short_since = now if self.short_since is None else self.short_since
+        return self.short_since
+
+    def found_whole(self) -> None:
+        self.short_since = None
+
+    def requeued(self, created: float, now: float) -> frozenset[str]:
+        self.short_since, self.queued_since, self.remember_until = None, created, now + _REQUEUED_FOR
+        return self._give_up_room(Event.ROLLED_BACK)
+
     # A gang that stays half bound
 
     def found_partial(self, partial: PartialBind) -> None:
@@ -194,6 +232,7 @@ class Lifecycle:
     def roll_back_refused(self, now: float) -> frozenset[str]:
         if self.partial:
             self.partial.deadline = now + _ROLL_BACK_AGAIN
+        self.short_since = None
         return self._give_up_room(Event.STOPPED_SHORT if self.partial else Event.COMPLETED)
 
     def _go(self, event: Event) -> None:
@@ -204,6 +243,11 @@ class Lifecycle:
     def _assume(self, uids: Iterable[str]) -> frozenset[str]:
         earlier, self.assumed = self.assumed, frozenset(uids)
         return earlier - self.assumed
+
+    def _take_over(self, uids: Iterable[str]) -> frozenset[str]:
+        """A new placement has used whatever was kept for the gang."""
+        self.assumed, self.kept = self.assumed | self.kept, _NOTHING
+        return self._assume(uids)
 
     def _give_up_room(self, event: Event) -> frozenset[str]:
         """A half-bound gang keeps its room, and gives up only its nomination."""

@@ -10,7 +10,7 @@ from kubeflux.workloads.model import Declaration, Incomplete, Role
 from kubeflux.workloads.succeeded import has_succeeded
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
-from sidecar.api.annotations import EXPECTED_RUNTIME, parse_duration
+from sidecar.api.annotations import EXPECTED_RUNTIME, duration_in
 from sidecar.api.phrases import counted
 from sidecar.api.runtime import run_limit
 
@@ -56,6 +56,13 @@ class Candidate:
     runtime: float | None
     since: float
     """When its oldest waiting pod was made."""
+    survivors: list[str]
+    """The uids of its live members, if those are too few to run."""
+
+    @property
+    def only_late(self) -> bool:
+        """No pod of it waits. It needs room for members that are yet to be made."""
+        return self.gang.pods[0].uid in self.declared.late
 
     @property
     def optional(self) -> bool:
@@ -78,15 +85,17 @@ def assess(
 ) -> Candidate | Incomplete | None:
     """None if no pod is waiting. `held_back` says why a pod is not ready, if it is not."""
     pending = waiting_pods(gangs, info)
-    if not pending:
+    if not (pending or info.life.awaiting):
         return None
-    declared = gangs.read(info)
+    declared = gangs.read_whole(info)
     if isinstance(declared, Incomplete):
-        return declared
+        return declared if pending else None
+    if not pending and declared.late <= info.life.kept:
+        return None
     reasons = {pod.metadata.uid: why for pod in pending if (why := held_back(pod))}
-    ready = {pod.metadata.uid for pod in pending} - reasons.keys()
+    ready = {pod.metadata.uid for pod in pending} - reasons.keys() | declared.late
     need = _need(declared.root, gangs, ready)
-    pods = list(need.all_waiting())
+    pods = [pod for pod in need.all_waiting() if not (pending and pod.uid in declared.late)]
     if (short := _short(need)) is not None or not pods:
         return _incomplete(info, short, next(iter(reasons.values()), None))
     try:
@@ -108,12 +117,14 @@ def _candidate(
         info.id.namespace,
         info.id.name,
         priority,
-        created,
+        min(created, info.life.queued_since),
         need.pods,
         pods,
         declared.annotations,
     )
-    return Candidate(info, declared, need, gang, _runtime(gangs, declared, pods), since)
+    survivors = live_pods(gangs, list(declared.root.all_pods())) if need.pods and need.beside else []
+    runtime = _runtime(gangs, declared, pods)
+    return Candidate(info, declared, need, gang, runtime, since, [pod.uid for pod in survivors])
 
 
 def waiting_pods(gangs: GangCache, info: GangInfo) -> list[Pod]:
@@ -171,13 +182,6 @@ def _runtime(gangs: GangCache, declared: Declaration, pods: list[Pod]) -> float 
     """The annotation, or a deadline if that comes first."""
     job = gangs.readers.owners.of(pods[0])
     deadlines = [pod.spec.active_deadline_seconds for pod in pods]
-    try:
-        stated = (
-            parse_duration(declared.annotations[EXPECTED_RUNTIME])
-            if EXPECTED_RUNTIME in declared.annotations
-            else None
-        )
-    except ValueError as error:
-        raise ValueError(f"{EXPECTED_RUNTIME}: {error}") from None
+    stated = duration_in(declared.annotations, EXPECTED_RUNTIME)
     longest_pod = max(each or 0 for each in deadlines) if all(deadlines) else None
     return run_limit(stated, job.deadline if job else None, longest_pod)

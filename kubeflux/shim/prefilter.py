@@ -36,7 +36,7 @@ class Attempts:
         cycle, profile = CycleState(gang, candidate=candidate), self._profiles.of(info)
         shapes = _Shapes(cycle, profile, self._nodes)
         tree = await shapes.part(candidate.need)
-        tree.minimum = max(tree.minimum, 1)
+        tree.minimum = max(tree.minimum, len(candidate.declared.late) + (not candidate.only_late))
         may_preempt = self._preemption and profile.name in self._profiles.own and candidate.may_preempt
         cycle.attempt = Attempt(
             info.hold.key if info.hold else next(self._keys),
@@ -48,7 +48,8 @@ class Attempts:
             service=any(pod.spec.restart_policy == "Always" for pod in gang.pods),
             min_resources={} if candidate.need.counted else candidate.declared.min_resources,
             replaces=candidate.declared.holds,
-            vacated=sorted(info.life.assumed),
+            vacated=sorted(info.life.assumed | info.life.kept),
+            survivors=candidate.survivors,
             # A nominee has its room, and needs no reservation.
             optional=candidate.optional or info.life.nominated,
             drain=now - candidate.since >= self.drain_after,

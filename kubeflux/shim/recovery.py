@@ -15,6 +15,7 @@ from kubeflux.shim.plugins.volumes import fence_volumes
 from kubeflux.shim.session import Session
 from kubeflux.shim.writes import fence
 from kubeflux.workloads.model import Incomplete
+from kubeflux.workloads.readers import LonePod
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from sidecar.api.wire import Orphan
@@ -30,6 +31,9 @@ def restore_states(gangs: GangCache, timeout: float, now: float) -> list[GangInf
     for info in gangs.by_id.values():
         if any(pod.status.nominated_node_name for pod in waiting_pods(gangs, info)):
             info.life.preempted(())
+        if not isinstance(info.reader, LonePod) and info.unbound < len(info.pods):
+            info.may_be_short = True
+            info.life.awaits(())
         if partial := recover(gangs, info, timeout, now):
             info.life.found_partial(partial)
             half_bound.append(info)

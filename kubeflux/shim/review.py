@@ -7,6 +7,7 @@ from typing import Protocol
 from kubeflux import metrics
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.cycle import Rejected
+from kubeflux.shim.deadlines import Deadlines
 from kubeflux.shim.lifecycle import LONGEST_BACKOFF
 from kubeflux.shim.needs import Candidate, assess
 from kubeflux.shim.partial_bind import is_settled
@@ -23,6 +24,9 @@ class PartialBinds(Protocol):
     def roll_back(self, info: GangInfo) -> None:
         """Begin to delete the bound members of a gang that is overdue."""
 
+    def requeue(self, info: GangInfo, waited: float) -> None:
+        """Begin to delete the survivors of a gang that has run below its minimum for too long."""
+
 
 @dataclass(eq=False)
 class Reviewer:
@@ -31,6 +35,7 @@ class Reviewer:
     _profiles: Profiles
     _reports: Reports
     _partial_binds: PartialBinds
+    _deadlines: Deadlines
     _release: Release
     _clock: Callable[[], float]
 
@@ -40,6 +45,8 @@ class Reviewer:
             self._review_partial(info, info.life.partial.deadline)
         if info.life.busy:
             return
+        if info.life.awaiting:
+            self._review_late(info)
         if not info.pods:
             self._satisfied(info)
             if info.life.remember_until > self._clock():
@@ -51,6 +58,10 @@ class Reviewer:
                 self._assess(info)
             except Rejected as error:
                 self.fail(info, error)
+            self._review_short(info, tried=info not in self._queue)
+
+    def refused(self, info: GangInfo) -> None:
+        self._review_short(info, tried=True)
 
     def fail(self, info: GangInfo, error: Rejected) -> None:
         """A plugin or a bind has failed, so the gang backs off."""
@@ -84,6 +95,27 @@ class Reviewer:
             self._gangs.touch_at(info, deadline)
         else:
             self._partial_binds.roll_back(info)
+
+    def _review_late(self, info: GangInfo) -> None:
+        until = self._deadlines.keeps_room_until(info, self._clock())
+        if until is None or until <= self._clock():
+            self._release(info.life.awaits_nobody())
+        else:
+            self._gangs.touch_at(info, until)
+
+    def _review_short(self, info: GangInfo, tried: bool) -> None:
+        """A gang is requeued only once it has `tried` to mend itself where it is."""
+        life, now = info.life, self._clock()
+        if not info.may_be_short or life.partial or life.busy:
+            return
+        if (patience := self._deadlines.may_run_short_for(info)) is None:
+            life.found_whole()
+        elif now < (due := life.found_short(now) + patience):
+            self._gangs.touch_at(info, due)
+        elif tried and not life.nominated:
+            self._queue.remove(info)
+            self._partial_binds.requeue(info, patience)
+        info.may_be_short = patience is not None
 
     def _satisfied(self, info: GangInfo) -> None:
         self._release(info.life.satisfied())

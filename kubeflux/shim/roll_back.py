@@ -1,6 +1,7 @@
-"""The writes that a half-bound gang needs: to keep its placements true, and to roll it back at its deadline."""
+"""The writes that a gang below its minimum needs: to keep its placements true, and to undo it at its deadline."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,8 +11,8 @@ import structlog
 
 from kubeflux import metrics
 from kubeflux.shim.cache import GangCache, GangInfo
-from kubeflux.shim.disruption import Disruptor, Target, released
-from kubeflux.shim.lifecycle import PartialBind
+from kubeflux.shim.disruption import Disruptor, Target, released, requeued
+from kubeflux.shim.lifecycle import LONGEST_BACKOFF, PartialBind
 from kubeflux.shim.needs import Candidate, live_pods
 from kubeflux.shim.partial_bind import amendments, witnesses_of
 from kubeflux.shim.reports import Reports
@@ -19,7 +20,10 @@ from kubeflux.shim.session import Release
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.backlog import Backlog
+from kuberuntime.objects.meta import parse_time
 from sidecar.api.annotations import PLACEMENT
+
+_WATCH_LAG = 1.0  # until the watch shows the survivors gone, a replacement would count on them
 
 log = structlog.get_logger()
 
@@ -47,6 +51,24 @@ class PartialBindWriter:
         assert info.life.partial is not None
         info.life.overdue()
         self._tasks.create_task(self._roll_back(info, info.life.partial))
+
+    def requeue(self, info: GangInfo, waited: float) -> None:
+        info.life.overdue()
+        self._tasks.create_task(self._requeue(info, waited))
+
+    async def _requeue(self, info: GangInfo, waited: float) -> None:
+        why = f"{info.id} starts afresh, after {waited:.0f}s below its minimum"
+        log.warning("requeueing", gang=str(info.id), why=why)
+        made = min((pod.metadata.creation_timestamp or "" for pod in info.pods.values()), default="")
+        survivors = live_pods(self._gangs, info.pods.values())
+        targets = [Target(pod.metadata.key, pod.uid, whole=True) for pod in survivors]
+        if await self._disruptor.delete_all(targets, requeued(why)):
+            self._release(info.life.roll_back_refused(self._clock()))
+            self._gangs.touch_at(info, self._clock() + LONGEST_BACKOFF)
+        else:
+            metrics.REQUEUED.inc()
+            self._release(info.life.requeued(parse_time(made) if made else math.inf, self._clock()))
+            self._gangs.touch_at(info, self._clock() + _WATCH_LAG)
 
     async def _roll_back(self, info: GangInfo, half: PartialBind) -> None:
         latest, waited = self._reports.latest(info), half.deadline - half.since

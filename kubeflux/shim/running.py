@@ -17,7 +17,7 @@ def running_gangs(gangs: GangCache) -> list[Running]:
         pods = info.pods.values()
         if not any(map(gangs.node_of, pods)):
             continue
-        if len(pods) < 2 and not info.reader.has_priority:
+        if len(pods) < 2 and not (info.reader.has_priority or info.life.kept):
             if isinstance(info.reader, LonePod) and any(map(_has_job, pods)):
                 running.append(Running(info.id, [Minimum(1, list(info.pods))]))
             continue
@@ -25,7 +25,7 @@ def running_gangs(gangs: GangCache) -> list[Running]:
         if isinstance(declared, Incomplete):
             declared = Declaration(Role(len(pods), list(pods)))
         # While it is being bound, a member that landed after the others had gone would be stranded.
-        if info.life.busy or info.life.partial:
+        if info.life.busy or info.life.partial or info.life.kept:
             running.append(Running(info.id, [Minimum(len(pods), list(info.pods))], spared=True))
         else:
             running.append(

@@ -56,7 +56,7 @@ class Scheduling:
         """A new session knows nothing of the last one's refusals, so every waiting gang is tried afresh."""
         self._queue.clear()
         for info in self._gangs:
-            if info.unbound:
+            if info.unbound or info.may_be_short or info.life.awaiting:
                 self._gangs.touch(info)
 
     def forget_empty_gangs(self) -> None:
@@ -124,14 +124,19 @@ class Scheduling:
 
     def _placed(self, entry: Entry, cycle: CycleState, placed: Placed) -> None:
         info = entry.candidate.info
-        cycle.seats = {seat.uid: seat for seat in placed.seats}
+        late = entry.candidate.declared.late.intersection(seat.uid for seat in placed.seats)
+        cycle.seats = {seat.uid: seat for seat in placed.seats if seat.uid not in late}
         self._queue.placed(entry)
         self._reports.clear(info)
         if info.hold is not None:
             self._session.release(info.life.satisfied())
             info.hold.on_answer(placed)
+        elif entry.candidate.only_late:
+            self._session.release(info.life.awaits(late) | info.life.satisfied())
         else:
-            self._session.release(info.life.placed(cycle.seats))
+            self._session.release(info.life.placed(cycle.seats) - late)
+            if late:
+                info.life.awaits(late)
             self._binds.start(entry, cycle, placed)
 
     async def _refused(self, entry: Entry, cycle: CycleState, refused: Refused) -> None:
@@ -170,3 +175,4 @@ class Scheduling:
         elif refused.behind and not cycle.attempt.drain:
             self._queue.sweep_by(entry.candidate.since + self._attempts.drain_after)
         self._reports.report(info, Report.of(cycle))
+        self._reviewer.refused(info)

@@ -1,7 +1,8 @@
 """A gang as it was declared: a tree of roles, each with a minimum."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from dataclasses import replace as amend
 from typing import Any, Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -33,6 +34,14 @@ class Role:
         for role in self.roles:
             yield from role.all_pods()
 
+    def without(self, uids: Set[str]) -> "Role":
+        return amend(
+            self,
+            minimum=max(self.minimum - sum(pod.uid in uids for pod in self.all_pods()), 0),
+            pods=[pod for pod in self.pods if pod.uid not in uids],
+            roles=[role.without(uids) for role in self.roles],
+        )
+
     @property
     def total_minimum(self) -> int:
         """Its own, or the sum of its roles' if that is more."""
@@ -59,6 +68,15 @@ class Declaration:
     """Members that succeeded and whose pods have gone. The minimums no longer count them."""
     changes_at: float | None = None
     """When the same objects will read differently."""
+    late: frozenset[str] = frozenset()
+    """The uids of the stand-ins among the roles' pods. Each is made from a template, for a member that its operator
+    makes only once others are bound or running. The minimums count them."""
+    keep_room_for: float | None = None
+    requeue_after: float | None = None
+
+    def without_late(self) -> "Declaration":
+        """The gang as it can be bound now."""
+        return amend(self, root=self.root.without(self.late), late=frozenset()) if self.late else self
 
 
 @dataclass(frozen=True, slots=True)

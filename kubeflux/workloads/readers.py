@@ -13,7 +13,15 @@ from kubeflux.workloads.topology import constrain
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
-from sidecar.api.annotations import EXPECTED_RUNTIME, HOLD, expected_runtime, read_placement
+from sidecar.api.annotations import (
+    EXPECTED_RUNTIME,
+    HOLD,
+    KEEP_ROOM_FOR,
+    REQUEUE_AFTER,
+    duration_in,
+    expected_runtime,
+    read_placement,
+)
 from sidecar.api.ids import HoldKey
 
 
@@ -61,6 +69,8 @@ class Readers:
             **(owner.annotations if owner else {}),
             **declared.annotations,
         }
+        declared.keep_room_for = duration_in(declared.annotations, KEEP_ROOM_FOR)
+        declared.requeue_after = duration_in(declared.annotations, REQUEUE_AFTER)
         if label := pod.metadata.labels.get(HOLD):
             declared.holds.append(HoldKey.of_label(pod.metadata.namespace, label))
         if not isinstance(reader, LonePod):

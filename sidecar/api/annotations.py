@@ -12,6 +12,8 @@ OPT_OUT = "kubeflux.io/gang"
 REQUIRED_TOPOLOGY = "kubeflux.io/required-topology"
 PREFERRED_TOPOLOGY = "kubeflux.io/preferred-topology"
 SLICE_TOPOLOGY = "kubeflux.io/slice-topology"
+KEEP_ROOM_FOR = "kubeflux.io/keep-room-for"
+REQUEUE_AFTER = "kubeflux.io/requeue-after"
 GRAPH_KEY = "graph.kubeflux.io/"  # and a type of the --topology graph, as a topology key
 FIT_CHECK = "kubeflux.io/fit"  # the controllerName of our AdmissionCheck
 CONFIG = "kubeflux.io/config"  # a label on the installed ConfigMap
@@ -58,10 +60,18 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
+def duration_in(annotations: Mapping[str, str], key: str) -> float | None:
+    """A ValueError names the key."""
+    try:
+        return parse_duration(annotations[key]) if key in annotations else None
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
 def expected_runtime(annotations: Mapping[str, str]) -> float | None:
     """None also for text that is no duration: the pod may be another scheduler's, and running."""
     try:
-        return parse_duration(annotations[EXPECTED_RUNTIME]) if EXPECTED_RUNTIME in annotations else None
+        return duration_in(annotations, EXPECTED_RUNTIME)
     except ValueError:
         return None
 

@@ -119,7 +119,9 @@ class Attempt(Message):
     replaces: list[HoldKey] = []
     """Holds that were taken for these pods. Each member may use, and uses up, one assumed pod of its size."""
     vacated: list[str] = []
-    """Uids of members that were deleted before they were bound. Their room may be used in the same way."""
+    """Uids of members that were deleted before they were bound, or stood in for late ones. So may their room."""
+    survivors: list[str] = []
+    """Uids of the members that run, if they are too few. They cannot end before these pods have started."""
     optional: bool = False
     """The gang runs without these pods, so they get no reservation and no estimate."""
     drain: bool = False

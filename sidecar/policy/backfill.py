@@ -33,7 +33,7 @@ class Backfill:
     def __init__(self, context: Context) -> None:
         self.plans: dict[GangId, Planned] = {}
         """By gang, in the order that they were made."""
-        self._book, self._by_seat = context.book, context.by_seat
+        self._book, self._by_seat, self._pods = context.book, context.by_seat, context.pods
         self._looks = 0
 
     def has_turn(self, match: Match) -> bool:
@@ -42,9 +42,17 @@ class Backfill:
 
     def forecast(self, search: Search, refused: Refused) -> Plan | None:
         """Fill in when the gang will start, or behind whom it waits."""
-        plan = search.earliest()
+        survivors = [self._pods[uid] for uid in search.attempt.survivors if uid in self._pods]
+        for pod in survivors:
+            self._book.set_end(pod.seat, NEVER)
+        try:
+            plan = search.earliest()
+        finally:
+            for pod in survivors:
+                self._book.set_end(pod.seat, pod.end)
         refused.endless = plan is not None and plan.at == NEVER
-        refused.behind = self._behind(plan)
+        own = {pod.gang for pod in survivors}
+        refused.behind = [gang for gang in self._behind(plan) if gang not in own]
         if plan is not None and plan.at < UNKNOWN:
             refused.start, refused.nodes = plan.at, _nodes_of(search, plan)
         return plan

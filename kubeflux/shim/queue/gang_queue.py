@@ -32,6 +32,9 @@ class GangQueue:
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries.values())
 
+    def __contains__(self, info: GangInfo) -> bool:
+        return info in self._entries
+
     def add(self, candidate: Candidate) -> None:
         """May raise Rejected."""
         entry = Entry(candidate, self._order.rank(candidate))
