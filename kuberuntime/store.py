@@ -35,6 +35,7 @@ class Store(Generic[T]):
     def __init__(self) -> None:
         self.served = True  # False while the API server does not know the kind
         self.synced = False  # True once it has been filled for the first time
+        self.forbidden: str = ""  # the refusal, while we may not read an optional kind
         self.unreadable: dict[str, str] = {}  # key: why its latest version could not be read
         self._values: dict[str, T] = {}
         self._indexes: dict[str, _Index[T]] = {}
