@@ -8,7 +8,7 @@ from sidecar.decision import Ask, Decider, Fits
 from sidecar.facets.registry import Facets
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.preemption import Preemption
-from sidecar.state.allocations import Allocations
+from sidecar.state.allocations import Allocations, PodHold
 from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
 
@@ -52,7 +52,14 @@ class Allocator:
             self._backfill.drop(request.attempt.gang)
         return Preempted(placed.seats, victims)
 
-    def _commit(self, fits: Fits, owner: str) -> Placed:
+    def fill(self, hold: PodHold, attempt: Attempt) -> bool:
+        """Place the gang, if it fits, under a hold that was opened ahead of its time."""
+        with self._decider.decide(attempt, Ask.WHERE) as decision:
+            if isinstance(decision, Fits):
+                self._commit(decision, hold.owner, hold)
+            return isinstance(decision, Fits)
+
+    def _commit(self, fits: Fits, owner: str, hold: PodHold | None = None) -> Placed:
         attempt, terms, plan = fits.search.attempt, fits.search.terms, fits.plan
         seats = self._context.book.commit(plan, terms.end, attempt.priority)
         chosen = [
@@ -65,8 +72,9 @@ class Allocator:
         if fits.replaced:
             sizes = {member.uid: recipe.shape.requests for member, recipe, _, _ in chosen}
             self._use_up(attempt, fits.replaced, sizes)
-        expires = terms.now + attempt.ttl if attempt.ttl else None
-        hold = self._allocations.ledger.open({}, attempt.key, owner, expires)
+        if hold is None:
+            expires = terms.now + attempt.ttl if attempt.ttl else None
+            hold = self._allocations.ledger.open({}, attempt.key, owner, expires)
         hold.start, hold.end = terms.now, terms.end
         assume, priority, gang = self._allocations.assume, attempt.priority, attempt.gang
         assumed = [assume(hold, *each, priority, terms.end, gang) for each in chosen]

@@ -45,7 +45,7 @@ class Engine:
         pods = BoundPods(cache, facets.of_pods).store
         self._ends = ends = Ends(context, allocations, pods)
         self._mirror = mirror = Mirror(context, store, allocations, pods, ends.of, facets.of_nodes)
-        compiler = Compiler(context, facets)
+        self.compiler = compiler = Compiler(context, facets)
         self.backfill = backfill = Backfill(context)
         preemption = Preemption(context, allocations, ends, precedence_for(context, allocations))
         self.decider = decider = Decider(

@@ -15,6 +15,7 @@ from kubeflux.cli.common import (
     TlsCa,
     TlsCert,
     TlsKey,
+    TopologyPath,
     print_json,
 )
 from kubeflux.cli.graph import GraphFile, OutFile, group
@@ -47,6 +48,7 @@ def export(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     config: ConfigFile = None,
+    topology: TopologyPath = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     tls_ca: TlsCa = None,
@@ -63,6 +65,7 @@ def export(
     from graphs.usage import NodeUse
     from graphs.writer import write_file, write_graph
     from kubeflux.cli.source import Source
+    from sidecar.api.topology import load_topology
     from sidecar.engine import Engine
     from sidecar.proto.matcher_pb2 import GetGraphRequest
     from sidecar.public.export import cluster_graph, cluster_usage
@@ -73,14 +76,17 @@ def export(
         raise ValueError(f"{file}: the graph and its usage need a file each")
     if sidecar is not None and (kubeconfig or context):
         raise ValueError("give one of --sidecar and --kubeconfig")
+    if sidecar is not None and topology:
+        raise ValueError("--topology does not go with --sidecar, which has its own")
     if sidecar is not None:
         call = over_grpc(sidecar, Access(tls_cert, tls_key, tls_ca, insecure))
         reply = call("GetGraph", GetGraphRequest(want_usage=usage is not None))
         write_file(file, [reply.jgf.encode()])
         used = {node: NodeUse(use.fraction, tuple(use.jobs)) for node, use in reply.usage.items()}
     else:
+        network = None if topology is None else load_topology(topology)
         found = asyncio.run(Source(kubeconfig, context, config=config).read())
-        engine = Engine(found.cache(), found.config.sidecar)
+        engine = Engine(found.cache(), found.config.sidecar, topology=network)
         write_graph(cluster_graph(engine), file)
         used = {} if usage is None else cluster_usage(engine)
     if usage is not None:

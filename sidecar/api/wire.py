@@ -67,6 +67,10 @@ class Shape(Message):
     spreading: bool = False
     one_per_node: str = ""
     """No two pods that give the same name here share a node."""
+    only: list[str] = []
+    """If there are any, the only nodes that will do."""
+    devices: list[tuple[str, str]] = []
+    """The driver and name of each device to hold on the node, without a claim."""
 
 
 class Member(Message):

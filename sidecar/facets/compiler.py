@@ -99,7 +99,7 @@ class Compiler:
         try:
             for facet in self._facets:
                 facet.prepare(recipe, keys[facet.index])
-            amounts = {**shape.requests, "pods": 1}
+            amounts = {"pods": 1, **shape.requests}
             recipe.id = book.add_shape(
                 amounts, recipe.filters, recipe.rules, recipe.marks, recipe.demands, shape.spreading
             )

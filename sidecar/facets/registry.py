@@ -8,6 +8,7 @@ from sidecar.facets.min_resources import MinResources
 from sidecar.facets.node_rules import NodeRules
 from sidecar.facets.nominees import Nominees
 from sidecar.facets.numa.facet import NumaFacet
+from sidecar.facets.pins import Pins
 from sidecar.facets.volumes.facet import Volumes
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
@@ -16,15 +17,17 @@ from sidecar.state.followers import FollowsNodes, FollowsPods
 class Facets:
     def __init__(self, context: Context) -> None:
         self.levels = Levels(context)
+        self.numa, self.devices, self.pins = NumaFacet(context), Devices(context), Pins(context)
         self.all: list[Facet] = [
             self.levels,
             NodeRules(context),
             InterPodRules(context),
-            NumaFacet(context),
-            Devices(context),
+            self.numa,
+            self.devices,
             Volumes(context),
             Nominees(context),
             MinResources(context),
+            self.pins,
         ]
         for index, facet in enumerate(self.all):
             facet.index = index

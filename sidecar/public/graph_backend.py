@@ -1,13 +1,12 @@
 """Matches on a graph file. Time is the clock's, and a job is gone at its end."""
 
-import heapq
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from fluxion.ledger import first_jobid
+from fluxion.ledger import Hold, Ledger, first_jobid
 from fluxion.matcher import Matcher
 from fluxion.results import Allocation, NoFit, Reservation, Resource
 from fluxion.walk.planner import HORIZON
@@ -21,15 +20,17 @@ from kuberuntime.keys import ZONE
 from sidecar.public.backend import UNIT_BYTES, Job, Pods
 
 
+@dataclass(frozen=True, slots=True)
+class _Room:
+    parts: Sequence[Allocation | Reservation]
+    nodes: list[str]
+
+
 class GraphBackend:
     def __init__(self, graph: Graph, policy: str, clock: Callable[[], float] = time.time) -> None:
         self._graph, self._matcher, self._clock = graph, Matcher(graph, policy), clock
         self._is_fluences = graph.names[0] == "k8scluster0"
-        self._last_jobid = first_jobid(clock())
-        self._jobs: dict[int, tuple[Job, Sequence[Allocation | Reservation]]] = {}
-        self._keys: dict[str, Job] = {}
-        self._owners: Counter[str] = Counter()
-        self._ends: list[tuple[int, int]] = []
+        self._ledger: Ledger[_Room] = Ledger(self._release, first_jobid(clock()) + 1)
 
     def allocate(self, spec: Jobspec, or_reserve: bool, key: str, owner: str) -> Job | NoFit:
         matched = self._matcher.match_allocate(spec, or_reserve, self._now())
@@ -62,26 +63,26 @@ class GraphBackend:
         return self._matcher.why_unsatisfiable(spec)
 
     def cancel(self, jobid: int) -> Job | None:
-        self._now()
-        return self._drop(jobid)
+        now = self._now()
+        return _job(hold, now) if (hold := self._ledger.cancel(jobid)) else None
 
     def find(self, key: str) -> Job | None:
         now = self._now()
-        return _as_of(now, self._keys[key]) if key in self._keys else None
+        return _job(hold, now) if (hold := self._ledger.find(key)) else None
 
     def jobs(self) -> list[Job]:
         now = self._now()
-        return [_as_of(now, job) for job, _ in self._jobs.values()]
+        return [_job(hold, now) for hold in self._ledger.holds()]
 
     def held_by(self, owner: str) -> int:
         self._now()
-        return self._owners[owner]
+        return sum(hold.owner == owner for hold in self._ledger.holds())
 
     def resources(self, jobid: int) -> Mapping[str, Resource]:
-        return {path: each for part in self._jobs[jobid][1] for path, each in part.resources.items()}
+        return {path: each for part in self._parts(jobid) for path, each in part.resources.items()}
 
     def jgf(self, jobid: int) -> bytes:
-        parts = self._jobs[jobid][1]
+        parts = self._parts(jobid)
         return dump_graph(self._graph, {at: each for part in parts for at, each in part.vertices().items()})
 
     def graph(self) -> Graph:
@@ -100,34 +101,21 @@ class GraphBackend:
 
     def _now(self) -> int:
         now = int(self._clock())
-        while self._ends and self._ends[0][0] <= now:
-            self._drop(heapq.heappop(self._ends)[1])
+        self._ledger.expire(now)
         return now
 
-    def _drop(self, jobid: int) -> Job | None:
-        if jobid not in self._jobs:
-            return None
-        job, parts = self._jobs.pop(jobid)
-        for part in parts:
+    def _parts(self, jobid: int) -> Sequence[Allocation | Reservation]:
+        return hold.room.parts if (hold := self._ledger.get(jobid)) else ()
+
+    def _release(self, room: _Room) -> None:
+        for part in room.parts:
             self._matcher.cancel(part.jobid)
-        self._keys.pop(job.key, None)
-        self._owners -= {job.owner: 1}
-        if len(self._ends) > 2 * len(self._jobs) + 64:
-            self._ends = sorted(entry for entry in self._ends if entry[1] in self._jobs)
-        return job
 
     def _keep(
         self, parts: Sequence[Allocation | Reservation], key: str, owner: str, end: int, nodes: list[str]
     ) -> Job:
-        self._last_jobid += 1
-        job = Job(self._last_jobid, key, owner, parts[0].at, end, isinstance(parts[0], Reservation), nodes)
-        self._jobs[job.jobid] = job, parts
-        self._owners[owner] += 1
-        if key:
-            self._keys[key] = job
-        if end:
-            heapq.heappush(self._ends, (end, job.jobid))
-        return job
+        hold = self._ledger.open(_Room(parts, nodes), key or None, owner, end or None)
+        return _job(hold, int(self._clock()))
 
     def _pod_spec(self, pods: Pods, nodes: Hostlist | None) -> Jobspec:
         amounts = {"core": pods.cores, "gpu": pods.gpus, "memory": -(-pods.memory // self._memory_unit)}
@@ -156,6 +144,7 @@ class GraphBackend:
         return graph.basenames.get(node, graph.names[node]) if self._is_fluences else graph.names[node]
 
 
-def _as_of(now: int, job: Job) -> Job:
+def _job(hold: Hold[_Room], now: int) -> Job:
     """A reservation is an allocation once its time has come."""
-    return replace(job, reserved=False) if job.reserved and job.start <= now else job
+    start, end = hold.room.parts[0].at, int(hold.expires or 0)
+    return Job(hold.jobid, str(hold.key or ""), hold.owner, start, end, start > now, hold.room.nodes)

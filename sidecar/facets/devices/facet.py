@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.msgpack import decode, encode
 
 from fluxion.devices.book import DeviceBook
+from fluxion.devices.model import Claim, Option
 from fluxion.pack.model import Cause
 from kuberuntime import kinds
 from kuberuntime.objects.core import NodeSelector, Pod
@@ -75,6 +76,15 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._classes.subscribe(lambda _old, _new: self._on_class())
         self._claims.subscribe(self._on_claim)
 
+    def by_node(self) -> dict[str, list[tuple[str, str]]]:
+        """The driver and name of each untainted device that belongs to one node."""
+        self._inventory.settle()
+        found: dict[str, list[tuple[str, str]]] = {}
+        for name, device, spec in self._inventory.published.values():
+            if spec.node_name and all(taint.effect == "None" for taint in device.taints):
+                found.setdefault(spec.node_name, []).append((name.driver, name.device))
+        return {node: sorted(set(names)) for node, names in found.items()}
+
     # Compiling
 
     def begin(self, attempt: Attempt) -> None:
@@ -108,6 +118,11 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         return _Ask(claim.spec, None if claim.owner == member.uid else self._allocation(key))
 
     def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:
+        if names := frozenset(recipe.shape.devices):
+            option = Option(self._inventory.named(recipe, names).id, len(names), False, ())
+            number = self._layer.add_demand([Claim(((option,),), (), None)], [])
+            recipe.demands.append((self._layer, number))
+            recipe.undo.append(partial(self._layer.drop_demand, number))
         if key is None:
             return
         claims = [

@@ -75,6 +75,9 @@ class Inventory:
 
         return self._column(recipe, (tuple(expressions), tuple(tolerations)), passes)
 
+    def named(self, recipe: Recipe, names: frozenset[tuple[str, str]]) -> Column:
+        return self._column(recipe, names, lambda driver, device: (driver, device.name) in names)
+
     def attribute(self, recipe: Recipe, qualified: str) -> Column:
         domain, _, name = qualified.rpartition("/")
         values: dict[object, int] = {None: 0}

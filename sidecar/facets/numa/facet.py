@@ -53,6 +53,10 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         self._vanished: dict[str, float] = {}  # when to forget each one that was deleted, soonest first
         context.cache.digest(kinds.NODE_RESOURCE_TOPOLOGY, read_topology).subscribe(self._on_watch)
 
+    def report(self, node: str) -> Report | None:
+        topology = self._topologies.get(node)
+        return topology.report if topology else None
+
     # Compiling
 
     def begin(self, attempt: Attempt) -> None:
