@@ -18,7 +18,8 @@ from sidecar.public.bookings import Bookings
 from sidecar.public.export import cluster_graph, cluster_usage, graph_of
 from sidecar.public.hierarchy import Vertex, hierarchy
 from sidecar.public.lowering import lower, members, share_of
-from sidecar.public.selection import Selection, check
+from sidecar.public.requests import check
+from sidecar.public.selection import Selection
 from sidecar.state.allocations import PodHold
 
 _FLUENCE_GPU = "nvidia.com/gpu"

@@ -31,6 +31,8 @@ class Vertex:
     size: int = 1
     resource: str = ""
     """What pods call a leaf."""
+    alias: str = ""
+    """A jobspec may ask for one vendor's GPUs by their resource's name."""
     scale: int = 1
     """How much of that resource one of `size` is."""
     device: tuple[str, str] | None = None
@@ -131,6 +133,7 @@ def _inside(
             for size in _sizes(kind, count):
                 leaf = add(parent, kind)
                 leaf.size, leaf.resource, leaf.scale = size, resource, scale
+                leaf.alias = resource if kind == "gpu" else ""
     # A driver and a device plugin may both publish a node's GPUs, which must not count twice.
     has_plugin = bool(ids["gpu"])
     for driver, name in devices:

@@ -2,15 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from math import gcd
 from typing import NamedTuple
 
 from jobspec import Jobspec
-from jobspec.schemas import brief
-from jobspec.tree import SLOT, Count, Request
+from jobspec.tree import SLOT, Request
 from sidecar.api.wire import MAX_IMAGINED
-from sidecar.public.backend import UNIT_BYTES
 from sidecar.public.hierarchy import Vertex, is_up
+from sidecar.public.requests import amount_of, largest, only_amounts, steps_of
 from sidecar.public.vacancy import ANYTHING, Vacancy
 from sidecar.state.records import NodeInfo
 
@@ -34,19 +32,37 @@ class Selection:
         self.shortage = self._hollow = ""
         self._top, self._spec, self._vacancy = Vertex("", 0, "the cluster", [root]), spec, vacancy
         self._used: Counter[Hashable] = Counter()
-        self._steps = _steps(spec.resources)
+        self._steps = steps_of(spec.resources)
         self._greedy, self._barred = vacancy is not None, set[str]()
+        self._flat = False
+        """Leaves count as their node's own children, whichever socket they are in."""
 
     def find(self) -> bool:
-        found = self._all(self._spec.resources, self._top, None, False)
-        if not found and self._greedy and len(self._spec.resources) > 1:  # a range may have starved the rest
-            self._greedy = False
-            found = self._all(self._spec.resources, self._top, None, False)
+        found = self._search()
+        if not found and only_amounts(self._spec) and self._has_sockets():
+            self._flat, self.shortage = True, ""
+            found = self._search()
         if self._hollow:
             self.shortage += f"; {self._hollow} has no usable node to hold"
         if self._barred:
             self.shortage += f"; constraints, cordons or taints rule out {len(self._barred)} of the nodes"
         return found
+
+    def _search(self) -> bool:
+        self._greedy = self._vacancy is not None
+        found = self._all(self._spec.resources, self._top, None, False)
+        if not found and self._greedy and len(self._spec.resources) > 1:  # a range may have starved the rest
+            self._greedy = False
+            found = self._all(self._spec.resources, self._top, None, False)
+        return found
+
+    def _has_sockets(self) -> bool:
+        return any(not each.is_leaf for node in self._top.nodes() for each in node.children[:1])
+
+    def _children(self, vertex: Vertex) -> list[Vertex]:
+        if self._flat and vertex.node:
+            return [leaf for each in vertex.children for leaf in ([each] if each.is_leaf else each.children)]
+        return vertex.children
 
     def _all(
         self, requests: Sequence[Request], under: Vertex, node: NodeInfo | None, exclusive: bool
@@ -69,7 +85,7 @@ class Selection:
                 if len(marks) > most:
                     break
         else:
-            wanted = left = _amount(request)
+            wanted = left = amount_of(request)
             for vertex, at in self._candidates(under, node, request.type, under is self._top):
                 if not left or len(marks) > max(most, count.min):
                     break
@@ -83,7 +99,7 @@ class Selection:
                 self._undo(marks[0])
                 return self._short(request, under, node, (wanted - left) * count.min // wanted)
         found = len(marks) - 1
-        self._undo(marks[_largest(count, found)])
+        self._undo(marks[largest(count, found)])
         return found >= count.min or self._short(request, under, node, found)
 
     def _short(self, request: Request, under: Vertex, node: NodeInfo | None, found: int) -> bool:
@@ -167,8 +183,8 @@ class Selection:
     def _candidates(
         self, under: Vertex, node: NodeInfo | None, kind: str, deep: bool
     ) -> Iterator[tuple[Vertex, NodeInfo | None]]:
-        for child in under.children:
-            if child.type == kind:
+        for child in self._children(under):
+            if child.type == kind or child.alias == kind:
                 if self._admits(child, node):
                     yield child, child.node or node
             elif deep and self._is_open(child, node):
@@ -178,10 +194,11 @@ class Selection:
         self, vertex: Vertex, node: NodeInfo | None, kinds: set[str], asked: bool, anywhere: bool = False
     ) -> Iterator[tuple[Vertex, NodeInfo | None]]:
         """A slot is made of the children of one vertex: any at the top, else the `asked` one or a child of that."""
-        if kinds <= {child.type for child in vertex.children} or kinds == {SLOT}:
+        has = {name for child in self._children(vertex) for name in (child.type, child.alias)}
+        if kinds <= has or kinds == {SLOT} or (vertex.node and kinds - {SLOT} <= has):
             yield vertex, node
         elif asked or anywhere:
-            for child in vertex.children:
+            for child in self._children(vertex):
                 if self._is_open(child, node):
                     yield from self._homes(
                         child, child.node or node, kinds, False, anywhere or vertex is self._top
@@ -227,50 +244,3 @@ class Selection:
                 used[node, zone, vertex.resource] += sign * pick.amount
         else:
             used[node, vertex, pick.exclusive] += sign
-
-
-def check(spec: Jobspec) -> None:
-    """Raises ValueError for what cannot be honoured on any cluster."""
-    least = sum(map(_pods, spec.resources))
-    if least > MAX_IMAGINED:
-        raise ValueError(f"resources: {least} pods are over the limit of {MAX_IMAGINED}")
-    for request, exclusive in _each(spec.resources, False):
-        if exclusive and request.exclusive is False:
-            raise ValueError(f"{request.type!r} says `exclusive: false` in a slot or an exclusive request")
-        if request.type == "memory" and (request.unit or "GB") not in UNIT_BYTES:
-            raise ValueError(f"the unit of memory must be B, KB, MB, GB or TB, not {brief(request.unit)}")
-
-
-def _pods(request: Request) -> int:
-    inside = sum(map(_pods, request.children))
-    return request.count.min * (max(inside, 1) if request.type in ("node", SLOT) else inside)
-
-
-def _each(requests: Sequence[Request], exclusive: bool) -> Iterator[tuple[Request, bool]]:
-    for request in requests:
-        yield request, exclusive
-        yield from _each(request.children, exclusive or request.type == SLOT or bool(request.exclusive))
-
-
-def _amount(request: Request) -> int:
-    return request.count.min * (UNIT_BYTES[request.unit or "GB"] if request.type == "memory" else 1)
-
-
-def _steps(requests: Sequence[Request]) -> dict[str, int]:
-    """The books count room in pods, so a pool is measured in the largest step that loses nothing."""
-    steps: dict[str, int] = {}
-    for request, _ in _each(requests, False):
-        if request.type != "core":
-            steps[request.type] = gcd(steps.get(request.type, 0), _amount(request))
-    return steps
-
-
-def _largest(count: Count, found: int) -> int:
-    """The last of the count's series that is at most `found`, or 0."""
-    best, value = 0, count.min
-    while best < value <= found:
-        if count.operator == "+":
-            return found - (found - value) % max(count.operand, 1)
-        best = value
-        value = value * count.operand if count.operator == "*" else value ** min(count.operand, 64)
-    return best

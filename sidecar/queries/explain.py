@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from fluxion.pack.model import Refusal, Shortfall
 from kuberuntime.quantity import format_amount
 from sidecar.api import wire
+from sidecar.api.annotations import GRAPH_KEY
 from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Part
 from sidecar.decision import Ask, Decider, Waits
@@ -22,7 +23,7 @@ class Explainer:
 
     def explain(self, attempt: Attempt, ahead: list[Attempt] | None) -> wire.Explained:
         attempt, found = replace(attempt, preempt=False), wire.Explained(_needs(attempt))
-        if outside := self._context.network.lacking(self._context.nodes):
+        if _uses_graph(attempt.tree) and (outside := self._context.network.lacking(self._context.nodes)):
             found.notes.append(f"in no domain of the topology graph, which lacks them: {listed(outside)}")
         with self._backfill.set_aside(attempt.gang):
             with self._decider.decide(attempt, Ask.WHEN) as decision:
@@ -45,6 +46,11 @@ class Explainer:
         if refusal.topology and refusal.best_domain:
             domain, room = refusal.best_domain
             found.nearest_miss = f"{refusal.topology}={domain} has room for {counted(room, 'pod')}"
+
+
+def _uses_graph(part: Part) -> bool:
+    keys = filter(None, (part.required, part.preferred))
+    return any(key.startswith(GRAPH_KEY) for key in keys) or any(map(_uses_graph, part.parts))
 
 
 def _needs(attempt: Attempt) -> list[str]:

@@ -13,9 +13,12 @@ from jobspec.tree import Count, Request
 from kuberuntime.cache import StaticCache
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.settings import Settings
-from sidecar.api.wire import Attempt, Member, Part, Placed, Shape
+from sidecar.api.wire import MAX_IMAGINED, Attempt, Member, Part, Placed, Shape
 from sidecar.engine import Engine
 from sidecar.public.cluster_backend import ClusterBackend
+from sidecar.public.export import graph_of
+from sidecar.public.hierarchy import hierarchy
+from sidecar.public.requests import only_amounts
 from tests.support.topologies import topology
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
@@ -120,6 +123,38 @@ def random_jobspec(rng):
     return Jobspec(tuple(inside), 100, constraint)
 
 
+def without_sockets(live):
+    root = hierarchy(live.engine)
+    for each in root.nodes():
+        each.children = [leaf for leaf in each.beneath() if leaf.is_leaf]
+    return graph_of(root)
+
+
+@pytest.mark.parametrize("zones", [0, 2])
+@pytest.mark.parametrize(
+    "request_",
+    [
+        ask("node", 1, ask("core", 8)),
+        ask("slot", 1, ask("core", 8), ask("memory", 40)),
+        ask("node", 1, ask("slot", 1, ask("gpu", 8))),
+        ask("node", 1, ask("slot", 2, ask("core", 4)), ask("memory", 8)),
+        ask("slot", 1, ask("slot", 2, ask("core", 4)), ask("memory", 8)),
+        ask("slot", 1, ask(NVIDIA, 8)),
+    ],
+)
+def test_a_jobspec_of_amounts_alone_is_granted_as_in_the_first_release(request_, zones):
+    live = Live(node("n0", zones=zones))
+    assert live.backend.unsatisfiable(Jobspec((request_,))) is None
+    job = live.allocate(request_)
+    assert set(live.backend.resources(job.jobid)) <= set(live.backend.graph().paths())
+    assert verdict(live.allocate(request_)) == "not now"
+
+
+def test_the_slots_of_one_node_are_one_pod_against_the_limit():
+    many = ask("node", MAX_IMAGINED // 2, ask("slot", 8, ask("core")))
+    assert verdict(Live(node("n0")).allocate(many)) == "never"
+
+
 def test_random_jobspecs_get_the_exports_verdict_and_its_paths():
     seen, differing = [], []
     for seed in range(100):
@@ -128,7 +163,10 @@ def test_random_jobspecs_get_the_exports_verdict_and_its_paths():
         for spec in (random_jobspec(rng) for _ in range(8)):
             job = live.backend.allocate(spec, False, "", "me")
             seen.append(verdict(job))
-            if seen[-1] != verdict(Matcher(graph).match_allocate(spec)):
+            exported = verdict(Matcher(graph).match_allocate(spec))
+            if seen[-1] != exported and only_amounts(spec):  # it may span sockets
+                exported = verdict(Matcher(without_sockets(live)).match_allocate(spec))
+            if seen[-1] != exported:
                 differing.append((seed, getattr(job, "reason", "fits")))
             assert (live.backend.unsatisfiable(spec) is not None) == (seen[-1] == "never")
             if seen[-1] == "fits":
