@@ -44,6 +44,10 @@ class Bookings:
     def is_reserved(self, hold: PodHold) -> bool:
         return hold in self._reserved
 
+    def reserved_nodes(self, hold: PodHold) -> list[str]:
+        shapes = self._reserved[hold].attempt.shapes if hold in self._reserved else []
+        return [name for shape in shapes for name in shape.only]
+
     def vacancy(self, start: float, seconds: float) -> Vacancy:
         named: Counter[tuple[str, str]] = Counter()
         for hold, picks in self._picks.items():
@@ -87,6 +91,13 @@ class Bookings:
         return hold
 
     def tick(self, now: float) -> float | None:
+        for hold in self._reserved:
+            # Without one of its nodes the job cannot start, and would keep the others idle to its end.
+            lacks = hold.start <= now and any(
+                name not in self._context.nodes for name in self.reserved_nodes(hold)
+            )
+            if lacks and self._engine.ledger.get(hold.jobid):
+                self._engine.allocations.cancel(hold)
         for hold in [hold for hold in self._picks if self._engine.ledger.get(hold.jobid) is None]:
             del self._picks[hold]
             if hold in self._reserved:

@@ -138,6 +138,7 @@ class ClusterBackend:
 
     def _job(self, hold: PodHold) -> Job:
         nodes = [slot.node.name for slot in self._engine.allocations.assumed_in(hold)]
+        nodes = nodes or self._bookings.reserved_nodes(hold)
         start, end, reserved = int(hold.start), int(hold.expires or 0), self._bookings.is_reserved(hold)
         return Job(hold.jobid, str(hold.key), hold.owner, start, end, reserved, nodes)
 

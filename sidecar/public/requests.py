@@ -35,6 +35,14 @@ def only_amounts(spec: Jobspec) -> bool:
     )
 
 
+def fewest_nodes(requests: Sequence[Request]) -> int:
+    """A lower bound: requests that stand beside each other may share nodes."""
+    return max(
+        (each.count.min * (1 if each.type == "node" else fewest_nodes(each.children)) for each in requests),
+        default=0,
+    )
+
+
 def _pods(request: Request) -> int:
     inside = sum(map(_pods, request.children))
     if request.type == "node" and all(

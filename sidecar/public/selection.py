@@ -8,7 +8,7 @@ from jobspec import Jobspec
 from jobspec.tree import SLOT, Request
 from sidecar.api.wire import MAX_IMAGINED
 from sidecar.public.hierarchy import Vertex, is_up
-from sidecar.public.requests import amount_of, largest, only_amounts, steps_of
+from sidecar.public.requests import amount_of, fewest_nodes, largest, only_amounts, steps_of
 from sidecar.public.vacancy import ANYTHING, Vacancy
 from sidecar.state.records import NodeInfo
 
@@ -22,6 +22,11 @@ class Pick(NamedTuple):
     exclusive: bool
     listed: bool = True
     """False for what only comes with an exclusive vertex."""
+
+
+_Candidates = Iterator[tuple[Vertex, NodeInfo | None]]
+_Cursors = dict[tuple[int, Vertex, NodeInfo | None], _Candidates]
+"""Where each request of a slot left off, so that the next slot does not pass what is spent again."""
 
 
 class Selection:
@@ -38,6 +43,9 @@ class Selection:
         """Leaves count as their node's own children, whichever socket they are in."""
 
     def find(self) -> bool:
+        if (wanted := fewest_nodes(self._spec.resources)) > (there := len(list(self._top.nodes()))):
+            self.shortage = f"the cluster has {there} node in all, of {wanted} wanted"
+            return False
         found = self._search()
         if not found and only_amounts(self._spec) and self._has_sockets():
             self._flat, self.shortage = True, ""
@@ -65,30 +73,40 @@ class Selection:
         return vertex.children
 
     def _all(
-        self, requests: Sequence[Request], under: Vertex, node: NodeInfo | None, exclusive: bool
+        self,
+        requests: Sequence[Request],
+        under: Vertex,
+        node: NodeInfo | None,
+        exclusive: bool,
+        cursors: _Cursors | None = None,
     ) -> bool:
         mark = len(self.picks)
         for request in requests:
-            if not self._some(request, under, node, exclusive):
+            if not self._some(request, under, node, exclusive, {} if cursors is None else cursors):
                 self._undo(mark)
                 return False
         return True
 
-    def _some(self, request: Request, under: Vertex, node: NodeInfo | None, exclusive: bool) -> bool:
+    def _some(
+        self, request: Request, under: Vertex, node: NodeInfo | None, exclusive: bool, cursors: _Cursors
+    ) -> bool:
         count, marks = request.count, [len(self.picks)]
         most = min(count.max or MAX_IMAGINED, MAX_IMAGINED) if self._greedy and not exclusive else count.min
         if request.type == SLOT:
             kinds = {each.type for each in request.children}
             for home, at in self._homes(under, node, kinds, True):
-                while len(marks) <= most and self._all(request.children, home, at, True):
+                while len(marks) <= most and self._all(request.children, home, at, True, cursors):
                     marks.append(len(self.picks))
                 if len(marks) > most:
                     break
         else:
             wanted = left = amount_of(request)
-            for vertex, at in self._candidates(under, node, request.type, under is self._top):
-                if not left or len(marks) > max(most, count.min):
-                    break
+            if (place := (id(request), under, node)) not in cursors:
+                cursors[place] = self._until_spent(
+                    self._candidates(under, node, request.type, under is self._top)
+                )
+            while left and len(marks) <= max(most, count.min) and (candidate := next(cursors[place], None)):
+                vertex, at = candidate
                 if vertex.is_leaf:
                     left -= 0 if request.children else self._take(at, vertex, left, request)
                 elif self._one(request, vertex, at, exclusive or bool(request.exclusive)):
@@ -101,6 +119,14 @@ class Selection:
         found = len(marks) - 1
         self._undo(marks[largest(count, found)])
         return found >= count.min or self._short(request, under, node, found)
+
+    def _until_spent(self, candidates: _Candidates) -> _Candidates:
+        """A pool comes again for as long as something was taken since it last came."""
+        for vertex, node in candidates:
+            mark = len(self.picks)
+            yield vertex, node
+            while vertex.size * vertex.scale > 1 and mark < (mark := len(self.picks)):
+                yield vertex, node
 
     def _short(self, request: Request, under: Vertex, node: NodeInfo | None, found: int) -> bool:
         where = f"{node.name}{under.inner}" if node else under.name
@@ -180,9 +206,7 @@ class Selection:
             free = int(min(free, in_zone - used[node, leaf.zone, leaf.resource]))
         return free
 
-    def _candidates(
-        self, under: Vertex, node: NodeInfo | None, kind: str, deep: bool
-    ) -> Iterator[tuple[Vertex, NodeInfo | None]]:
+    def _candidates(self, under: Vertex, node: NodeInfo | None, kind: str, deep: bool) -> _Candidates:
         for child in self._children(under):
             if child.type == kind or child.alias == kind:
                 if self._admits(child, node):
@@ -192,7 +216,7 @@ class Selection:
 
     def _homes(
         self, vertex: Vertex, node: NodeInfo | None, kinds: set[str], asked: bool, anywhere: bool = False
-    ) -> Iterator[tuple[Vertex, NodeInfo | None]]:
+    ) -> _Candidates:
         """A slot is made of the children of one vertex: any at the top, else the `asked` one or a child of that."""
         has = {name for child in self._children(vertex) for name in (child.type, child.alias)}
         if kinds <= has or kinds == {SLOT} or (vertex.node and kinds - {SLOT} <= has):

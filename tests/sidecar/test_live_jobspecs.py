@@ -10,6 +10,7 @@ from fluxion.results import NoFit
 from jobspec import Jobspec
 from jobspec.constraints import And, Hostlist, Not, Or, Properties, Ranks
 from jobspec.tree import Count, Request
+from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.settings import Settings
@@ -19,6 +20,7 @@ from sidecar.public.cluster_backend import ClusterBackend
 from sidecar.public.export import graph_of
 from sidecar.public.hierarchy import hierarchy
 from sidecar.public.requests import only_amounts
+from sidecar.public.selection import Selection
 from tests.support.topologies import topology
 
 NVIDIA, AMD = "nvidia.com/gpu", "amd.com/gpu"
@@ -103,8 +105,8 @@ def random_cluster(rng):
     for name in names[: len(names) - rng.randint(0, 1)]:
         row = rng.randrange(2)
         tree.setdefault(f"row{row}", {}).setdefault(f"rack{2 * row + rng.randrange(2)}", []).append(name)
-    kinds = ([NVIDIA, AMD, "dra"], [2, 4], [0, 0, 2], ["", "", "", NVIDIA, "dedicated"], [(), ("fast",)])
-    return Live(*(node(name, *map(rng.choice, kinds)) for name in names), tree=tree)
+    sorts = ([NVIDIA, AMD, "dra"], [2, 4], [0, 0, 2], ["", "", "", NVIDIA, "dedicated"], [(), ("fast",)])
+    return Live(*(node(name, *map(rng.choice, sorts)) for name in names), tree=tree)
 
 
 def random_jobspec(rng):
@@ -148,6 +150,35 @@ def test_a_jobspec_of_amounts_alone_is_granted_as_in_the_first_release(request_,
     job = live.allocate(request_)
     assert set(live.backend.resources(job.jobid)) <= set(live.backend.graph().paths())
     assert verdict(live.allocate(request_)) == "not now"
+
+
+def test_each_slot_goes_on_where_the_last_left_off(monkeypatch):
+    live, looks, admits = Live(*(node(f"n{number}") for number in range(100))), [], Selection._admits
+    monkeypatch.setattr(Selection, "_admits", lambda *args: looks.append(1) or admits(*args))
+    assert len(live.allocate(ask("slot", 100, ask("node"))).nodes) == 100
+    assert len(looks) < 300
+
+
+def test_a_reservation_names_its_nodes_and_gives_up_the_rest_when_one_is_gone():
+    live, both = Live(node("n0"), node("n1")), ask("slot", 2, ask("node"))
+    live.allocate(both)
+    job = live.allocate(both, or_reserve=True)
+    assert (job.reserved, job.nodes) == (True, ["n0", "n1"])
+    live.cache.remove(kinds.NODE, "n1")
+    live.now = job.start
+    live.engine.tick()
+    assert (live.backend.jobs(), live.admits_a_pod(50, cpu=1000)) == ([], True)
+
+
+def test_more_nodes_than_there_are_is_refused_by_counting():
+    refused = Live(node("n0"), node("n1")).allocate(ask("rack", 2, ask("node", 2)))
+    assert refused.reason == "it can never fit: the cluster has 2 node in all, of 4 wanted"
+
+
+def test_slots_share_a_pool_to_its_end():
+    live = Live(node("n0"))
+    assert live.allocate(ask("node", 1, ask("slot", 21, ask("memory", 3))))
+    assert verdict(live.allocate(ask("slot", 2, ask("memory")))) == "not now"
 
 
 def test_the_slots_of_one_node_are_one_pod_against_the_limit():

@@ -77,6 +77,14 @@ async def test_a_node_takes_its_place_when_it_joins_or_the_file_names_it(sim):
 
 
 @scenario()
+async def test_a_gang_that_uses_no_graph_key_gets_no_note_on_nodes_outside_it(sim):
+    sim.set_topology(topology({"rack0": ["n0"]}))
+    sim.server.create(b.nodes(2, gpus=8), b.gang("a", 3, gpus=8))
+    await sim.settle()
+    assert not (await sim.shim.read_model.explain("default", "a")).notes
+
+
+@scenario()
 async def test_a_node_that_the_file_lacks_takes_other_pods_and_selectors_see_only_labels(sim):
     sim.set_topology(topology({"rack0": ["n0"]}))
     selecting = b.pod("selecting", nodeSelector={RACK: "rack0"})
