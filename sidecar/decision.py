@@ -122,6 +122,7 @@ class Decider:
     def _by_preempting(
         self, search: Search, asked: Preempt, replaced: list[PodInfo], suppositions: ExitStack
     ) -> Decision:
+        search.settle_for_easy_fits()
         if lagging := self._preemption.is_lagging(search):
             plan, victims = None, list[Victim]()
         else:
@@ -144,8 +145,9 @@ class Decider:
         refused.general = not any(key for recipe in recipes for key in recipe.keys)
         refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
         waits = Waits(refused, search, refusal)
-        if refused.preemptible or refusal.verdict is not model.Verdict.NOT_NOW:
+        if refused.preemptible or refusal.verdict is model.Verdict.NEVER:
             return waits
+        search.settle_for_easy_fits()
         if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
             refused.cause, refused.message = "reserved", word_reservation(ahead, bool(attempt.runtime))
         refused.preemptible = attempt.preempt and self._preemption.could_help(search)

@@ -7,9 +7,10 @@ view          for one shape: each node's room, the best node, and totals by doma
 layout        a request as a search's parts
 work          one search's state, and the strategies' common steps
 greedy        the strategy that nearly always succeeds
+counting      the strategy for a few shapes on many nodes, by fillings, relaxation and rounding
 backtrack     the complete strategy, under a budget
 evidence      why there was no fit
-search        runs greedy, backtrack and evidence
+search        runs the strategies, and evidence
 timeline      when a gang will fit
 book          the Python interface
 """

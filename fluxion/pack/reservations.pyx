@@ -43,8 +43,11 @@ cdef class Reservations:
         return 0
 
     cdef list periods(self, Tables tables):
-        firsts = [numbers[0] for numbers in self.records.values() if numbers and not tables.reservation(numbers[0]).aside]
-        return [(tables.reservation(first).at, tables.reservation(first).end) for first in firsts]
+        return [
+            (tables.reservation(numbers[0]).at, tables.reservation(numbers[0]).end)
+            for numbers in self.records.values()
+            if numbers and not tables.reservation(numbers[0]).aside
+        ]
 
     cdef int veto(self, Tables tables, const Shape* shape, int priority, double end, uint8_t** vetoed) except -1:
         """Mark the nodes where a pod of the shape would bar a reserved pod, by a rule of either pod."""

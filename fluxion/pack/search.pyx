@@ -4,9 +4,11 @@ from libc.stdlib cimport free
 
 from fluxion.memory cimport zeroed
 from fluxion.pack.backtrack cimport place_exhaustively
+from fluxion.pack.counting cimport place_by_counting
 from fluxion.pack.evidence cimport blame_topology, idle_room, room_alone, shortfall
 from fluxion.pack.greedy cimport place_greedily
 from fluxion.pack.layout cimport Layout
+from fluxion.pack.rounding cimport FITS, UNDECIDED, Answer
 from fluxion.pack.tables cimport NONE, Index
 from fluxion.pack.view cimport current
 from fluxion.pack.work cimport Move, Part, Work
@@ -14,9 +16,7 @@ from fluxion.pack.work cimport Move, Part, Work
 from fluxion.pack.model import Refusal, Verdict
 
 cdef enum:
-    SMALL_GANG = 12
-    SMALL_GANG_BONUS = 25  # a small gang's search is meant to be complete, and has cheap steps
-    SMALL_CLUSTER = 16
+    QUICK_STEPS = 500  # most searches end within so many, and counting costs more
     MAX_SHORTFALLS = 8
 
 
@@ -56,9 +56,19 @@ cdef bint place_minimum(Layout layout) except -1:
     for shape, leaf in _first_leaves(work).items():
         if room_alone(work, leaf) < layout.minimums[shape]:
             return False
-    if work.parts[0].maximum <= SMALL_GANG and work.tables.span <= SMALL_CLUSTER and work.steps > 0:
-        work.steps = min(work.steps, 1 << 40) * SMALL_GANG_BONUS
-    return place_exhaustively(work)
+    return _search(work)
+
+
+cdef bint _search(Work work) except -1:
+    cdef long budget = work.steps
+    work.steps = min(budget, QUICK_STEPS)
+    if place_exhaustively(work):
+        return True
+    if work.steps >= 0 or budget <= QUICK_STEPS:
+        return False
+    work.steps = budget
+    cdef Answer answer = place_by_counting(work)
+    return place_exhaustively(work) if answer == UNDECIDED else answer == FITS
 
 
 cdef Plan find_plan(Layout layout, list levels, bint extras):

@@ -166,8 +166,13 @@ class Verdict(StrEnum):
     """No pod's end would help: only a change of nodes, devices, volumes or claims."""
     NOT_NOW = "not now"
     GAVE_UP = "gave up"
+    """A fit may exist. The gang is planned for, and preempts, as if none did."""
     ERROR = "error"
     """A requirement could not be evaluated."""
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self in (Verdict.NEVER, Verdict.ERROR)
 
 
 class Refused(Message, tag=True):

@@ -11,6 +11,7 @@ from sidecar.facets.compiler import Compiled
 
 ABOVE_ALL = 2**31 - 1
 """A priority that no reservation stands in the way of."""
+_EASY_STEPS = 5000
 
 
 @dataclass(slots=True)
@@ -19,6 +20,10 @@ class Search:
     attempt: Attempt
     compiled: Compiled
     terms: Terms
+
+    def settle_for_easy_fits(self) -> None:
+        """For searches that come by the hundred. A plan that they find is as safe, if not as soon or as cheap."""
+        self.terms = replace(self.terms, budget=min(self.terms.budget, _EASY_STEPS))
 
     def fits(self) -> Plan | None:
         """The minimum, within every limit. It gathers no evidence, and so is the cheap one."""

@@ -11,7 +11,7 @@ from jobspec import Jobspec
 from kuberuntime.keys import ZONE
 from sidecar.api.annotations import LONGEST, parse_duration
 from sidecar.api.ids import GangId, HoldKey
-from sidecar.api.wire import Attempt, Part, Refused, Shape, Verdict
+from sidecar.api.wire import Attempt, Part, Refused, Shape
 from sidecar.engine import Engine
 from sidecar.public.backend import Job, Pods
 from sidecar.public.bookings import Bookings
@@ -149,4 +149,4 @@ def _why_never(root: Vertex, spec: Jobspec) -> str | None:
 
 
 def _no_fit(refused: Refused) -> NoFit:
-    return NoFit(refused.message, refused.verdict in (Verdict.NOT_NOW, Verdict.GAVE_UP))
+    return NoFit(refused.message, not refused.verdict.is_hopeless)

@@ -8,7 +8,7 @@ from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.needs import Candidate
 from kubeflux.shim.queue.blocked import Blocked
 from kubeflux.shim.queue.order import Entry, Order
-from sidecar.api.wire import Attempt, Changes, Refused, Verdict
+from sidecar.api.wire import Attempt, Changes, Refused
 
 _LOCKSTEP = 32
 _SWEEP_SHARE = 0.1  # of the scheduler's time, at most
@@ -71,7 +71,7 @@ class GangQueue:
         info = entry.candidate.info
         if self._entries.get(info) is not entry:
             return
-        if entry.refused is None and refused.verdict is Verdict.NOT_NOW and self._outranks_a_plan(entry):
+        if entry.refused is None and not refused.verdict.is_hopeless and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
         self._activate_all(self._blocked.add(entry, attempt, refused))
         entry.refused = refused
@@ -123,7 +123,7 @@ class GangQueue:
             assert head.refused is not None
             if self._is_stale(head.refused) or head.refused.cause == "reserved":
                 self.activate(head)
-            if head.refused.verdict is Verdict.NOT_NOW and not head.candidate.optional:
+            if not (head.refused.verdict.is_hopeless or head.candidate.optional):
                 (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
         for entries in plannable, endless:
             self._activate_all(heapq.nsmallest(self._most_planned, entries))
@@ -139,8 +139,7 @@ class GangQueue:
             self.activate(entry)
 
     def _is_stale(self, refused: Refused) -> bool:
-        hopeless = refused.verdict in (Verdict.NEVER, Verdict.ERROR)
-        return refused.revision < (self._heard.reshaped if hopeless else self._heard.freed)
+        return refused.revision < (self._heard.reshaped if refused.verdict.is_hopeless else self._heard.freed)
 
     def _outranks_a_plan(self, entry: Entry) -> bool:
         return any(entry < planned for planned in self._planned.values())
