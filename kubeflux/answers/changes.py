@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
 
 from msgspec.structs import replace
 
 from kubeflux.answers.claims import make_claim
 from kubeflux.answers.manifests import Manifest
-from kubeflux.workloads.registry import owner_kind
+from kubeflux.workloads.operator_kind import OperatorKind, Seat, largest_stage
+from kubeflux.workloads.registry import owner_kind, owner_kinds
 from kubeflux.workloads.templates import IMAGINED, Admission
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
@@ -36,7 +39,7 @@ def submit(cache: StaticCache, manifests: Sequence[Manifest], names: Sequence[st
     submitted = Submitted()
     for manifest in manifests:
         try:
-            pods = _pods_of(manifest, cache)
+            pods = _pods_of(manifest, cache, submitted.notes)
             for pod in pods or ():
                 if pod.metadata.key in cache.store(kinds.POD):
                     raise ValueError(f"the pod {pod.metadata.key} exists already")
@@ -71,13 +74,15 @@ def _put_objects(cache: StaticCache, manifests: Sequence[Manifest]) -> None:
             cache.put(obj, kind)
 
 
-def _pods_of(manifest: Manifest, cache: StaticCache) -> list[Pod] | None:
+def _pods_of(manifest: Manifest, cache: StaticCache, notes: list[str]) -> list[Pod] | None:
     """Those that its controller would make; None for a kind that has none. Their owner and claims are put too."""
     obj, meta, kind = manifest.obj, manifest.obj.metadata, owner_kind(manifest.kind)
     if isinstance(obj, Pod):
         return [_pod(cache, PodTemplate(meta, obj.spec), meta, {}, manifest.ephemeral[()])]
     if kind is None:
         return None
+    if isinstance(kind, OperatorKind):
+        return _operators_pods(manifest, kind, cache, notes)
     pod_sets, first, pods = kind.pod_sets(obj), kind.owner(obj).first_ordinal, []
     if (count := sum(each.count for each in pod_sets)) > MAX_IMAGINED:
         raise ValueError(f"{kind.count_field}: {count} is over the limit of {MAX_IMAGINED} pods")
@@ -97,6 +102,43 @@ def _pods_of(manifest: Manifest, cache: StaticCache) -> list[Pod] | None:
             claims = manifest.ephemeral[each.path], kind.claim_templates(obj)
             pods.append(_pod(cache, each.template, made, labels, *claims))
     return pods
+
+
+def _operators_pods(
+    manifest: Manifest, kind: OperatorKind[Any], cache: StaticCache, notes: list[str]
+) -> list[Pod]:
+    """Late members too, since the first are bound only when all fit. Nothing stands between them and their owner."""
+    obj = manifest.obj
+    if kind.delegates:
+        made = kind.delegate(obj, cache)
+        meta = replace(_owned_by(kind, obj.metadata), name=obj.metadata.name, uid=f"{obj.uid}-made")
+        obj = replace(made, metadata=replace(meta, annotations=made.metadata.annotations))
+        cache.put(obj)
+        kind = next(
+            each for each in owner_kinds() if isinstance(each, OperatorKind) and each.api.type is type(obj)
+        )
+    owner, owned, pods = kind.owner(obj), _owned_by(kind, obj.metadata), []
+    stage = largest_stage(owner.sets)
+    if len(stage) < len(owner.sets):
+        roles = ", ".join(each.role for each in stage)
+        notes.append(f"{manifest.title} runs in stages. This is its largest: {roles}.")
+    if (count := kind.gangs(obj) * sum(each.count for each in stage)) > MAX_IMAGINED:
+        raise ValueError(f"{kind.count_field}: {count} is over the limit of {MAX_IMAGINED} pods")
+    for gang, each in product(range(kind.gangs(obj)), stage):
+        for at in range(each.count):
+            replica, index = divmod(at, each.count // each.replicas)
+            labels = kind.seat_labels(owner, Seat(each.role, replica, each.first + index), gang)
+            name = f"{kind.gang_name(owner.name, labels)}-{each.role}-{each.first + at}"
+            claims = manifest.ephemeral.get(each.path, {})
+            pods.append(_pod(cache, each.template, replace(owned, name=name), labels, claims))
+    return pods
+
+
+def _owned_by(kind: OperatorKind[Any], meta: ObjectMeta) -> ObjectMeta:
+    reference = OwnerReference(kind.api.api_version, kind.api.kind, meta.name, meta.uid, True)
+    return ObjectMeta(
+        namespace=meta.namespace, creation_timestamp=meta.creation_timestamp, owner_references=(reference,)
+    )
 
 
 def _pod(

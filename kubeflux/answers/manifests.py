@@ -1,7 +1,7 @@
 """Manifests that are not yet submitted, read and checked as the API server would."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,19 @@ _PODLESS_KINDS = {
     "apps": ("ControllerRevision",),
 }
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,251}[a-z0-9])?")
-_COUNTS = ("parallelism", "completions", "replicas", "start", "minMember", "activeDeadlineSeconds")
+_COUNTS = (
+    "parallelism",
+    "completions",
+    "replicas",
+    "size",
+    "instances",
+    "numNodes",
+    "numOfHosts",
+    "minAvailable",
+    "start",
+    "minMember",
+    "activeDeadlineSeconds",
+)
 _RESOURCE_LISTS = (
     *("requests", "limits", "overhead", "minResources", "allocatable", "capacity"),
     *("min", "max", "default", "defaultRequest", "podFixed"),
@@ -79,7 +91,13 @@ class _Pod(Model, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
-def read_manifests(source: str, documents: list[Any], namespace: str, now: float) -> Iterator[Manifest]:
+def read_manifests(
+    source: str,
+    documents: list[Any],
+    namespace: str,
+    now: float,
+    note: Callable[[str], object] = lambda _: None,
+) -> Iterator[Manifest]:
     """Those that matter to scheduling. A ValueError names the file, the object and the field."""
     for number, document in enumerate(documents, 1):
         for place, item in _flatten(document, f"{source}: document {number}"):
@@ -91,6 +109,11 @@ def read_manifests(source: str, documents: list[Any], namespace: str, now: float
             if _is_podless(item["apiVersion"], item["kind"]):
                 continue
             name = _name(item)
+            if _is_foreign(item["apiVersion"], item["kind"]) and not _may_make_pods(item):
+                note(
+                    f"{item['kind']} {name} was skipped: we do not know the kind, and it has no pod template."
+                )
+                continue
             try:
                 yield _read(source, upgraded(item), name, namespace, now)
             except ValueError as error:
@@ -124,6 +147,22 @@ def _is_podless(api_version: str, kind: str) -> bool:
     return group in _PODLESS_GROUPS or kind in _PODLESS_KINDS.get(group, ())
 
 
+def _is_foreign(api_version: str, kind: str) -> bool:
+    """A custom kind that we read in no version. A built-in group with an unknown kind is a slip of the pen."""
+    group = api_version.rpartition("/")[0]
+    return "." in group and not any(
+        each.type is not dict
+        and each.group == group
+        and (each.kind.lower() == kind.lower() or group.endswith(".k8s.io"))
+        for each in kinds.registered()
+    )
+
+
+def _may_make_pods(document: Json) -> bool:
+    text = msgspec.json.encode(document, enc_hook=str)
+    return any(key in text for key in (b'"containers":', b'"container":', b'"image":'))
+
+
 def _name(document: Json) -> str:
     meta = document.get("metadata")
     return (
@@ -147,6 +186,8 @@ def _read(source: str, document: Json, name: str, namespace: str, now: float) ->
     templates: dict[FieldPath, Pod | PodTemplate] = {(): obj} if kind is kinds.POD else {}
     if owner := owner_kind(kind):
         templates = {each.path: each.template for each in owner.pod_sets(obj)}
+        if () in templates:  # the operator makes it up, so it has no claims to look for
+            _check(msgspec.to_builtins(templates.pop(())), "")
     ephemeral = {path: _ephemeral_claims(each, document, path) for path, each in templates.items()}
     given = obj.metadata
     meta = ObjectMeta(

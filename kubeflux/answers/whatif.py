@@ -25,8 +25,11 @@ async def what_if(
 ) -> WhatIf:
     """`manifests` are each file's name and documents; `added` are a node's name and how many more like it."""
     config, now, topology = snapshot.config, snapshot.taken, snapshot.topology or Topology()
+    skipped: list[str] = []
     read = [
-        each for source, documents in manifests for each in read_manifests(source, documents, namespace, now)
+        each
+        for source, documents in manifests
+        for each in read_manifests(source, documents, namespace, now, skipped.append)
     ]
     before = {row.gang: row for row in await DryRun(snapshot.cache(), config, now, topology).waiting()}
     cache, names = snapshot.cache(), [profile.scheduler_name for profile in config.profiles]
@@ -58,7 +61,7 @@ async def what_if(
         [pod.metadata.key for pod in evicted],
         delayed,
         sooner,
-        submitted.notes,
+        [*skipped, *submitted.notes],
     )
 
 

@@ -28,6 +28,8 @@ from sidecar.api.phrases import counted
 _MOST_AHEAD = 64  # behind more, it would take too long to find out who would get new room
 _UNTRIED = Report("", "none", "it has not had its turn yet")
 _QUEUES = {State.GATHERING: "gated", State.RUNNING: "gated", State.BACKOFF: "backoff"}
+_SHORT_NAMES = {("batch.volcano.sh", "Job"): "vcjob", ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): "lw"}
+"""As kubectl has them, less a final s."""
 _YEAR_10000 = 253402300800
 
 
@@ -154,17 +156,22 @@ class ReadModel:
         kind, _, name = name.lower().rpartition("/")
         kind = kind.partition(".")[0].removesuffix("s")
         gangs = [info for info in self._gangs if info.id.namespace == namespace]
-        for info in gangs:
-            if info.id.name == name and info.id.kind.lower().endswith(kind):
-                return info
+        named = [info for info in gangs if info.id.name == name and info.id.kind.lower().endswith(kind)]
+        if exact := [info for info in named if kind in ("", info.id.kind.lower())]:
+            return exact[0]
         for info in sorted(gangs, key=lambda each: not each.unbound):
             for pod in info.pods.values():
                 owners = [(each.kind.lower(), each.name) for each in pod.metadata.owner_references]
+                for version, its, key in self._gangs.readers.owners.chain(pod):
+                    words = (its.lower(), _SHORT_NAMES.get((version.partition("/")[0], its), its.lower()))
+                    owners += [(word, key.partition("/")[2]) for word in words]
                 if any(
                     name == theirs and kind in ("", its)
                     for its, theirs in (("pod", pod.metadata.name), *owners)
                 ):
                     return info
+        if named:
+            return named[0]
         hint = f"; {nearest(name, sorted(info.id.name for info in gangs)[:1000])}"[:200] if gangs else ""
         raise NoSuchGang(f"no pod of ours in the namespace {namespace} is, or belongs to, {name!r}{hint}")
 

@@ -37,6 +37,10 @@ class Jobs(OwnerKind[Job]):
             deadline=obj.spec.active_deadline_seconds,
             parent=_parent(obj),
             group=declared_gang(Pod(named, template.spec)),
+            ended=any(
+                each.type in self.end_conditions and each.status == "True" for each in obj.status.conditions
+            ),
+            pod_labels=labels if meta.controller else {},
             task=volcano_task(Pod(template.metadata)),
         )
 

@@ -33,9 +33,11 @@ class WorkloadKind:
     """Sorts pods into gangs. Without one, each `owner` object is a gang."""
     groups: tuple[Kind[Any], ...] = ()
     """What the reader watches."""
+    consulted: tuple[Kind[Any], ...] = ()
+    """What only `whatif` reads, to tell which pods an owner will make."""
     rank_key: str = ""
     """The label or annotation that holds a pod's index."""
     annotations: tuple[str, ...] = ()
     """Prefixes of the other annotations that it reads. A snapshot drops the rest."""
     late: Callable[[Role, Sequence[Pod], Owners], Iterable[Late]] | None = None
-    """Asked about every gang that lacks members, however it was declared, with the members that it has."""
+    """Asked about a gang that lacks members and whose operator's object we cannot see, with the members that it has."""

@@ -1,16 +1,96 @@
-"""What the pods of a LeaderWorkerSet say."""
+"""LeaderWorkerSet: each of its groups is a gang."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace as amend
 
 from kubeflux.workloads.kind import Late, WorkloadKind
 from kubeflux.workloads.model import Role, index_of
+from kubeflux.workloads.operator_kind import OperatorKind, Seat, number
+from kubeflux.workloads.owner_kind import Owner, PodSet
 from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
-from kuberuntime.objects.core import Pod
+from kuberuntime.objects.core import Pod, PodTemplate
+from kuberuntime.objects.meta import Model, Object
 
-WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
-_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
-_SIZE = "leaderworkerset.sigs.k8s.io/size"
+WORKER_INDEX, _EXCLUSIVE, _SIZE, _NAME, _GROUP, _KEY = (
+    f"leaderworkerset.sigs.k8s.io/{each}"
+    for each in ("worker-index", "exclusive-topology", "size", "name", "group-index", "group-key")
+)
+
+
+class _Group(Model, frozen=True):
+    size: int = 1
+    leader_template: PodTemplate | None = None
+    worker_template: PodTemplate = PodTemplate()
+
+
+class _Spec(Model, frozen=True):
+    replicas: int = 1
+    startup_policy: str = "LeaderCreated"
+    leader_worker_template: _Group = _Group()
+
+
+class LeaderWorkerSet(Object, frozen=True):
+    spec: _Spec = _Spec()
+
+
+class _LeaderWorkerSets(OperatorKind[LeaderWorkerSet]):
+    api = kinds.register(
+        "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", LeaderWorkerSet
+    )
+    name_label, shared_labels, essential, ranks_across_roles = _NAME, (_GROUP, _KEY), ("leader",), True
+
+    def pod_sets(self, obj: LeaderWorkerSet) -> list[PodSet]:
+        group, level = obj.spec.leader_worker_template, obj.metadata.annotations.get(_EXCLUSIVE, "")
+        path = ("spec", "leaderWorkerTemplate")
+        worker = PodSet(group.worker_template, 1, path=(*path, "workerTemplate"), exclusive=level)
+        leader = amend(worker, role="leader")
+        if group.leader_template:
+            leader = amend(leader, template=group.leader_template, path=(*path, "leaderTemplate"))
+        late = bool(level) or obj.spec.startup_policy == "LeaderReady"
+        return [leader, amend(worker, role="worker", count=max(group.size - 1, 0), first=1, late=late)]
+
+    def gangs(self, obj: LeaderWorkerSet) -> int:
+        return obj.spec.replicas
+
+    def gang_name(self, name: str, labels: Mapping[str, str]) -> str:
+        return f"{name}-{labels.get(_GROUP, 0)}"
+
+    def sets_for(self, owner: Owner, pod: Pod) -> Sequence[PodSet]:
+        """During an update, a group has the size that it was made with."""
+        (leader, workers), size = owner.sets, index_of(pod, _SIZE)
+        return [leader, amend(workers, count=size - 1) if size else workers]
+
+    def seat(self, labels: Mapping[str, str]) -> Seat:
+        index = number(labels, WORKER_INDEX)
+        return Seat("leader" if index == 0 else "worker", 0, index)
+
+    def seat_labels(self, owner: Owner, seat: Seat, gang: int = 0) -> dict[str, str]:
+        return {
+            _NAME: owner.name,
+            _GROUP: str(gang),
+            _KEY: f"{owner.name}-{gang}",
+            WORKER_INDEX: str(seat.number),
+        }
+
+    def current(self, owner: Owner, pods: Sequence[Pod], of: Callable[[Pod], Owner | None]) -> Sequence[Pod]:
+        """A group restarts with a new leader, which owns a new StatefulSet of workers."""
+        leaders = [pod for pod in pods if index_of(pod, WORKER_INDEX) == 0]
+        if not leaders:
+            return pods
+        leader = max(leaders, key=lambda pod: (not pod.metadata.deletion_timestamp, _made(pod)))
+
+        def follows(pod: Pod) -> bool:
+            parent, reference = of(pod), pod.metadata.controller
+            if parent and reference and parent.controller and parent.controller[1] == "Pod":
+                return (parent.uid, parent.controller_uid) == (reference.uid, leader.uid)
+            return _made(pod) >= _made(leader)
+
+        return [leader, *(pod for pod in pods if pod not in leaders and follows(pod))]
+
+
+def _made(pod: Pod) -> str:
+    return pod.metadata.creation_timestamp or ""
 
 
 def _late(root: Role, members: Sequence[Pod], owners: Owners) -> Iterator[Late]:
@@ -24,4 +104,4 @@ def _late(root: Role, members: Sequence[Pod], owners: Owners) -> Iterator[Late]:
             )
 
 
-KIND = WorkloadKind(rank_key=WORKER_INDEX, annotations=(_EXCLUSIVE, _SIZE), late=_late)
+KIND = WorkloadKind(_LeaderWorkerSets(), rank_key=WORKER_INDEX, annotations=(_EXCLUSIVE, _SIZE), late=_late)

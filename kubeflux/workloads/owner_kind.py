@@ -36,7 +36,15 @@ class PodSet:
     optional: int = 0
     """How many of them the gang can start without."""
     path: FieldPath = ("spec", "template")
-    """Where the template is in its owner's manifest."""
+    """Where the template is in its owner's manifest. Empty if the operator makes it up."""
+    first: int = 0
+    """The index of its first pod."""
+    late: bool = False
+    """They are made only once other members are bound or running."""
+    after: frozenset[str] = frozenset()
+    """The roles that must have completed before they are made."""
+    exclusive: str = ""
+    """The level in which each replica takes one domain. The others are made once its first pod is bound."""
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -68,13 +76,24 @@ class Owner(Struct, frozen=True, gc=False):
     """The group that a Job's pods name."""
     task: str = ""
     """Their role in that group."""
+    controller_uid: str = ""
+    ended: bool = False
+    pod_labels: Mapping[str, str] = {}
+    """Of an operator's Job."""
+    sets: tuple[PodSet, ...] = ()
+    """Only an operator's are kept."""
+    minimum: int | None = None
+    """If it states one."""
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
 
 
 class OwnerKind(ABC, Generic[T]):
     """Only `api` and `pod_sets` must be given."""
 
     api: Kind[T]
-    """One that decodes to `dict` is known only to dispatch."""
     through: tuple[Kind[Any], ...] = ()
     """The owners that may stand between it and its pods."""
     role_label = ""
@@ -110,6 +129,7 @@ class OwnerKind(ABC, Generic[T]):
             sum(each.optional for each in sets),
             tuple((each.role, each.count - each.optional) for each in sets if each.role),
             controller_of(meta),
+            controller_uid=meta.controller.uid if meta.controller else "",
         )
 
     # For pods that do not exist yet

@@ -1,11 +1,12 @@
 """The objects that own pods, and the gang that each one is."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources
+from kubeflux.workloads.operator_kind import OperatorKind
 from kubeflux.workloads.owner_kind import (
     GROUP_SIZE,
     Address,
@@ -19,12 +20,28 @@ from kubeflux.workloads.unseen import UnseenOwners
 from kuberuntime import kinds
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
+from kuberuntime.store import Store
+
+_DEEPEST = 6  # ends a circle of owners
+
+
+class Operated(NamedTuple):
+    """The operator's object that says which pods a gang has."""
+
+    kind: OperatorKind[Any]
+    owner: Owner
+    top: Owner
+    """The one that its user wrote."""
 
 
 class Owners:
     def __init__(self, sources: Sources, owner_kinds: Iterable[OwnerKind[Any]]) -> None:
         self._regroup, self._reread = sources.regroup, sources.reread
-        self.kinds = {each.name: each for each in owner_kinds if each.api.type is not dict}
+        self.kinds = {each.name: each for each in owner_kinds}
+        self._operators = {
+            _type_of(each.api): each for each in self.kinds.values() if isinstance(each, OperatorKind)
+        }
+        self._by_label = [(each.name_label, key) for key, each in self._operators.items() if each.name_label]
         self._stores = {
             _type_of(each.api): sources.cache.digest(each.api, each.owner) for each in self.kinds.values()
         }
@@ -42,6 +59,36 @@ class Owners:
         if owner and (above := self.above(owner)):
             return replace(owner, labels={**owner.labels, **above.labels})
         return owner
+
+    def store(self, kind: Kind[Any]) -> Store[Owner]:
+        return self._stores[_type_of(kind)]
+
+    def chain(self, pod: Pod) -> list[Address]:
+        """From its controller up to the first owner that we cannot see; then the one that its labels name."""
+        meta = pod.metadata
+        found, address = list[Address](), controller_of(meta)
+        while address and len(found) < _DEEPEST:
+            found.append(address)
+            address = owner.controller if (owner := self.get(address)) else None
+        for label, kind in self._by_label if found else ():
+            if name := meta.labels.get(label):
+                found.append((*kind, f"{meta.namespace}/{name}"))
+        return found
+
+    def operated(self, pod: Pod) -> Operated | None:
+        chain = (each for each in self.chain(pod) if each[:2] in self._operators)
+        seen = [(self._operators[each[:2]], owner) for each in chain if (owner := self.get(each))]
+        makers = [each for each in seen if not each[0].delegates]
+        return Operated(*makers[-1], seen[-1][1]) if makers else None
+
+    def top_annotations(self, pod: Pod) -> Mapping[str, str]:
+        """Those of the operators' objects above it."""
+        found = self.operated(pod)
+        return {**found.owner.annotations, **found.top.annotations} if found else {}
+
+    def jobs_below(self, owner: Owner) -> list[Owner]:
+        address = (*_type_of(self.kinds[owner.kind].api), owner.key)
+        return [job for job in self._jobs.lookup("controller", address) if job.controller_uid == owner.uid]
 
     def above(self, owner: Owner) -> Owner | None:
         return self.get(owner.controller)
@@ -77,9 +124,9 @@ class Owners:
     def _on_owner(self, old: Owner | None, new: Owner | None) -> None:
         if new is None:  # its pods stay together until they go too
             return
-        for sibling in self.jobs_under(new.parent) if new.group else ():
+        for sibling in self.jobs_under(new.parent) if new.group or new.succeeded else ():
             self._reread(sibling.uid)
-        if old and replace(old, succeeded=new.succeeded, given_up=new.given_up) == new:
+        if old and replace(old, succeeded=new.succeeded, given_up=new.given_up, ended=new.ended) == new:
             self._reread(new.uid)
             return
         for uid in dict.fromkeys(self._uids_from(new, len(self._stores))):
@@ -108,7 +155,7 @@ class OwnerReader(Reader):
         name, owner = address[2].partition("/")[2], self._owners.get(address)
         if owner is None:
             return name if self._owners.unseen.may_yet_show(self._kind.api, reference.uid) else None
-        if opts_out(owner.annotations, pod.metadata.annotations):
+        if opts_out(self._owners.top_annotations(pod), owner.annotations, pod.metadata.annotations):
             return None
         return name if self._kind.gang_by_default or self._owners.label(pod, GROUP_SIZE) else None
 

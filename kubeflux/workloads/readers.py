@@ -5,11 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from kubeflux.workloads.late import excuse_late
 from kubeflux.workloads.model import Declaration, Incomplete, Reader, Role, Sources
-from kubeflux.workloads.owners import OwnerReader, Owners
+from kubeflux.workloads.operator_kind import OperatorKind
+from kubeflux.workloads.operator_reader import OperatorReader
+from kubeflux.workloads.owners import Operated, OwnerReader, Owners, by_controller
 from kubeflux.workloads.rank import rank
 from kubeflux.workloads.registry import KINDS, owner_kinds
+from kubeflux.workloads.roster import Rosters
 from kubeflux.workloads.succeeded import excuse_collected, has_succeeded
-from kubeflux.workloads.topology import constrain
+from kubeflux.workloads.topology import as_ours, constrain
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
@@ -39,11 +42,14 @@ class Readers:
     def __init__(self, sources: Sources) -> None:
         sources.cache.store(kinds.PRIORITY_CLASS)  # so that it has synced before the first read
         self.owners = Owners(sources, owner_kinds())
+        self._rosters = Rosters(sources.cache, self.owners)
         self._readers: list[Reader] = []
         for kind in KINDS:
             if kind.reader:
                 self._readers.append(kind.reader(sources, self.owners))
-            elif kind.owner and kind.owner.name in self.owners.kinds:
+            elif isinstance(kind.owner, OperatorKind):
+                self._readers.append(OperatorReader(kind.owner, sources, self.owners))
+            elif kind.owner:
                 self._readers.append(OwnerReader(kind.owner, self.owners))
         self._readers.append(LonePod())
 
@@ -67,6 +73,7 @@ class Readers:
             **pod.metadata.annotations,
             **_longest_run_time(pods),
             **(owner.annotations if owner else {}),
+            **as_ours(self.owners.top_annotations(pod)),
             **declared.annotations,
         }
         declared.keep_room_for = duration_in(declared.annotations, KEEP_ROOM_FOR)
@@ -74,11 +81,30 @@ class Readers:
         if label := pod.metadata.labels.get(HOLD):
             declared.holds.append(HoldKey.of_label(pod.metadata.namespace, label))
         if not isinstance(reader, LonePod):
-            members = list(declared.root.all_pods()) or pods
-            excuse_late(declared, members, self.owners, now)
-            excuse_collected(declared, members, self.owners, collected)
+            self._count(reader, declared, list(declared.root.all_pods()) or pods, collected, now)
         constrain(declared.root, declared.annotations, self.owners.first_ordinal)
         return declared
+
+    def _count(
+        self,
+        reader: Reader,
+        declared: Declaration,
+        pods: Sequence[Pod],
+        collected: Mapping[str, str],
+        now: float,
+    ) -> None:
+        """Allow for members that are late or have finished, by their operator's object if we can see it."""
+        each = [self.owners.operated(owned[0]) for owned in by_controller(pods)]
+        found = next(filter(None, each), None)
+        if found and isinstance(reader, OperatorReader):
+            self._rosters.declare(declared, found, pods, collected)
+            return
+        whole = found is not None and not isinstance(reader, OwnerReader) and _is_one_gang(found, each, pods)
+        if found and whole and self._rosters.amend(declared, found, pods, collected):
+            return
+        if not (found and whole) or any(one.late or one.after or one.exclusive for one in found.owner.sets):
+            excuse_late(declared, pods, self.owners, now)
+        excuse_collected(declared, pods, self.owners, collected)
 
     def is_of_earlier_run(self, reader: Reader, key: str, gone: Pod, others: Iterable[Pod]) -> bool:
         """Whether a pod that succeeded, and is now being collected, was no member of the others' run."""
@@ -107,6 +133,14 @@ class Readers:
             return _bound_at(pod) < (group_created or "")
 
         return {pod.uid for pod in succeeded if present and is_earlier(pod)}
+
+
+def _is_one_gang(found: Operated, each: Sequence[Operated | None], pods: Sequence[Pod]) -> bool:
+    """A group that a user wrote may have the pods of several owners."""
+    names = {
+        found.kind.gang_name("", pod.metadata.labels) if pod.metadata.controller else None for pod in pods
+    }
+    return len(names) == 1 and all(one and one.owner.uid == found.owner.uid for one in each)
 
 
 def _longest_run_time(pods: Sequence[Pod]) -> dict[str, str]:

@@ -1,11 +1,130 @@
-"""What Spark's pods say."""
+"""SparkApplication: a driver, and the executors that it makes once it runs."""
 
+import re
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from kubeflux.workloads.kind import Late, WorkloadKind
 from kubeflux.workloads.model import Role
+from kubeflux.workloads.operator_kind import OperatorKind, Seat
+from kubeflux.workloads.owner_kind import Owner, PodSet
 from kubeflux.workloads.owners import Owners
-from kuberuntime.objects.core import Pod
+from kuberuntime import kinds
+from kuberuntime.objects.core import Affinity, Container, Pod, PodTemplate, ResourceRequirements, Toleration
+from kuberuntime.objects.meta import Model, Object, Quantity, ResourceList
+
+_APP, _ROLE = "sparkoperator.k8s.io/app-name", "spark-role"
+_MEMORY = re.compile(r"(\d{1,18})(?:([kmgtp])i?)?(b?)")
+_LEAST_OVERHEAD = 384  # MiB
+
+
+class _Gpu(Model, frozen=True):
+    name: str = ""
+    quantity: int = 0
+
+
+class _Process(Model, frozen=True):
+    instances: int | None = None
+    cores: int = 1
+    core_request: Quantity | None = None
+    memory: str = "1g"
+    memory_overhead: str = ""
+    gpu: _Gpu | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: Affinity | None = None
+    scheduler_name: str = ""
+    priority_class_name: str = ""
+    sidecars: tuple[Container, ...] = ()
+    template: PodTemplate = PodTemplate()
+
+
+class _Dynamic(Model, frozen=True):
+    enabled: bool = False
+    initial_executors: int = 0
+    min_executors: int = 0
+
+
+class _Spec(Model, frozen=True):
+    type: str = "Scala"
+    driver: _Process = _Process()
+    executor: _Process = _Process()
+    dynamic_allocation: _Dynamic = _Dynamic()
+    memory_overhead_factor: str = ""
+    node_selector: dict[str, str] = {}
+
+
+class SparkApplication(Object, frozen=True):
+    spec: _Spec = _Spec()
+
+
+class _SparkApplications(OperatorKind[SparkApplication]):
+    api = kinds.register(
+        "sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications", SparkApplication
+    )
+    name_label, role_label, essential = _APP, _ROLE, ("driver",)
+    count_field, shared_labels = "spec.executor.instances", ("spark-app-selector",)
+
+    def pod_sets(self, obj: SparkApplication) -> list[PodSet]:
+        spec, dynamic, asked = obj.spec, obj.spec.dynamic_allocation, obj.spec.executor.instances
+        count = least = 1 if asked is None else asked
+        if dynamic.enabled:
+            count, least = (
+                max(asked or 0, dynamic.initial_executors, dynamic.min_executors),
+                dynamic.min_executors,
+            )
+        executor = _template(spec, spec.executor, "executor")
+        return [
+            PodSet(_template(spec, spec.driver, "driver"), 1, role="driver", path=()),
+            PodSet(executor, count, role="executor", optional=count - least, path=(), late=True, first=1),
+        ]
+
+    def seat_labels(self, owner: Owner, seat: Seat, gang: int = 0) -> dict[str, str]:
+        return {_APP: owner.name, _ROLE: seat.role}
+
+
+def _template(app: _Spec, process: _Process, role: str) -> PodTemplate:
+    """Spark sizes the first container itself."""
+    heap = _mebibytes(process.memory, f"spec.{role}.memory")
+    if process.memory_overhead:
+        overhead = _mebibytes(process.memory_overhead, f"spec.{role}.memoryOverhead")
+    else:
+        factor = app.memory_overhead_factor or ("0.1" if app.type in ("Java", "Scala") else "0.4")
+        if not re.fullmatch(r"\d{0,3}\.?\d{1,18}", factor):
+            raise ValueError(f"spec.memoryOverheadFactor: {factor[:40]!r} is not a number")
+        overhead = max(int(heap * float(factor)), _LEAST_OVERHEAD)
+    meta, spec = process.template.metadata, process.template.spec
+    main, *others = spec.containers or (Container(role),)
+    requests: ResourceList = {"cpu": process.core_request or process.cores, "memory": f"{heap + overhead}Mi"}
+    if process.gpu:
+        requests[process.gpu.name] = process.gpu.quantity
+    own = main.resources
+    main = replace(main, resources=ResourceRequirements(own.requests | requests, own.limits, own.claims))
+    return PodTemplate(
+        replace(
+            meta, labels=meta.labels | process.labels, annotations=meta.annotations | process.annotations
+        ),
+        replace(
+            spec,
+            containers=(main, *others, *process.sidecars),
+            node_selector=spec.node_selector | app.node_selector | process.node_selector,
+            tolerations=(*spec.tolerations, *process.tolerations),
+            affinity=process.affinity or spec.affinity,
+            scheduler_name=process.scheduler_name or spec.scheduler_name,
+            priority_class_name=process.priority_class_name or spec.priority_class_name,
+        ),
+    )
+
+
+def _mebibytes(text: str, field: str) -> int:
+    """Java's units are binary, and a bare number is in MiB."""
+    if not (found := _MEMORY.fullmatch(text.strip().lower())):
+        raise ValueError(f"{field}: {text[:40]!r} is not a size such as 512m or 4g")
+    digits, unit, in_bytes = found.groups()
+    return int(digits) << 10 * "bkmgtp".index(unit or in_bytes or "m") >> 20
 
 
 def _late(root: Role, members: Sequence[Pod], owners: Owners) -> Iterator[Late]:
@@ -14,4 +133,4 @@ def _late(root: Role, members: Sequence[Pod], owners: Owners) -> Iterator[Late]:
         yield Late(root.total_minimum)
 
 
-KIND = WorkloadKind(late=_late)
+KIND = WorkloadKind(_SparkApplications(), late=_late)

@@ -39,6 +39,24 @@ def constrain(root: Role, asks: Mapping[str, str], first_ordinal: Callable[[Pod]
         _subdivide(root, slices, lambda pod: first_ordinal(pod) or int(led))
 
 
+def as_ours(notes: Mapping[str, str]) -> dict[str, str]:
+    """An owner's annotations. There, Kueue's are about the whole gang."""
+    slices = ",".join(f"{each.topology}={each.size}" for each in _kueue_slices(notes))
+    ours = {
+        REQUIRED_TOPOLOGY: notes.get(_KUEUE_ASKS[0]),
+        PREFERRED_TOPOLOGY: notes.get(_KUEUE_ASKS[1]),
+        SLICE_TOPOLOGY: slices,
+    }
+    return {**{key: value for key, value in ours.items() if value}, **notes}
+
+
+def spans_roles(root: Role, asks: Mapping[str, str]) -> bool:
+    """Whether a slice, or one of Kueue's groups of pod sets, may take pods of several roles."""
+    return SLICE_TOPOLOGY in asks or any(
+        f"{_KUEUE}-group-name" in pod.metadata.annotations for pod in root.all_pods()
+    )
+
+
 def _subdivide(role: Role, slices: Sequence[_Slicing], first_index: Callable[[Pod], int]) -> None:
     """The new roles have no minimums of their own: the gang's minimum stays as it was declared."""
     for each in role.roles:
@@ -54,20 +72,20 @@ def _subdivide(role: Role, slices: Sequence[_Slicing], first_index: Callable[[Po
         cuts = [each for each in theirs if not _assigned(pods, each.topology)] if theirs else slices
         part = Role(0, pods, required=required, preferred=preferred)
         if cuts:
-            members = [pod for pod in pods if not _is_over(pod)]
+            members = [pod for pod in pods if not is_over(pod)]
             ranked = list(zip(members, places(members, first_index(pods[-1])), strict=True))
-            part.pods, part.roles = list(filter(_is_over, pods)), _slices(ranked, cuts)
+            part.pods, part.roles = list(filter(is_over, pods)), _slices(ranked, cuts)
         roles.append(part)
     role.pods, role.roles = (), [*role.roles, *roles]
 
 
-def _is_over(pod: Pod) -> bool:
+def is_over(pod: Pod) -> bool:
     return pod.status.phase == "Failed" or bool(pod.metadata.deletion_timestamp)
 
 
 def _assigned(pods: Sequence[Pod], level: str) -> bool:
     """Whether Kueue has given each waiting pod its domain. Its slices need not be runs of our ranks."""
-    waiting = [pod for pod in pods if not (pod.spec.node_name or pod.spec.scheduling_gates or _is_over(pod))]
+    waiting = [pod for pod in pods if not (pod.spec.node_name or pod.spec.scheduling_gates or is_over(pod))]
     return all(
         _KUEUE in pod.metadata.labels and pod.spec.node_selector.keys() & {level, _HOST} for pod in waiting
     )

@@ -18,10 +18,11 @@ class UnseenOwners:
         self._sources = sources
         self._awaited: dict[Kind[Any], set[str]] = {}
         self._provers: dict[Kind[Any], asyncio.Task[None]] = {}
-        self._absent = ""
+        self._absent: dict[str, set[Kind[Any]]] = {}
+        """By a pod's controller, the kinds that were looked for, while there are more above it to look for."""
 
     def may_yet_show(self, kind: Kind[Any], uid: str) -> bool:
-        if uid == self._absent or not self._sources.watched:
+        if kind in self._absent.get(uid, ()) or not self._sources.watched:
             return False
         self._awaited.setdefault(kind, set()).add(uid)
         if kind not in self._provers:
@@ -35,7 +36,8 @@ class UnseenOwners:
             with suppress(PermissionError):
                 await self._sources.cache.catch_up(kind)
             for uid in uids:
-                self._absent = uid
+                self._absent.setdefault(uid, set()).add(kind)
                 self._sources.regroup(uid)
-            self._absent = ""
+                if not any(uid in each for each in self._awaited.values()):
+                    del self._absent[uid]
         del self._provers[kind]

@@ -1,0 +1,97 @@
+"""A kind whose operator makes pods in several roles, some of them only once others run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace as amend
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from kubeflux.workloads.owner_kind import Owner, OwnerKind, PodSet
+from kuberuntime.cache import Cache
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import Object
+
+T = TypeVar("T", bound=Object)
+
+
+class Seat(NamedTuple):
+    """A member's place in its gang."""
+
+    role: str
+    replica: int = 0
+    """Which of the role's alike Jobs it is in."""
+    number: int | None = None
+
+
+class OperatorKind(OwnerKind[T]):
+    """Its `Owner` keeps the templates, from which stand-ins are made."""
+
+    name_label = ""
+    """The label by which its pods name it, where a pod stands in their chain of owners."""
+    shared_labels: tuple[str, ...] = ()
+    """Those that all the pods of a gang have alike, and that cannot be foreseen."""
+    essential: tuple[str, ...] = ()
+    """The roles that even a gang with a lowered minimum needs."""
+    ranks_across_roles = False
+    delegates = False
+    """The owner below it says which pods there are."""
+
+    def seat(self, labels: Mapping[str, str]) -> Seat:
+        return Seat(labels.get(self.role_label, ""))
+
+    def seat_labels(self, owner: Owner, seat: Seat, gang: int = 0) -> dict[str, str]:
+        """Those that the operator gives a pod."""
+        return {self.role_label: seat.role}
+
+    def stated_minimum(self, obj: T) -> int | None:
+        return None
+
+    def gangs(self, obj: T) -> int:
+        """How many it makes, each of all its pod sets."""
+        return 1
+
+    def gang_name(self, name: str, labels: Mapping[str, str]) -> str:
+        return name
+
+    def sets_for(self, owner: Owner, pod: Pod) -> Sequence[PodSet]:
+        """Those of this pod's gang."""
+        return owner.sets
+
+    def current(self, owner: Owner, pods: Sequence[Pod], of: Callable[[Pod], Owner | None]) -> Sequence[Pod]:
+        """Without those from before a restart. `of` gives a pod's controller."""
+        return pods
+
+    def is_current(self, job: Owner, pod: Pod) -> bool:
+        """Whether one of its Jobs is of the same attempt as the pod."""
+        return True
+
+    def delegate(self, obj: T, cache: Cache) -> Object:
+        """The object that its operator would make below it."""
+        raise NotImplementedError
+
+    def owner(self, obj: T) -> Owner:
+        sets = tuple(self.pod_sets(obj))
+        return replace(super().owner(obj), sets=sets, minimum=self.stated_minimum(obj))
+
+    def foreseen(self, obj: T) -> Sequence[PodSet]:
+        """One gang. The pod sets of other stages than the largest have no pods."""
+        running = {each.role for each in largest_stage(self.pod_sets(obj))}
+        return [
+            amend(each, count=each.count if each.role in running else 0, replicas=1)
+            for each in super().foreseen(obj)
+            if each.path
+        ]
+
+
+def largest_stage(sets: Sequence[PodSet]) -> list[PodSet]:
+    """The most pods that run at once; of equals, the later."""
+    stages = [
+        [each for each in sets if each.after <= done and each.role not in done]
+        for done in dict.fromkeys(each.after for each in reversed(sets))
+    ]
+    return max(stages, key=lambda stage: sum(each.count for each in stage), default=[])
+
+
+def number(labels: Mapping[str, str], key: str) -> int | None:
+    text = labels.get(key, "")
+    return int(text) if len(text) < 19 and text.isascii() and text.isdigit() else None

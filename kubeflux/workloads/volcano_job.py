@@ -1,0 +1,74 @@
+"""Volcano's Job. Its controller always emits a group, which learns of late tasks from here."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from kubeflux.workloads.kind import WorkloadKind
+from kubeflux.workloads.operator_kind import OperatorKind, Seat, number
+from kubeflux.workloads.owner_kind import Owner, PodSet
+from kuberuntime import kinds
+from kuberuntime.objects.core import PodTemplate
+from kuberuntime.objects.meta import Model, Object
+
+_TASK, _INDEX = "volcano.sh/task-spec", "volcano.sh/task-index"
+
+
+class _DependsOn(Model, frozen=True):
+    name: tuple[str, ...] = ()
+
+
+class _Task(Model, frozen=True):
+    name: str = ""
+    replicas: int = 0
+    min_available: int | None = None
+    depends_on: _DependsOn = _DependsOn()
+    template: PodTemplate = PodTemplate()
+
+
+class _Spec(Model, frozen=True):
+    tasks: tuple[_Task, ...] = ()
+    min_available: int = 0
+    priority_class_name: str = ""
+
+
+class VolcanoJob(Object, frozen=True):
+    spec: _Spec = _Spec()
+
+
+class _VolcanoJobs(OperatorKind[VolcanoJob]):
+    api, count_field = kinds.register("batch.volcano.sh/v1alpha1", "Job", "jobs", VolcanoJob), "spec.tasks"
+
+    @property
+    def name(self) -> str:
+        return "VolcanoJob"
+
+    def pod_sets(self, obj: VolcanoJob) -> list[PodSet]:
+        return [
+            PodSet(
+                _with_priority(task.template, obj.spec.priority_class_name),
+                task.replicas,
+                role=task.name or f"default{at}",
+                optional=0 if task.min_available is None else max(task.replicas - task.min_available, 0),
+                path=("spec", "tasks", at, "template"),
+                late=bool(task.depends_on.name),
+            )
+            for at, task in enumerate(obj.spec.tasks)
+        ]
+
+    def stated_minimum(self, obj: VolcanoJob) -> int | None:
+        return obj.spec.min_available or None
+
+    def seat(self, labels: Mapping[str, str]) -> Seat:
+        return Seat(labels.get(_TASK, ""), 0, number(labels, _INDEX))
+
+    def seat_labels(self, owner: Owner, seat: Seat, gang: int = 0) -> dict[str, str]:
+        return {"volcano.sh/job-name": owner.name, _TASK: seat.role, _INDEX: str(seat.number)}
+
+
+def _with_priority(template: PodTemplate, name: str) -> PodTemplate:
+    spec = template.spec
+    return replace(template, spec=replace(spec, priority_class_name=spec.priority_class_name or name))
+
+
+KIND = WorkloadKind(_VolcanoJobs(), rank_key=_INDEX)
