@@ -77,6 +77,7 @@ class Reviewer:
         if found is None:
             self._satisfied(info)
         elif isinstance(found, Candidate):
+            info.may_be_short |= bool(found.survivors)  # late members may find no room, though none was lost
             if info.life.ready(self._clock()):
                 self._queue.add(found)
             else:

@@ -184,3 +184,13 @@ async def test_a_job_that_loses_a_node_is_requeued_and_runs_again(sim, way):
     sim.server.add(kinds.NODE, node)
     await sim.settle(30)
     assert run.ready() == SIZE
+
+
+@scenario()
+async def test_a_job_whose_late_members_find_their_room_taken_is_requeued(sim):
+    run = await begin(sim, asks={KEEP_ROOM_FOR: "30s", REQUEUE_AFTER: "1m"})
+    sim.server.create(b.pod("rival", gpus=8))
+    await sim.settle(100)
+    assert len(run.bound()) == 1
+    await sim.settle(30)
+    assert run.bound() == []

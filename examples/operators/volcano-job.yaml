@@ -1,0 +1,15 @@
+# A gang of 4, of which 3 are enough to start.
+apiVersion: batch.volcano.sh/v1alpha1
+kind: Job
+metadata: {name: volcano-job}
+spec:
+  schedulerName: kubeflux
+  minAvailable: 3
+  tasks:
+    - name: worker
+      replicas: 4
+      minAvailable: 3
+      template:
+        spec:
+          containers:
+            - {name: main, image: example.com/train:1, resources: {limits: {nvidia.com/gpu: 1}}}
