@@ -129,7 +129,7 @@ def _durations(value: object, path: str) -> Iterator[tuple[str, str]]:
             inner, at = getattr(value, field.name), f"{path}.{field.encode_name}"
             yield from (
                 [(at, inner)]
-                if inner is not None and field.type in (Duration, Duration | None)
+                if inner and field.type in (Duration, Duration | None)
                 else _durations(inner, at)
             )
 

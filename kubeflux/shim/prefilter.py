@@ -92,7 +92,8 @@ class _Shapes:
         if new := number == len(self._asks):
             self._asks.append(ask)
             self.shapes.append(Shape(meta.namespace, spreading=self._profile.spreading))
-        cycle.shape, cycle.member = self.shapes[number], Member(meta.uid, meta.name, meta.labels)
+        late = meta.uid in cycle.candidate.declared.late
+        cycle.shape, cycle.member = self.shapes[number], Member(meta.uid, meta.name, meta.labels, late=late)
         skipped = await self._profile.pre_filter(cycle, pod, new)
         if new and self._profile.judges_nodes:
             cycle.shape.opinions = self._profile.opinions(cycle, pod, self._nodes, skipped)

@@ -25,8 +25,11 @@ def running_gangs(gangs: GangCache) -> list[Running]:
         if isinstance(declared, Incomplete):
             declared = Declaration(Role(len(pods), list(pods)))
         # While it is being bound, a member that landed after the others had gone would be stranded.
-        if info.life.busy or info.life.partial or info.life.kept:
+        if info.life.busy or info.life.partial:
             running.append(Running(info.id, [Minimum(len(pods), list(info.pods))], spared=True))
+        elif info.life.kept:
+            uids = [*(pod.uid for pod in live_pods(gangs, pods)), *sorted(info.life.kept)]
+            running.append(Running(info.id, [Minimum(len(uids), uids)], priority=declared.priority))
         else:
             running.append(
                 Running(info.id, list(_minimums(gangs, declared.root)), priority=declared.priority)

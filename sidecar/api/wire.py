@@ -13,7 +13,7 @@ from msgspec import Struct
 from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpreadConstraint
 from sidecar.api.ids import GangId, HoldKey
 
-VERSION = 2
+VERSION = 3
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -85,6 +85,8 @@ class Member(Message):
     """ResourceClaimTemplates, for a pod that does not exist yet."""
     volumes: list[str] = []
     """PersistentVolumeClaims, by name."""
+    late: bool = False
+    """It stands in for a member that is yet to be made. Its room is preempted with its gang's pods."""
 
 
 class Part(Message):

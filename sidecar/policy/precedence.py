@@ -16,7 +16,7 @@ class Precedence(Protocol):
         """Asked of every refused gang, so it must be quick. It may say yes wrongly, but never no."""
 
     def takeable(self, preemptor: Attempt) -> list[PodInfo]:
-        """The bound pods that `may_take` allows, but for those that are terminating."""
+        """The bound pods and late members' stand-ins that `may_take` allows, but for terminating pods."""
 
 
 def precedence_for(context: Context, allocations: Allocations) -> Precedence:
@@ -36,6 +36,8 @@ class ByPriority:
 
     def takeable(self, preemptor: Attempt) -> list[PodInfo]:
         below = map(self._by_seat.__getitem__, self._book.seats_below(preemptor.priority))
-        return [
-            each for each in below if each.pod and not each.pod.terminating and self.may_take(preemptor, each)
-        ]
+        return [each for each in below if _stays(each) and self.may_take(preemptor, each)]
+
+
+def _stays(info: PodInfo) -> bool:
+    return not info.pod.terminating if info.pod else bool(info.member and info.member.late)

@@ -48,6 +48,7 @@ class Preemption:
         now = self._clock()
         self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
         running = running_gangs(self._gangs)
+        keepers = {uid: each for each in self._gangs for uid in each.life.kept}
         preempted = await self._session.preempt(attempt, running, list(self._undeletable))
         if preempted.lagging:
             cycle.seats = {
@@ -59,14 +60,16 @@ class Preemption:
         if not preempted.seats:
             return None
         cycle.seats = {seat.uid: seat for seat in preempted.seats}
-        cycle.victims = preempted.victims
+        cycle.victims = [each for each in preempted.victims if each.uid not in keepers]
+        for keeper in {keepers[each.uid] for each in preempted.victims if each.uid in keepers}:
+            self._session.release(keeper.life.awaits(()))
         self._session.release(info.life.preempted(cycle.seats))
         gangs = list(dict.fromkeys(victim.gang for victim in preempted.victims))
         cycle.refused.cause = "preemption"
         cycle.refused.message = (
-            f"{counted(len(preempted.victims), 'preempted pod')} of {listed(gangs)} must end first"
+            f"{counted(len(cycle.victims), 'preempted pod')} of {listed(gangs)} must end first"
         )
-        victims = [each for each in preempted.victims if not (each.terminating or each.uid in self._deleting)]
+        victims = [each for each in cycle.victims if not (each.terminating or each.uid in self._deleting)]
         if victims:
             log.info("preempting", gang=str(info.id), victims=list(map(str, gangs)), pods=len(victims))
             self._deleting.update(victim.uid for victim in victims)
