@@ -13,12 +13,11 @@ from graphs.model import MAX_DEPTH
 from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
 from kubeflux.config import Config, parse_config
 from kubeflux.installation import installed_config, installed_topology
-from kubeflux.workloads.operator_kind import OperatorKind
 from kubeflux.workloads.registry import KINDS
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.client import Client
-from kuberuntime.errors import ApiError, Forbidden, NotFound
+from kuberuntime.errors import ApiError, NotFound
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import format_time, parse_time
 from kuberuntime.objects.storage import DEFAULT_CLASS_KEYS
@@ -92,14 +91,10 @@ async def take_snapshot(client: Client, config: Config | None, topology: Topolog
         except NotFound:
             return []
         except ApiError as error:
-            if isinstance(error, Forbidden) and kind in operators:  # refused even where the CRD is absent
-                return []
             raise (ConnectionError if error.transient else ValueError)(
                 f"cannot list {kind.plural}: {error}"
             ) from None
 
-    operators = [each.owner.api for each in KINDS if isinstance(each.owner, OperatorKind)]
-    operators += [kind for each in KINDS for kind in each.consulted]
     connections = asyncio.Semaphore(_CONNECTIONS)
     read = [
         kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)

@@ -1,6 +1,7 @@
 """Volcano's Job. Its controller always emits a group, which learns of late tasks from here."""
 
 from collections.abc import Mapping
+from dataclasses import replace as amend
 
 from msgspec.structs import replace
 
@@ -44,7 +45,7 @@ class _VolcanoJobs(OperatorKind[VolcanoJob]):
         return "VolcanoJob"
 
     def pod_sets(self, obj: VolcanoJob) -> list[PodSet]:
-        return [
+        sets = [
             PodSet(
                 _with_priority(task.template, obj.spec.priority_class_name),
                 task.replicas,
@@ -55,6 +56,7 @@ class _VolcanoJobs(OperatorKind[VolcanoJob]):
             )
             for at, task in enumerate(obj.spec.tasks)
         ]
+        return _within(obj.spec.min_available, sets) if obj.spec.min_available else sets
 
     def stated_minimum(self, obj: VolcanoJob) -> int | None:
         return obj.spec.min_available or None
@@ -64,6 +66,19 @@ class _VolcanoJobs(OperatorKind[VolcanoJob]):
 
     def seat_labels(self, owner: Owner, seat: Seat, gang: int = 0) -> dict[str, str]:
         return {"volcano.sh/job-name": owner.name, _TASK: seat.role, _INDEX: str(seat.number)}
+
+
+def _within(minimum: int, sets: list[PodSet]) -> list[PodSet]:
+    """A minimum below the sum of the tasks' own needs only those late pods that the first tasks cannot make up for."""
+    if minimum >= sum(each.count - each.optional for each in sets):
+        return sets
+    lacking = max(minimum - sum(each.count for each in sets if not each.late), 0)
+    lowered = []
+    for each in sets:
+        needed = min(lacking, each.count) if each.late else 0
+        lowered.append(amend(each, optional=each.count - needed) if each.late else each)
+        lacking -= needed
+    return lowered
 
 
 def _with_priority(template: PodTemplate, name: str) -> PodTemplate:

@@ -106,7 +106,7 @@ async def test_a_snapshot_keeps_it_and_explain_finds_it(tmp_path):
     top = voyage(rowers=5, annotations={"example.com/flag": "kept", "example.com/secret": "dropped"})
     objects = [*NODES, top, *crew("rowers", range(5), top)]
 
-    async def listed(kind):
+    async def listed(kind, labels=None):
         return [b.typed(each) for each in objects if kinds.lookup(each["apiVersion"], each["kind"]) is kind]
 
     client = SimpleNamespace(list=listed, credentials=SimpleNamespace(namespace="default"))

@@ -133,9 +133,8 @@ def volcano_job(run, manifest, owner):
     sizes = {task["name"]: task["replicas"] for task in tasks}
     group, spec = f"{name}-{owner['uid']}", {"minMember": sum(sizes.values()), "minTaskMember": sizes}
     notes = manifest["metadata"].get("annotations")
-    run.ensure(b.manifest(*VOLCANO_GROUP, group, annotations=notes, spec=spec), owner)
-    if run.find(*VOLCANO_GROUP, group).status.phase in ("", "Pending"):
-        return
+    admitted = {"phase": "Inqueue"}  # by Volcano's scheduler, or by the profile that stands in for it
+    run.ensure(b.manifest(*VOLCANO_GROUP, group, annotations=notes, spec=spec, status=admitted), owner)
     for task in tasks:
         if all(
             run.ready(f"{name}-{other}-") >= sizes[other]
