@@ -198,7 +198,10 @@ async def test_a_bundle_may_nest_lists_and_hold_kinds_that_make_no_pods():
         (b.manifest("apps/v1", "DaemonSet", "d"), "DaemonSet d: we cannot tell which pods"),
         (b.manifest("batch/v1", "CronJob", "c"), "CronJob c: we cannot tell which pods"),
         (b.manifest("v1", "ReplicationController", "r"), "ReplicationController r: we cannot tell"),
-        (b.manifest("serving.knative.dev/v1", "Service", "s"), "Service s: we cannot tell which pods"),
+        (
+            b.manifest("serving.knative.dev/v1", "Service", "s", spec={"containers": []}),
+            "Service s: we cannot tell which pods",
+        ),
         (b.manifest("batch/v1", "Job", "j"), "Job j: spec.template.spec.containers: "),
         (b.pod("p", containers=[]), "Pod p: spec.containers: "),
         (b.job(""), "document 1: Job: metadata.name is missing"),
