@@ -86,6 +86,7 @@ class StaticCache:
         self._objects: dict[Kind[Json], dict[str, tuple[Kind[Any], Any]]] = {}
         self._views: dict[Kind[Json], list[_View]] = {}
         self._shared: dict[tuple[Kind[Any], str, str], Store[Any]] = {}
+        self._forbidden: dict[Kind[Json], str] = {}
         for obj in objects:
             self.put(obj)
 
@@ -121,6 +122,12 @@ class StaticCache:
         for view in self._views.get(kind.raw, ()):
             view.feed.remove(key)
 
+    def forbid(self, kind: Kind[Any], refusal: str) -> None:
+        """Marks the stores of a kind that could not be read; with "", one that can be again."""
+        self._forbidden[kind.raw] = refusal
+        for view in self._views.get(kind.raw, ()):
+            view.feed.store.set_forbidden(refusal)
+
     def objects(self) -> Iterator[tuple[Kind[Any], Any]]:
         """Everything held, as it was put, each with its kind."""
         for of_one_kind in self._objects.values():
@@ -133,7 +140,7 @@ class StaticCache:
         self._views.setdefault(kind.raw, []).append(view)
         for key, (held_as, obj) in self._objects.get(kind.raw, {}).items():
             view.offer(held_as, key, obj)
-        view.feed.store.synced = True
+        view.feed.store.synced, view.feed.store.forbidden = True, self._forbidden.get(kind.raw, "")
         return view.feed.store
 
 

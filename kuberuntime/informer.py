@@ -3,6 +3,7 @@
 List, then watch from the list's version. A watch that ends is resumed from the last version seen. When
 that is impossible, list again: stores are changed in place, so handlers hear only of real differences.
 Every list is a consistent read, so a store never goes back in time.
+While we may not read an optional kind, its stores are empty and say so, and nobody waits for them.
 """
 
 import asyncio
@@ -41,6 +42,7 @@ class Informer:
         self.served = True
         self.last_heard: float | None = None
         self.refusal: ApiError | None = None  # set while the server keeps refusing the query
+        self.forbidden = ""  # takes the place of a 403 `refusal` for an optional kind
         self._client = client
         self._notify = notify
         self._feeds: tuple[Feed, ...] = ()
@@ -60,6 +62,8 @@ class Informer:
 
     def attach(self, feed: Feed) -> None:
         self._feeds += (feed,)
+        if self.forbidden:
+            feed.store.forbidden, feed.store.synced = self.forbidden, True
         self.list_again()
 
     def list_again(self) -> None:
@@ -91,8 +95,11 @@ class Informer:
     async def _list(self) -> None:
         wanted, feeds = self._lists_wanted, self._feeds
         self._young_until = asyncio.get_running_loop().time() + _YOUNG_LIST
-        missing = {key for feed in feeds for key in (*feed.store.keys(), *feed.store.unreadable)}
+        missing = _keys_in(feeds)
         try:
+            if self.forbidden:  # or the right to list alone would fill and empty the stores by turns
+                async with aclosing(self._client.watch(self.query, "", 1)) as batches:
+                    await anext(batches, None)
             async with aclosing(self._client.pages(self.query)) as pages:
                 async for page in pages:
                     if page.next and wanted < self._lists_wanted and self._is_young():
@@ -105,14 +112,39 @@ class Informer:
             served = False
         for feed in feeds:
             feed.store.served = served
-        await self._apply([Change("DELETED", key, "", None) for key in sorted(missing)], feeds)
-        for feed in feeds:
-            feed.store.synced = True
+        await self._finish(missing, feeds)
+        if self.forbidden:
+            log.info("no longer forbidden", watch=str(self.query))
+            self._failures = self._outage = 0
+            self._set_forbidden("")
         self.served, self.refusal, self._lists_done = served, None, wanted
         self._heard()
         if not served:
             self._failures = self._outage = 0
             self._notify(self)
+
+    async def _finish(self, gone: set[str], feeds: tuple[Feed, ...]) -> None:
+        await self._apply([Change("DELETED", key, "", None) for key in sorted(gone)], feeds)
+        for feed in feeds:
+            feed.store.synced = True
+
+    async def _do_without(self, error: Exception) -> None:
+        if not self.forbidden:
+            log.warning("forbidden; carrying on without it", watch=str(self.query), error=str(error))
+            self.served, self.refusal, self.last_heard = True, None, None
+            for feed in self._feeds:
+                feed.store.served = feed.store.synced = True
+            self._set_forbidden(str(error))
+        await self._finish(_keys_in(self._feeds), self._feeds)
+        self._pulse()
+
+    def _set_forbidden(self, refusal: str) -> None:
+        self.forbidden = refusal
+        for feed in self._feeds:
+            try:
+                feed.store.set_forbidden(refusal)
+            except Exception as error:
+                raise HandlerFailed(f"a handler of {self.query} failed: {error!r}") from error
 
     async def _load(self, page: Page, feeds: tuple[Feed, ...], missing: set[str]) -> None:
         for feed in feeds:
@@ -193,14 +225,18 @@ class Informer:
         code = error.code if isinstance(error, ApiError) else None
         if not (isinstance(error, OSError) or code in (401, 429, 503)):
             self._lists_wanted += 1
+        dispensable = code == 403 and self.query.kind.optional
         if not isinstance(error, ApiError) or code not in (400, 401, 403):
             self._outage = self._failures
         elif self._failures - self._outage >= _PATIENCE:
-            self.refusal = error
-            self._pulse()
-        if self._failures > 1 and self._failures.bit_count() == 1:  # the 2nd, 4th, 8th...
+            if dispensable:
+                await self._do_without(error)
+            else:
+                self.refusal = error
+                self._pulse()
+        if not dispensable and self._failures > 1 and self._failures.bit_count() == 1:  # the 2nd, 4th, 8th...
             log.warning("cannot watch; retrying", watch=str(self.query), error=str(error))
-        delay = backoff(self._failures, 0.05, 30 if self.refusal else 2)
+        delay = backoff(self._failures, 0.05, 30 if self.refusal or self.forbidden else 2)
         await asyncio.sleep(delay * random.uniform(0.5, 1))
 
     async def _caught_up_by_watch(self) -> bool:
@@ -233,7 +269,11 @@ class Informer:
         self._progress.clear()
 
     async def _until(self, done: Callable[[], bool]) -> None:
-        while not done():
+        while not (done() or self.forbidden):
             if self.refusal is not None:
                 raise PermissionError(f"cannot list and watch {self.query}: {self.refusal}")
             await self._progress.wait()
+
+
+def _keys_in(feeds: tuple[Feed, ...]) -> set[str]:
+    return {key for feed in feeds for key in (*feed.store.keys(), *feed.store.unreadable)}

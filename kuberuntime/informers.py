@@ -24,7 +24,8 @@ class InformerCache:
 
     A kind that is not served has an empty store. From the first such kind on, the names of CRDs are
     watched, so that waiting for one costs nothing. `synced` and `catch_up` wait through outages, and raise
-    PermissionError if the API server keeps refusing a kind that it serves.
+    PermissionError if the API server keeps refusing a kind that it serves. If that kind is optional, its
+    store is empty and `forbidden` instead, until the right is granted.
     """
 
     def __init__(self, client: Client) -> None:

@@ -36,6 +36,12 @@ class Kind(Generic[T]):
         return f"{self.group}/{self.version}" if self.group else self.version
 
     @cached_property
+    def optional(self) -> bool:
+        """A custom resource or an unfinished API, which a cluster may lack or keep from us."""
+        built_in = "." not in self.group or self.group.endswith(".k8s.io")
+        return not (built_in and self.version == "v1")
+
+    @cached_property
     def raw(self) -> Kind[Json]:
         """The same kind with every field, as plain dictionaries."""
         return self.decoded_as(dict)

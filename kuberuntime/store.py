@@ -40,6 +40,7 @@ class Store(Generic[T]):
         self._values: dict[str, T] = {}
         self._indexes: dict[str, _Index[T]] = {}
         self._handlers: tuple[Handler[T], ...] = ()
+        self._on_forbidden: tuple[Callable[[], object], ...] = ()
 
     def __len__(self) -> int:
         return len(self._values)
@@ -65,6 +66,16 @@ class Store(Generic[T]):
         self._handlers += (handler,)
         for value in list(self._values.values()):
             handler(None, value)
+
+    def on_forbidden(self, handler: Callable[[], object]) -> None:
+        """Calls the handler at each change of `forbidden`: before the values go, and after they are back."""
+        self._on_forbidden += (handler,)
+
+    def set_forbidden(self, refusal: str) -> None:
+        if refusal != self.forbidden:
+            self.forbidden = refusal
+            for handler in self._on_forbidden:
+                handler()
 
     def index(self, name: str, terms_of: Callable[[T], Iterable[Hashable]]) -> None:
         """Files each value under its terms, for `lookup`. The first index of a name stays."""

@@ -83,7 +83,8 @@ class Allocator:
             facet.fill(placed)
         if attempt.ttl:
             self._context.events.alarm()
-        return Placed(hold.jobid, [seat for _, seat in placed], plan.closeness)
+        closeness = plan.closeness if attempt.tree.asks_for_topology() else 1.0
+        return Placed(hold.jobid, [seat for _, seat in placed], closeness)
 
     def _use_up(self, attempt: Attempt, replaced: list[PodInfo], sizes: Mapping[str, dict[str, int]]) -> None:
         """Each placed pod takes the place of its own assumed pod, or else of one of its size."""

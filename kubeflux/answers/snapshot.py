@@ -3,10 +3,11 @@
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
 from graphs.model import MAX_DEPTH
@@ -23,6 +24,8 @@ from kuberuntime.objects.meta import format_time, parse_time
 from kuberuntime.objects.storage import DEFAULT_CLASS_KEYS
 from sidecar.api.annotations import PLACEMENT
 from sidecar.api.topology import Topology
+
+log = structlog.get_logger()
 
 VERSION = 1
 _MAX_BYTES = 4096 * MIB
@@ -57,11 +60,15 @@ class Snapshot:
     namespace: str = "default"
     """That of the kubeconfig's context. A file does not keep it."""
     topology: Topology | None = None
+    forbidden: dict[Kind[Any], str] = field(default_factory=dict)
+    """The refusal for each optional kind that could not be read. A file does not keep it."""
 
     def cache(self) -> StaticCache:
         cache = StaticCache()
         for kind, obj in self.objects:
             cache.put(obj, kind)
+        for kind, refusal in self.forbidden.items():
+            cache.forbid(kind, refusal)
         return cache
 
     def dump(self) -> bytes:
@@ -91,10 +98,15 @@ async def take_snapshot(client: Client, config: Config | None, topology: Topolog
         except NotFound:
             return []
         except ApiError as error:
+            if error.code == 403 and kind.optional:
+                if await client.serves(kind):  # permissions are checked first, even for an absent kind
+                    forbidden[kind] = str(error)
+                return []
             raise (ConnectionError if error.transient else ValueError)(
                 f"cannot list {kind.plural}: {error}"
             ) from None
 
+    forbidden: dict[Kind[Any], str] = {}
     connections = asyncio.Semaphore(_CONNECTIONS)
     read = [
         kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)
@@ -104,11 +116,13 @@ async def take_snapshot(client: Client, config: Config | None, topology: Topolog
             lists = [group.create_task(listed(kind), name=f"list {kind}") for kind in read]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
+    if forbidden:  # as an error, since commands show nothing less
+        log.error("forbidden; carrying on without them", kinds=", ".join(sorted({*map(str, forbidden)})))
     taken, objects = time.time(), [each for found in lists for each in found.result()]
     config = config or await _installed_config(client, objects)
     with suppress(ApiError):  # not everyone may read ConfigMaps
         topology = topology or await installed_topology(client)
-    return Snapshot(taken, config, objects, client.credentials.namespace, topology)
+    return Snapshot(taken, config, objects, client.credentials.namespace, topology, forbidden)
 
 
 async def _installed_config(client: Client, objects: list[tuple[Kind[Any], Any]]) -> Config:

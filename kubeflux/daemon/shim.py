@@ -8,6 +8,7 @@ from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.extender import Consent, Extender
 from kubeflux.controllers.gang_status import GangStatus
 from kubeflux.controllers.kueue import KueueFit
+from kubeflux.controllers.volcano_status import VOLCANO, VolcanoStatus
 from kubeflux.daemon.process import Daemon
 from kubeflux.shim.build import Shim
 from kubeflux.web.health import serve_http, tls_for
@@ -33,6 +34,9 @@ def add_shim(
     status = GangStatus(client, cache, shim.backlog, shim.gangs, time.time)
     shim.binder.subscribe(status.on_placed)
     daemon.when_leading("gang status", status.run, reading=cache)
+    if VOLCANO in shim.profiles.own:
+        phases = VolcanoStatus(client, cache, shim.backlog, shim.gangs)
+        daemon.when_leading("Volcano's phases", phases.run, reading=cache)
     offers = Offers(client, cache, shim.holds, shim.session).controller
     shim.scheduler.on_session(offers.on_session)
     daemon.when_leading("offers", offers.run)

@@ -12,6 +12,7 @@ from kubeflux.shim.lifecycle import Lifecycle
 from kubeflux.workloads import succeeded
 from kubeflux.workloads.model import Declaration, Incomplete, Reader, Sources
 from kubeflux.workloads.readers import LonePod, Readers
+from kubeflux.workloads.registry import KINDS
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod, PodSpec, PodStatus
@@ -80,6 +81,8 @@ class GangCache:
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[GangInfo, Pod | None, Pod | None], object]] = []
         self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread, watched))
+        for kind in (group for each in KINDS for group in each.groups):
+            cache.digest(kind, lambda _: None).on_forbidden(self._touch_all)
         self.stores = [
             cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in self.scheduler_names
         ]
@@ -125,6 +128,10 @@ class GangCache:
         if isinstance(declared, Declaration) and declared.changes_at and self.on_dirty is not None:
             self.touch_at(info, declared.changes_at)
         return declared
+
+    def _touch_all(self) -> None:
+        for info in list(self.by_id.values()):
+            self.touch(info)
 
     def touch(self, info: GangInfo) -> None:
         if self.on_dirty is not None:

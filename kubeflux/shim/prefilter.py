@@ -36,6 +36,7 @@ class Attempts:
         cycle, profile = CycleState(gang, candidate=candidate), self._profiles.of(info)
         shapes = _Shapes(cycle, profile, self._nodes)
         tree = await shapes.part(candidate.need)
+        tree.beside = list(dict.fromkeys(candidate.need.beside))  # a gang stays close even unasked
         tree.minimum = max(tree.minimum, len(candidate.declared.late) + (not candidate.only_late))
         may_preempt = self._preemption and profile.name in self._profiles.own and candidate.may_preempt
         cycle.attempt = Attempt(

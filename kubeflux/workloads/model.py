@@ -124,6 +124,8 @@ class Sources:
 
 
 def missing(store: Store[Any], kind: str, key: str) -> Incomplete:
+    if store.forbidden:
+        return Incomplete(f"kubeflux may not read {kind} {key}: {store.forbidden}")
     why = store.unreadable.get(key)
     return Incomplete(f"{kind} {key} cannot be read: {why}" if why else f"{kind} {key} does not exist")
 

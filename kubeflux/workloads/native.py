@@ -26,7 +26,8 @@ class NativePodGroupReader(Reader):
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         group = next((found for store in self._versions if (found := store.get(key))), None)
         if group is None:
-            return missing(self._versions[0], "PodGroup (scheduling.k8s.io)", key)
+            store = next((each for each in self._versions if each.forbidden), self._versions[0])
+            return missing(store, "PodGroup (scheduling.k8s.io)", key)
         spec, meta = group.spec, group.metadata
         if spec.parent_composite_pod_group_name:
             raise ValueError("a CompositePodGroup is not supported")

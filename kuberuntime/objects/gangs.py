@@ -58,9 +58,18 @@ class VolcanoPodGroupSpec(Model, frozen=True):
     sub_group_policy: tuple[VolcanoSubGroupPolicy, ...] = ()
 
 
+class VolcanoCondition(Model, frozen=True):
+    transition_id: str = field(default="", name="transitionID")
+    """The session of Volcano's scheduler that wrote it."""
+
+
+class VolcanoPodGroupStatus(PodGroupStatus, frozen=True):
+    conditions: tuple[VolcanoCondition, ...] = ()
+
+
 class VolcanoPodGroup(Object, frozen=True):
     spec: VolcanoPodGroupSpec = VolcanoPodGroupSpec()
-    status: PodGroupStatus = PodGroupStatus()
+    status: VolcanoPodGroupStatus = VolcanoPodGroupStatus()
 
 
 # scheduler.grove.io

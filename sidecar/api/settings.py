@@ -32,6 +32,8 @@ class Numa(Section, frozen=True):
 class Settings(Section, frozen=True):
     topology_levels: tuple[str, ...] = ()
     """Node label keys, widest first. Kueue's Topology objects and the well-known labels need no entry."""
+    close_by_default: bool = True
+    """A gang that asks for no topology is packed into the fewest domains, though it never waits for that."""
     excluded_label: str = ""
     """Nodes with this label key are left out of the graph."""
     search_budget: Positive = 200_000

@@ -103,6 +103,9 @@ class Part(Message):
     beside: list[str] = []
     """Nodes where this part already runs."""
 
+    def asks_for_topology(self) -> bool:
+        return bool(self.required or self.preferred) or any(part.asks_for_topology() for part in self.parts)
+
     def leaves(self) -> Iterator["Part"]:
         if self.shape is not None:
             yield self

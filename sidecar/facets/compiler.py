@@ -5,6 +5,7 @@ from itertools import islice
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from fluxion.pack.request import Group, Request, Slot, Within
 from sidecar.api.wire import Attempt, Member, Part, Shape
@@ -41,6 +42,8 @@ class Compiler:
             facet.begin(attempt)
         slots: list[tuple[Recipe, list[Member]]] = []
         request = self._request(attempt.tree, attempt.shapes, slots)
+        if keys := self._levels.unasked(attempt):
+            request = replace(request, within=Within(None, keys, self._beside(attempt.tree)))
         for facet in self._facets:
             for recipe, _ in slots:
                 facet.vet(recipe)
@@ -69,10 +72,13 @@ class Compiler:
         return Group(children, part.minimum, within)
 
     def _within(self, part: Part) -> Within:
-        nodes = self._context.nodes
         self._levels.check_key(part.required or "")
-        beside = tuple(nodes[name].vertex for name in part.beside if name in nodes)
-        return Within(part.required, self._levels.from_(part.preferred) if part.preferred else (), beside)
+        preferred = self._levels.from_(part.preferred) if part.preferred else ()
+        return Within(part.required, preferred, self._beside(part))
+
+    def _beside(self, part: Part) -> tuple[int, ...]:
+        nodes = self._context.nodes
+        return tuple(nodes[name].vertex for name in part.beside if name in nodes)
 
     def _by_keys(
         self, shape: Shape, members: list[Member]

@@ -44,6 +44,11 @@ rules:
   - {apiGroups: [scheduler.grove.io], resources: [podgangs/status], verbs: [patch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
+  {{- range (.Values.config).profiles }}
+  {{- if eq (.schedulerName | default "") "volcano" }}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
+  {{- end }}
+  {{- end }}
   {{- if .Values.kueue.enabled }}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads, admissionchecks, resourceflavors], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}

@@ -44,6 +44,7 @@ class Worker:
         self._controller = Controller(f"worker {name}", self._reconcile, workers=8)
         for adapter, store in (*self._copies.items(), *originals.items()):
             store.subscribe(partial(self._on_job, adapter))
+            store.on_forbidden(self._touch_all)
 
     def copy(self, key: Key) -> Json | None:
         return self._copies[key[0]].get(key[1])
@@ -63,6 +64,10 @@ class Worker:
                     async with asyncio.timeout(_LONGEST_BACKOFF * 4):
                         await self._cache.synced()
                         await self._cache.catch_up()
+                    if refusal := next(
+                        (each.forbidden for each in self._copies.values() if each.forbidden), ""
+                    ):
+                        raise PermissionError(refusal)
                     log.info("worker is reachable", worker=self.name)
                     self.silent_since, delay, complained = None, 0.25, False
                     self._touch_all()
@@ -92,6 +97,8 @@ class Worker:
 
     async def _reconcile(self, key: Key) -> float | None:
         adapter, name = key
+        if self._originals[adapter].forbidden:  # an original that we cannot see has not been deleted
+            return None
         job, copy = self._originals[adapter].get(name), self.copy(key)
         state = marks.state_of(job) if job and is_to_run(adapter, job) else None
         if state is None or state.worker not in ("", self.name):

@@ -71,4 +71,5 @@ def equivalence_class(attempt: Attempt, refused: Refused) -> bytes | None:
 
 def _outline(part: Part) -> tuple[object, ...]:
     inside = [_outline(each) for each in part.parts]
-    return part.minimum, part.shape, len(part.members), part.required, part.beside, inside
+    beside = part.beside if part.required or part.preferred else []
+    return part.minimum, part.shape, len(part.members), part.required, beside, inside
