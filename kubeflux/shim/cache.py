@@ -4,6 +4,7 @@ import time
 from asyncio import TimerHandle, get_running_loop
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 from msgspec.structs import replace
@@ -83,6 +84,8 @@ class GangCache:
         self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread, watched))
         for kind in (group for each in KINDS for group in each.groups):
             cache.digest(kind, lambda _: None).on_forbidden(self._touch_all)
+        for name, owner in self.readers.owners.kinds.items():
+            self.readers.owners.store(owner.api).on_forbidden(partial(self._regroup_kind, name))
         self.stores = [
             cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in self.scheduler_names
         ]
@@ -244,6 +247,11 @@ class GangCache:
             pod = self._info_of[uid].pods[uid]
             self._leave(pod)
             self._join(pod)
+
+    def _regroup_kind(self, kind: str) -> None:
+        pods = (pod for info in self.by_id.values() if info.id.kind == kind for pod in info.pods.values())
+        for owner_uid in dict.fromkeys(owner.uid for pod in pods if (owner := pod.metadata.controller)):
+            self._regroup(owner_uid)
 
     def _keep_collected(self, info: GangInfo, old: Pod | None, new: Pod | None) -> None:
         collected, pods = info.collected, info.pods.values()
