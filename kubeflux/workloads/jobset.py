@@ -13,6 +13,7 @@ from kuberuntime import kinds
 from kuberuntime.objects.apps import Job
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Model, Object
+from sidecar.api.annotations import PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY
 
 _EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _BY_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
@@ -58,6 +59,7 @@ class JobSet(Object, frozen=True):
 class _JobSets(OperatorKind[JobSet]):
     api = kinds.register("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", JobSet)
     count_field, end_conditions, shared_labels = "spec.replicatedJobs", ("Completed", "Failed"), (_KEY,)
+    left_to_its_jobs = (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY)
 
     def pod_sets(self, obj: JobSet) -> list[PodSet]:
         sets: list[PodSet] = []
@@ -82,6 +84,8 @@ class _JobSets(OperatorKind[JobSet]):
                     late=awaits or (in_order and any(before.count for before in sets)),
                     after=after,
                     exclusive="" if _BY_SELECTOR in notes else notes.get(_EXCLUSIVE, ""),
+                    required=one.template.metadata.annotations.get(REQUIRED_TOPOLOGY),
+                    preferred=one.template.metadata.annotations.get(PREFERRED_TOPOLOGY),
                 )
             )
         return sets

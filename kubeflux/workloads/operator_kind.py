@@ -33,6 +33,8 @@ class OperatorKind(OwnerKind[T]):
     essential: tuple[str, ...] = ()
     """The roles that even a gang with a lowered minimum needs."""
     ranks_across_roles = False
+    left_to_its_jobs: tuple[str, ...] = ()
+    """The annotations that, on one of its Jobs or their pods, are about that Job alone."""
     delegates = False
     """The owner below it says which pods there are."""
 
@@ -74,10 +76,14 @@ class OperatorKind(OwnerKind[T]):
         return replace(super().owner(obj), sets=sets, minimum=self.stated_minimum(obj))
 
     def foreseen(self, obj: T) -> Sequence[PodSet]:
-        """One gang. The pod sets of other stages than the largest have no pods."""
+        """One job, but for Jobs that ask for their own domains. Stages other than the largest have no pods."""
         running = {each.role for each in largest_stage(self.pod_sets(obj))}
+        whole = obj.metadata.annotations.keys() & self.left_to_its_jobs
         return [
-            amend(each, count=each.count if each.role in running else 0, replicas=1)
+            amend(
+                amend(each, job=each.role) if each.is_placed_apart and not whole else amend(each, replicas=1),
+                count=each.count if each.role in running else 0,
+            )
             for each in super().foreseen(obj)
             if each.path
         ]

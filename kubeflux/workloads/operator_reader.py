@@ -15,6 +15,7 @@ class OperatorReader(Reader):
     def __init__(self, kind: OperatorKind[Any], sources: Sources, owners: Owners) -> None:
         self.kind, self._kind, self._owners, self._changed = kind.name, kind, owners, sources.changed
         self._type, self._store = (kind.api.api_version, kind.api.kind), owners.store(kind.api)
+        self.left_to_its_jobs = kind.left_to_its_jobs
         self._store.subscribe(self._on_owner)
 
     def group_of(self, pod: Pod) -> str | None:
@@ -35,13 +36,13 @@ class OperatorReader(Reader):
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         address, api = self._address(pods[-1]), self._kind.api
         key = address[2] if address else key
-        if owner := self._store.get(key):
-            return Declaration(Role(len(pods), pods), created=owner.created)
         if self._store.forbidden:
             return Incomplete(
                 f"the scheduler may not read {self.kind} {key}, so it cannot tell which pods start together; add to "
                 f"its ClusterRole: {{apiGroups: [{api.group}], resources: [{api.plural}], verbs: [list, watch]}}"
             )
+        if owner := self._store.get(key):
+            return Declaration(Role(len(pods), pods), created=owner.created)
         why = self._store.unreadable.get(key)
         return Incomplete(f"{self.kind} {key} " + (f"cannot be read: {why}" if why else "does not exist"))
 

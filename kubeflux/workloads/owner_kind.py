@@ -45,6 +45,13 @@ class PodSet:
     """The roles that must have completed before they are made."""
     exclusive: str = ""
     """The level in which each replica takes one domain. The others are made once its first pod is bound."""
+    required: str | None = None
+    preferred: str | None = None
+    """The levels that each replica asks for by itself."""
+
+    @property
+    def is_placed_apart(self) -> bool:
+        return bool(self.exclusive or self.required or self.preferred)
 
 
 class Owner(Struct, frozen=True, gc=False):
@@ -111,6 +118,10 @@ class OwnerKind(ABC, Generic[T]):
     def name(self) -> str:
         """Unique in the registry, and shown to users."""
         return self.api.kind
+
+    @property
+    def can_be_dispatched(self) -> bool:
+        return bool(self.end_conditions)
 
     @abstractmethod
     def pod_sets(self, obj: T) -> Sequence[PodSet]:

@@ -94,6 +94,11 @@ class _Ray(OperatorKind[T]):
 class _RayClusters(_Ray[RayCluster]):
     api = kinds.register("ray.io/v1", "RayCluster", "rayclusters", RayCluster)
 
+    @property
+    def can_be_dispatched(self) -> bool:
+        """It never ends, so it runs until it is suspended or deleted."""
+        return True
+
     def pod_sets(self, obj: RayCluster) -> list[PodSet]:
         return _cluster_sets(obj.spec, ("spec",))
 

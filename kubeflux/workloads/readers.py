@@ -69,10 +69,15 @@ class Readers:
             return self.read(reader, key, [pod for pod in pods if pod.uid not in earlier], collected, now)
         pod = next((pod for pod in reversed(pods) if not pod.spec.node_name), pods[-1])
         owner = self.owners.of(pod)
-        declared.annotations = {
+        below = {
             **pod.metadata.annotations,
             **_longest_run_time(pods),
             **(owner.annotations if owner else {}),
+        }
+        if isinstance(reader, OperatorReader):
+            below = {key: value for key, value in below.items() if key not in reader.left_to_its_jobs}
+        declared.annotations = {
+            **below,
             **as_ours(self.owners.top_annotations(pod)),
             **declared.annotations,
         }

@@ -1,4 +1,7 @@
-"""Every kind of workload. A new kind is one file beside this one, its line here, and its rule in the chart's RBAC."""
+"""Every kind of workload. A new kind is one file beside this one, its line here, and its rule in the chart's RBAC.
+
+For the sidecar to follow edits of an operator's stated run time, it also has a line in `sidecar.policy.timings`.
+"""
 
 from typing import Any
 

@@ -80,6 +80,8 @@ class Rosters:
             return False
         if any(role.roles or role.required or role.preferred for role in root.roles):
             return False
+        if any(each.after for each in owner.sets):
+            declared.min_resources = {}  # an operator sums them over all the stages
         tally, stated = self._tally(found, pods, collected), root.total_minimum
         whole, late = sum(role.total_minimum for role in tally.roles), tally.late.total()
         minimum = max(stated - tally.excused, min(stated, whole))
@@ -99,7 +101,7 @@ class Rosters:
         root.minimum, root.pods, root.roles = minimum, (), tally.roles
         declared.late, declared.collected = frozenset(tally.stand_ins), tally.collected
         if not found.kind.name_label:
-            flat = not any(each.exclusive for each in found.owner.sets)
+            flat = not any(each.is_placed_apart for each in found.owner.sets)
         else:  # the roles share one domain
             root.required = root.required or next((each.exclusive for each in found.owner.sets), None) or None
             for role in tally.roles:
@@ -133,14 +135,12 @@ class Rosters:
                     for replica in range(each.replicas)
                 ]
                 minimum = sum(part.minimum for part in parts)
-                if len(parts) > 1 and each.exclusive:
+                if len(parts) > 1 and each.is_placed_apart:
                     tally.roles.append(Role(minimum, roles=parts, name=each.role))
                 else:
                     members = [pod for part in parts for pod in part.pods]
                     members.sort(key=lambda pod: pod.uid in tally.stand_ins)
-                    tally.roles.append(
-                        Role(minimum, members, name=each.role, required=each.exclusive or None)
-                    )
+                    tally.roles.append(_role(each, each.role, minimum, members))
         others = [(role, pod) for (role, _), crew in crews.items() for _, pod in crew.pods]
         if spare := [pod for role, pod in others if not (role in done and pod.finished)]:
             tally.roles.append(Role(0, spare))
@@ -185,7 +185,7 @@ class Rosters:
                 for index in free[-missing:]:
                     pods.append(self._stand_in(found, of, Seat(of.role, replica, index), like, lead))
                     tally.stand_ins.add(pods[-1].uid)
-        return Role(needed, pods, name=f"{of.role}-{replica}", required=of.exclusive or None)
+        return _role(of, f"{of.role}-{replica}", needed, pods)
 
     def _stand_in(self, found: Operated, of: PodSet, seat: Seat, like: Pod | None, lead: Pod) -> Pod:
         kind, meta, spec = found.kind, lead.metadata, of.template.spec
@@ -205,6 +205,10 @@ class Rosters:
         named = ObjectMeta(name, meta.namespace, creation_timestamp=meta.creation_timestamp)
         pod = self._admission.admit(replace(of.template, spec=spec), named, labels)
         return replace(pod, metadata=replace(pod.metadata, uid=f"{IMAGINED}{kind.name}-{named.key}"))
+
+
+def _role(of: PodSet, name: str, minimum: int, pods: Sequence[Pod]) -> Role:
+    return Role(minimum, pods, name=name, required=of.exclusive or of.required, preferred=of.preferred)
 
 
 def _beside(pod: Pod, sets: Sequence[PodSet]) -> set[str]:

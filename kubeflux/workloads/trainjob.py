@@ -10,6 +10,7 @@ from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import ResourceRequirements
 from kuberuntime.objects.meta import Model, Object
+from sidecar.api.annotations import PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY
 
 _VERSION = "trainer.kubeflow.org/v1alpha1"
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
@@ -64,6 +65,7 @@ _CLUSTER_RUNTIME = kinds.register(
 
 class _TrainJobs(OperatorKind[TrainJob]):
     api, delegates = kinds.register(_VERSION, "TrainJob", "trainjobs", TrainJob), True
+    left_to_its_jobs = (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY)
 
     def pod_sets(self, obj: TrainJob) -> list[PodSet]:
         return []

@@ -26,6 +26,23 @@ _GROUPS: tuple[tuple[str, Kind[Any]], ...] = (
     ("VolcanoPodGroup", kinds.VOLCANO_POD_GROUP),
 )
 _OWNERS: tuple[Kind[Any], ...] = (kinds.JOB, kinds.REPLICA_SET, kinds.STATEFUL_SET)
+OPERATORS: dict[Kind[Object], str] = {
+    Kind(group, version, f"{kind.lower()}s", kind, True, Object): label
+    for group, version, kind, label in (
+        ("jobset.x-k8s.io", "v1alpha2", "JobSet", "jobset.sigs.k8s.io/jobset-name"),
+        ("trainer.kubeflow.org", "v1alpha1", "TrainJob", ""),
+        ("kubeflow.org", "v1", "PyTorchJob", "training.kubeflow.org/job-name"),
+        ("kubeflow.org", "v1", "TFJob", "training.kubeflow.org/job-name"),
+        ("kubeflow.org", "v2beta1", "MPIJob", "training.kubeflow.org/job-name"),
+        ("leaderworkerset.x-k8s.io", "v1", "LeaderWorkerSet", "leaderworkerset.sigs.k8s.io/name"),
+        ("ray.io", "v1", "RayCluster", "ray.io/cluster"),
+        ("ray.io", "v1", "RayJob", ""),
+        ("sparkoperator.k8s.io", "v1beta2", "SparkApplication", "sparkoperator.k8s.io/app-name"),
+        ("batch.volcano.sh", "v1alpha1", "Job", "volcano.sh/job-name"),
+    )
+}
+"""Each with the label by which pods name it. One without a label owns an object that has one."""
+_NAMED_BY = [(label, f"{kind.kind}.{kind.group}") for kind, label in OPERATORS.items() if label]
 
 
 class _Timing(Struct, frozen=True, gc=False):
@@ -35,7 +52,7 @@ class _Timing(Struct, frozen=True, gc=False):
     deadline: float | None = None
     """When the Job controller will stop its pods."""
     group: GangId | None = None
-    """The PodGroup that an owner's label puts its pods in."""
+    """The PodGroup that an owner's label puts its pods in; or the owner of an operator's object."""
     pods: tuple[str, ...] = ()
     """The keys of the pods that a PodGang lists."""
 
@@ -46,7 +63,7 @@ _UNSTATED = _Timing(GangId("", "", ""))
 class Timings:
     def __init__(self, cache: Cache, pods: Store[BoundPod], changed: Callable[[BoundPod], None]) -> None:
         self._pods, self._changed = pods, changed
-        pods.index("timed by", lambda pod: filter(None, (_group(pod), pod.owner)))
+        pods.index("timed by", lambda pod: filter(None, (_group(pod), pod.owner, *_operators(pod))))
         self._stated: Store[_Timing] = Store()
         self._stated.index("group", lambda timing: (timing.group,) if timing.group else ())
         self._stated.index("pod", lambda timing: timing.pods)
@@ -54,15 +71,18 @@ class Timings:
             cache.digest(kind, partial(_of_group, word)).subscribe(self._on_timing)
         for kind in _OWNERS:
             cache.digest(kind, partial(_of_owner, kind.kind)).subscribe(self._on_timing)
+        for kind in OPERATORS:
+            cache.digest(kind, partial(_of_operator, f"{kind.kind}.{kind.group}")).subscribe(self._on_timing)
 
     def runtime(self, pod: BoundPod) -> float | None:
-        """Its group's, else its owner's, else its own: the order in which the shim reads a gang's annotations."""
+        """Its group's, its top owner's, its owner's, its own: the order in which the shim reads annotations."""
         if not len(self._stated):
             return pod.runtime
         owner = self._of(pod.owner)
         listing = self._stated.lookup("pod", pod.key)
         group = listing[0] if listing else self._of(_group(pod) or owner.group)
-        return group.runtime or owner.runtime or pod.runtime
+        above = (self._of(each.group).runtime or each.runtime for each in map(self._of, _operators(pod)))
+        return group.runtime or next(filter(None, above), None) or owner.runtime or pod.runtime
 
     def deadline(self, pod: BoundPod) -> float | None:
         return (self._of(pod.owner)).deadline
@@ -85,6 +105,20 @@ def _group(pod: BoundPod) -> GangId | None:
     """All the groups of a Workload share its annotations."""
     group = pod.declared
     return group and GangId(group.kind, group.namespace, group.name.partition(":")[0])
+
+
+def _operators(pod: BoundPod) -> list[GangId]:
+    return [
+        GangId(kind, pod.namespace, pod.labels[label]) for label, kind in _NAMED_BY if label in pod.labels
+    ]
+
+
+def _of_operator(kind: str, owner: Object) -> _Timing | None:
+    meta, top = owner.metadata, None
+    if above := meta.controller:
+        top = GangId(f"{above.kind}.{above.api_version.partition('/')[0]}", meta.namespace, above.name)
+    runtime = expected_runtime(meta.annotations)
+    return _Timing(GangId(kind, meta.namespace, meta.name), runtime, group=top) if runtime or top else None
 
 
 def _of_group(kind: str, group: Object) -> _Timing | None:

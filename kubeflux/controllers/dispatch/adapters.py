@@ -56,7 +56,7 @@ class Adapter:
 
 
 def all_adapters() -> dict[str, Adapter]:
-    return {each.name: Adapter(each) for each in owner_kinds() if each.end_conditions}
+    return {each.name: Adapter(each) for each in owner_kinds() if each.can_be_dispatched}
 
 
 def adapters_for(names: list[str] | None) -> list[Adapter]:

@@ -12,7 +12,7 @@ import structlog
 
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import Adapter
-from kubeflux.controllers.dispatch.marks import FINALIZER, HELD, MANAGED_BY, STATE, CopyOf, State
+from kubeflux.controllers.dispatch.marks import FINALIZER, HELD, STATE, CopyOf, State
 from kubeflux.controllers.dispatch.worker import Key, Worker, is_to_run
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
@@ -29,7 +29,7 @@ log = structlog.get_logger()
 
 def originals(cache: Cache, adapters: Sequence[Adapter]) -> dict[Adapter, Store[Json]]:
     def ours(adapter: Adapter, job: Json) -> Json | None:
-        return job if adapter.controls(job).get("managedBy") == MANAGED_BY else None
+        return job if marks.is_ours(adapter, job) else None
 
     return {adapter: cache.digest(adapter.kind, partial(ours, adapter)) for adapter in adapters}
 

@@ -13,6 +13,7 @@ from sidecar.api.annotations import ANSWER, COPY_OF, DISPATCH, HOLD, ORIGIN
 T = TypeVar("T")
 
 MANAGED_BY = FINALIZER = STATE = DISPATCH
+_MULTIKUEUE = "kueue.x-k8s.io/multikueue"
 HELD = "held"
 """The ANSWER of a worker that has room."""
 
@@ -38,6 +39,12 @@ class CopyOf(msgspec.Struct, frozen=True):
     spec: str
     """A hash of the original's."""
     v: int = 1
+
+
+def is_ours(adapter: Adapter, job: Json) -> bool:
+    """Kubeflow and KubeRay accept no outside manager but MultiKueue, so there a label says that we are meant."""
+    manager, labels = adapter.controls(job).get("managedBy"), job["metadata"].get("labels", {})
+    return manager == MANAGED_BY or (manager == _MULTIKUEUE and labels.get(DISPATCH) == "true")
 
 
 def read_mark(obj: Json, annotation: str, type: type[T]) -> T | None:

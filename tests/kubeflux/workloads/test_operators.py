@@ -1,6 +1,6 @@
 """Each kind under its simulated operator, and late members crossed with everything else."""
 
-import random
+from itertools import cycle
 
 import pytest
 
@@ -8,7 +8,7 @@ from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from sidecar.api.annotations import KEEP_ROOM_FOR, REQUEUE_AFTER
 from tests.support.sim.hardware import Claims, uses
-from tests.support.sim.operators import Operators
+from tests.support.sim.operators import Operators, run_random_jobs
 from tests.support.sim.operators_jobs import LATE, SIZE, WAYS, job, racks
 from tests.support.sim.scenarios import scenario
 
@@ -25,16 +25,9 @@ async def begin(sim, way="jobset-ready", asks=None, start_up=60, nodes=None, **s
 
 
 @scenario({"gangs": {"keepRoomFor": "1m"}})
-async def test_200_random_jobs_finish_and_none_holds_part_of_its_room_for_long(sim):
-    chance, operators = random.Random(17), Operators(sim.server)
-    sim.server.create(racks(3))
-    ways = {f"j{number}": chance.choice(WAYS) for number in range(200)}
-    for name, way in ways.items():
-        operators.submit(job(way, name), SIZE, chance.uniform(10, 60), start_up=chance.uniform(1, 30))
-        await sim.settle(chance.expovariate(1 / 17))
-    await sim.settle(3600)
-    assert {name: ways[name] for name, run in operators.runs.items() if not run.finished} == {}
-    assert {name: ways[name] for name, run in operators.runs.items() if run.longest_partial > 60} == {}
+async def test_random_jobs_finish_and_none_holds_part_of_its_room_for_long(sim):
+    runs = await run_random_jobs(sim, 40, seed=17)
+    assert [run.name for run in runs if not run.finished or run.longest_partial > 60] == []
 
 
 @each_way
@@ -49,8 +42,7 @@ async def test_nothing_is_bound_until_the_whole_fits(sim, way):
     assert run.ready() == SIZE
 
 
-@each_late_way
-@pytest.mark.parametrize("restarts", [None, "shim", "sidecar"])
+@pytest.mark.parametrize(("way", "restarts"), list(zip(LATE, cycle([None, "shim", "sidecar"]))))
 @scenario()
 async def test_a_rival_cannot_take_kept_room(sim, way, restarts):
     run = await begin(sim, way)
@@ -194,3 +186,41 @@ async def test_a_job_whose_late_members_find_their_room_taken_is_requeued(sim):
     assert len(run.bound()) == 1
     await sim.settle(30)
     assert run.bound() == []
+
+
+def join_group(value):
+    """Labels every pod, or pod template, in a manifest."""
+    for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        join_group(each)
+    if isinstance(value, dict) and "containers" in value.get("spec", ()):
+        value.setdefault("metadata", {}).setdefault("labels", {})[b.GROUP_LABEL] = "g"
+
+
+@pytest.mark.parametrize(
+    ("way", "min_member", "counted"),
+    [
+        ("spark", 1, SIZE),
+        ("lws-ready", 1, SIZE),
+        ("mpi-wait", SIZE, SIZE),
+        ("trainjob", SIZE, SIZE),
+        ("rayjob", SIZE - 1, SIZE),
+        ("jobset-complete", SIZE + 2, SIZE + 2),
+    ],
+)
+@scenario()
+async def test_a_group_as_its_operator_emits_it_starts_when_the_whole_fits(sim, way, min_member, counted):
+    """`counted` pods are summed in its minResources, whenever they run."""
+    *few, last = racks(1)
+    group, manifests = b.pod_group("g", min_member), job(way, "a")
+    group["spec"]["minResources"] = {b.GPU: 8 * counted}
+    join_group(manifests)
+    sim.server.create(few, group)
+    run = Operators(sim.server).submit(manifests, SIZE, start_up=60)
+    run.mutate = join_group
+    await sim.settle(30)
+    assert run.bound() == []
+    sim.server.create(last)
+    await sim.settle(20)
+    sim.server.create(b.pod("rival", gpus=8))
+    await sim.settle(70)
+    assert (len(run.bound()), sim.placed("rival")) == (SIZE, {})

@@ -5,6 +5,7 @@ Those are known by name: a job's has no hyphen, and all that it makes begin with
 """
 
 import asyncio
+import random
 from copy import deepcopy
 
 from msgspec.structs import replace
@@ -14,6 +15,7 @@ from kubeflux.sim.clock import now
 from kubeflux.sim.controllers import Kubelet
 from kuberuntime import kinds
 from kuberuntime.objects.meta import Condition
+from tests.support.sim.operators_jobs import SIZE, WAYS, job, racks
 from tests.support.sim.operators_jobset import GuardedJobController, jobset, train_job
 from tests.support.sim.operators_others import (
     leader_worker_set,
@@ -177,3 +179,15 @@ class Operators:
             self._server.set_phase(pod.metadata.name, "Succeeded")
         for kind, name in sorted(run.objects, key=lambda each: each[0] is not kinds.POD):
             self._server.remove(kind, run.objects[kind, name].metadata.key)
+
+
+async def run_random_jobs(sim, count, seed):
+    """On a cluster that holds three at a time. They come about as fast as it can run them."""
+    chance, operators = random.Random(seed), Operators(sim.server)
+    sim.server.create(racks(3))
+    for number in range(count):
+        manifests = job(chance.choice(WAYS), f"j{number}")
+        operators.submit(manifests, SIZE, chance.uniform(10, 60), start_up=chance.uniform(1, 30))
+        await sim.settle(chance.expovariate(1 / 17))
+    await sim.settle(3600)
+    return list(operators.runs.values())
