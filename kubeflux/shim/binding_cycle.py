@@ -17,6 +17,7 @@ from kubeflux.shim.lifecycle import PartialBind
 from kubeflux.shim.runtime import Profile
 from kubeflux.shim.session import Session
 from kubeflux.shim.writes import fence
+from kubeflux.workloads.operator_reader import OperatorReader
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, Conflict, NotFound
@@ -131,6 +132,7 @@ class BindingCycle:
         attempt, began = (
             (partial.attempt, partial.since) if partial else (self._cycle.attempt.key.name, self._began)
         )
+        info = self._cycle.candidate.info
         placement = Placement(
             VERSION,
             attempt,
@@ -138,6 +140,7 @@ class BindingCycle:
             self._cycle.attempt.runtime,
             seat.zones,
             self._peers.get(uid, []),
+            (info.id.kind, info.id.name) if isinstance(info.reader, OperatorReader) else None,
         )
         annotations = {PLACEMENT: _encode(placement).decode()}
         if seat.after:

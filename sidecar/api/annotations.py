@@ -91,6 +91,8 @@ class Placement(msgspec.Struct, omit_defaults=True, gc=False):
     While some of those pods are bound and others not, a bound one names an unbound one. That tells a gang
     that never reached its minimum from one that has lost members since, with no further write.
     """
+    gang: tuple[str, str] | None = None
+    """The kind and name of an operator's gang, which the pod alone does not show."""
 
 
 VERSION = 1

@@ -49,6 +49,7 @@ class BoundPods:
             meta.labels.get(POD_GROUP),
         )
         kind = owner.kind if owner and (owner.api_version, owner.kind) in _OWNERS else ""
+        named = placement.gang if placement else None
         extras: tuple[Any, ...] = self._no_extras
         for follower in self._followers:
             if (extra := follower.transform(pod)) is not None:
@@ -70,6 +71,7 @@ class BoundPods:
             zones=(placement.zones or None) if placement else None,
             owner=self._shared.gang(GangId(kind, meta.namespace, owner.name)) if owner and kind else None,
             ganged=kind == "Job" or bool(kind and placement and placement.peers),
+            operated=self._shared.gang(GangId(named[0], meta.namespace, named[1])) if named else None,
             owning_pod=_owning_pod(pod),
             task=intern(volcano_task(pod)),
             started=placement.at if placement else _bound_at(pod),

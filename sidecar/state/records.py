@@ -45,6 +45,8 @@ class BoundPod(Struct, frozen=True, gc=False):
     """Its Job, ReplicaSet or StatefulSet."""
     ganged: bool
     """Its owner's pods are one job: the owner is a Job, or a kubeflux bound this pod as one of several."""
+    operated: GangId | None
+    """The operator's gang that its placement names."""
     owning_pod: str
     """The uid of the pod that owns it, or ""."""
     task: str
@@ -64,9 +66,8 @@ class BoundPod(Struct, frozen=True, gc=False):
 
     @property
     def gang(self) -> GangId:
-        return (
-            self.declared or (self.owner if self.ganged else None) or GangId("Pod", self.namespace, self.name)
-        )
+        owner = self.owner if self.ganged else None
+        return self.declared or self.operated or owner or GangId("Pod", self.namespace, self.name)
 
     @property
     def terminating(self) -> bool:

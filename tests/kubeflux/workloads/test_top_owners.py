@@ -54,6 +54,8 @@ async def test_an_edit_of_the_run_time_moves_a_rivals_estimate(sim, way):
     sim.server.put(kind, replace(top, metadata=replace(top.metadata, annotations={b.EXPECTED_RUNTIME: "2h"})))
     await sim.settle(10)
     assert sim.estimate("rival") == pytest.approx(7200, abs=60)
+    (rival,) = sim.shim.read_model.waiting()
+    assert [each.removesuffix("-0") for each in rival.behind] == [f"{kind.kind} default/a"]
 
 
 @pytest.mark.parametrize("way", KINDS)
