@@ -1,4 +1,5 @@
 # A gang of 4, of which 3 are enough to start.
+# Volcano's scheduler, or a profile of that name, must mark its group Inqueue: see docs/migrating.md.
 apiVersion: batch.volcano.sh/v1alpha1
 kind: Job
 metadata: {name: volcano-job}
