@@ -45,6 +45,11 @@ _COUNTS = (
     "parallelism",
     "completions",
     "replicas",
+    "minReplicas",
+    "maxReplicas",
+    "minExecutors",
+    "initialExecutors",
+    "cores",
     "size",
     "instances",
     "numNodes",
@@ -185,9 +190,11 @@ def _read(source: str, document: Json, name: str, namespace: str, now: float) ->
     _check(kind.to_dict(obj), "")
     templates: dict[FieldPath, Pod | PodTemplate] = {(): obj} if kind is kinds.POD else {}
     if owner := owner_kind(kind):
-        templates = {each.path: each.template for each in owner.pod_sets(obj)}
-        if () in templates:  # the operator makes it up, so it has no claims to look for
-            _check(msgspec.to_builtins(templates.pop(())), "")
+        for pods in owner.pod_sets(obj):
+            if pods.path:
+                templates[pods.path] = pods.template
+            else:  # the operator makes it up, so it has no claims to look for
+                _check(msgspec.to_builtins(pods.template), f"the {pods.role}'s pod")
     ephemeral = {path: _ephemeral_claims(each, document, path) for path, each in templates.items()}
     given = obj.metadata
     meta = ObjectMeta(

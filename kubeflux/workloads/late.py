@@ -1,7 +1,7 @@
-"""Members that cannot be made until others are bound or running. A gang never waits for those.
+"""Late members whose room cannot be kept, as no operator's object gives their templates. A gang never waits for those.
 
-Some operators say so on their pods. The rest say so only on objects that we do not watch, and look at first like
-an operator that is still at work: their members count as late once no new pod has come for `PATIENCE`.
+Where one does, `roster` decides instead. Here the pods are all the evidence. Some say that the rest come later. Others
+look like those of an operator that is still at work: the rest count as late once no new pod has come for `PATIENCE`.
 """
 
 from collections.abc import Collection, Sequence

@@ -39,6 +39,7 @@ class _LeaderWorkerSets(OperatorKind[LeaderWorkerSet]):
         "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", LeaderWorkerSet
     )
     name_label, shared_labels, essential, ranks_across_roles = _NAME, (_GROUP, _KEY), ("leader",), True
+    exclusive_as_a_whole = True
 
     def pod_sets(self, obj: LeaderWorkerSet) -> list[PodSet]:
         group, level = obj.spec.leader_worker_template, obj.metadata.annotations.get(_EXCLUSIVE, "")

@@ -33,6 +33,8 @@ class OperatorKind(OwnerKind[T]):
     essential: tuple[str, ...] = ()
     """The roles that even a gang with a lowered minimum needs."""
     ranks_across_roles = False
+    exclusive_as_a_whole = False
+    """An exclusive domain is for all its roles together, and not one for each."""
     left_to_its_jobs: tuple[str, ...] = ()
     """The annotations that, on one of its Jobs or their pods, are about that Job alone."""
     delegates = False

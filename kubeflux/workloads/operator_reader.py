@@ -23,7 +23,8 @@ class OperatorReader(Reader):
         if reference is None or (address := self._address(pod)) is None:
             return None
         if self._owners.get(address):
-            if opts_out(self._owners.top_annotations(pod), pod.metadata.annotations):
+            between = owner.annotations if (owner := self._owners.of(pod)) else {}
+            if opts_out(self._owners.top_annotations(pod), between, pod.metadata.annotations):
                 return None
         elif not (
             self._store.forbidden

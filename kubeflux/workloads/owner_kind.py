@@ -113,6 +113,8 @@ class OwnerKind(ABC, Generic[T]):
     """Those that say it has finished. With them, it can be dispatched."""
     controls: tuple[str, ...] = ()
     """Where in its spec `suspend`, `managedBy` and `ttlSecondsAfterFinished` are."""
+    why_not_dispatched = "it has no managedBy, so its controller would run it in the manager cluster too"
+    """Said only of a kind that cannot be."""
 
     @property
     def name(self) -> str:

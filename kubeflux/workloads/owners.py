@@ -75,6 +75,12 @@ class Owners:
                 found.append((*kind, f"{meta.namespace}/{name}"))
         return found
 
+    def names_an_operator(self, pod: Pod) -> bool:
+        """Whether or not we can see that operator's object."""
+        return bool(pod.metadata.owner_references) and any(
+            each[:2] in self._operators for each in self.chain(pod)
+        )
+
     def operated(self, pod: Pod) -> Operated | None:
         chain = (each for each in self.chain(pod) if each[:2] in self._operators)
         seen = [(self._operators[each[:2]], owner) for each in chain if (owner := self.get(each))]

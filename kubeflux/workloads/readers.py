@@ -52,10 +52,12 @@ class Readers:
             elif kind.owner:
                 self._readers.append(OwnerReader(kind.owner, self.owners))
         self._readers.append(LonePod())
+        self._plain_readers = [each for each in self._readers if not isinstance(each, OperatorReader)]
 
     def gang_of(self, pod: Pod) -> tuple[Reader, str]:
         """The first reader that claims the pod, and the gang's name."""
-        return next((reader, name) for reader in self._readers if (name := reader.group_of(pod)))
+        readers = self._readers if self.owners.names_an_operator(pod) else self._plain_readers
+        return next((reader, name) for reader in readers if (name := reader.group_of(pod)))
 
     def read(
         self, reader: Reader, key: str, pods: Sequence[Pod], collected: Mapping[str, str], now: float

@@ -1,4 +1,8 @@
-"""An operator's gang: who should be there now, who is, and a stand-in for each who comes late."""
+"""An operator's gang: who should be there now, who is, and a stand-in for each who comes late.
+
+The pods are sorted into crews, one for each role or each of its Jobs. The tally sets each crew against its pod set, which
+gives the roles and the stand-ins. The gang's minimum then comes from the owner (`declare`) or from a group (`amend`).
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -100,13 +104,11 @@ class Rosters:
         root = declared.root
         root.minimum, root.pods, root.roles = minimum, (), tally.roles
         declared.late, declared.collected = frozenset(tally.stand_ins), tally.collected
-        if not found.kind.name_label:
-            flat = not any(each.is_placed_apart for each in found.owner.sets)
-        else:  # the roles share one domain
+        if found.kind.exclusive_as_a_whole:
             root.required = root.required or next((each.exclusive for each in found.owner.sets), None) or None
             for role in tally.roles:
                 role.required = None
-            flat = True
+        flat = found.kind.exclusive_as_a_whole or not any(each.is_placed_apart for each in found.owner.sets)
         if flat and spans_roles(root, declared.annotations if found.kind.ranks_across_roles else {}):
             root.minimum, root.pods, root.roles = root.total_minimum, list(root.all_pods()), ()
 
@@ -149,6 +151,7 @@ class Rosters:
     def _crews(
         self, found: Operated, pods: Sequence[Pod], collected: Mapping[str, str]
     ) -> dict[tuple[str, int], _Crew]:
+        """By role and replica. Members whose pods have gone are known from their Job, or by their names."""
         crews: dict[tuple[str, int], _Crew] = {}
         for pod in pods:
             role, replica, index = found.kind.seat(pod.metadata.annotations | pod.metadata.labels)
@@ -165,6 +168,7 @@ class Rosters:
         return crews
 
     def _part(self, found: Operated, of: PodSet, replica: int, crew: _Crew, lead: Pod, tally: _Tally) -> Role:
+        """One crew as a role, with a stand-in for each late member that it needs and lacks."""
         size = of.count // of.replicas
         members = {pod.uid: index for index, pod in crew.pods if not is_over(pod)}
         gone = max(size - len(members), 0) if crew.ended else min(crew.gone, size)
@@ -188,6 +192,7 @@ class Rosters:
         return _role(of, f"{of.role}-{replica}", needed, pods)
 
     def _stand_in(self, found: Operated, of: PodSet, seat: Seat, like: Pod | None, lead: Pod) -> Pod:
+        """`like` is a pod of the same crew, if there is one; `lead` is any of the gang."""
         kind, meta, spec = found.kind, lead.metadata, of.template.spec
         shared = like.metadata.labels if like else meta.labels
         labels = (like.metadata.labels if like else {}) | kind.seat_labels(found.owner, seat)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec import field
 from msgspec.structs import replace
 
 from kubeflux.workloads.kind import Late, WorkloadKind
-from kubeflux.workloads.model import Role
+from kubeflux.workloads.model import Role, number_in
 from kubeflux.workloads.operator_kind import OperatorKind, Seat
 from kubeflux.workloads.owner_kind import Owner, PodSet
 from kubeflux.workloads.owners import Owners
@@ -26,9 +27,9 @@ class _Gpu(Model, frozen=True):
 
 class _Process(Model, frozen=True):
     instances: int | None = None
-    cores: int = 1
+    cores: int | None = None
     core_request: Quantity | None = None
-    memory: str = "1g"
+    memory: str = ""
     memory_overhead: str = ""
     gpu: _Gpu | None = None
     labels: dict[str, str] = {}
@@ -48,7 +49,21 @@ class _Dynamic(Model, frozen=True):
     min_executors: int = 0
 
 
+class _Conf(Model, frozen=True):
+    """Only these keys: the others may hold credentials, which must not reach a snapshot."""
+
+    instances: str = field(default="", name="spark.executor.instances")
+    driver_cores: str = field(default="", name="spark.driver.cores")
+    driver_memory: str = field(default="", name="spark.driver.memory")
+    executor_cores: str = field(default="", name="spark.executor.cores")
+    executor_memory: str = field(default="", name="spark.executor.memory")
+    dynamic: str = field(default="", name="spark.dynamicAllocation.enabled")
+    initial_executors: str = field(default="", name="spark.dynamicAllocation.initialExecutors")
+    min_executors: str = field(default="", name="spark.dynamicAllocation.minExecutors")
+
+
 class _Spec(Model, frozen=True):
+    spark_conf: _Conf = _Conf()
     type: str = "Scala"
     driver: _Process = _Process()
     executor: _Process = _Process()
@@ -69,7 +84,8 @@ class _SparkApplications(OperatorKind[SparkApplication]):
     count_field, shared_labels = "spec.executor.instances", ("spark-app-selector",)
 
     def pod_sets(self, obj: SparkApplication) -> list[PodSet]:
-        spec, dynamic, asked = obj.spec, obj.spec.dynamic_allocation, obj.spec.executor.instances
+        spec = _configured(obj.spec)
+        dynamic, asked = spec.dynamic_allocation, spec.executor.instances
         count = least = 1 if asked is None else asked
         if dynamic.enabled:
             count, least = (
@@ -86,6 +102,30 @@ class _SparkApplications(OperatorKind[SparkApplication]):
         return {_APP: owner.name, _ROLE: seat.role}
 
 
+def _configured(spec: _Spec) -> _Spec:
+    """What its fields leave unsaid, `sparkConf` may say."""
+
+    def sized(process: _Process, cores: str, memory: str) -> _Process:
+        return replace(
+            process, cores=process.cores or number_in(cores) or 1, memory=process.memory or memory or "1g"
+        )
+
+    conf, dynamic = spec.spark_conf, spec.dynamic_allocation
+    executor = sized(spec.executor, conf.executor_cores, conf.executor_memory)
+    if executor.instances is None and conf.instances:
+        executor = replace(executor, instances=number_in(conf.instances))
+    return replace(
+        spec,
+        driver=sized(spec.driver, conf.driver_cores, conf.driver_memory),
+        executor=executor,
+        dynamic_allocation=_Dynamic(
+            dynamic.enabled or conf.dynamic.lower() == "true",
+            dynamic.initial_executors or number_in(conf.initial_executors),
+            dynamic.min_executors or number_in(conf.min_executors),
+        ),
+    )
+
+
 def _template(app: _Spec, process: _Process, role: str) -> PodTemplate:
     """Spark sizes the first container itself."""
     heap = _mebibytes(process.memory, f"spec.{role}.memory")
@@ -98,7 +138,8 @@ def _template(app: _Spec, process: _Process, role: str) -> PodTemplate:
         overhead = max(int(heap * float(factor)), _LEAST_OVERHEAD)
     meta, spec = process.template.metadata, process.template.spec
     main, *others = spec.containers or (Container(role),)
-    requests: ResourceList = {"cpu": process.core_request or process.cores, "memory": f"{heap + overhead}Mi"}
+    cpu = process.core_request or process.cores or 1
+    requests: ResourceList = {"cpu": cpu, "memory": f"{heap + overhead}Mi"}
     if process.gpu:
         requests[process.gpu.name] = process.gpu.quantity
     own = main.resources
@@ -119,10 +160,10 @@ def _template(app: _Spec, process: _Process, role: str) -> PodTemplate:
     )
 
 
-def _mebibytes(text: str, field: str) -> int:
+def _mebibytes(text: str, where: str) -> int:
     """Java's units are binary, and a bare number is in MiB."""
     if not (found := _MEMORY.fullmatch(text.strip().lower())):
-        raise ValueError(f"{field}: {text[:40]!r} is not a size such as 512m or 4g")
+        raise ValueError(f"{where}: {text[:40]!r} is not a size such as 512m or 4g")
     digits, unit, in_bytes = found.groups()
     return int(digits) << 10 * "bkmgtp".index(unit or in_bytes or "m") >> 20
 

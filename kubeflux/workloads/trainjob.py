@@ -66,6 +66,7 @@ _CLUSTER_RUNTIME = kinds.register(
 class _TrainJobs(OperatorKind[TrainJob]):
     api, delegates = kinds.register(_VERSION, "TrainJob", "trainjobs", TrainJob), True
     left_to_its_jobs = (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY)
+    why_not_dispatched = "its pod templates are in its runtime, where no hold can be named; dispatch a JobSet"
 
     def pod_sets(self, obj: TrainJob) -> list[PodSet]:
         return []

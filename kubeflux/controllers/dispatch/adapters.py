@@ -60,8 +60,10 @@ def all_adapters() -> dict[str, Adapter]:
 
 
 def adapters_for(names: list[str] | None) -> list[Adapter]:
-    known = all_adapters()
+    known, reasons = all_adapters(), {each.name: each.why_not_dispatched for each in owner_kinds()}
     for name in names or ():
+        if name not in known and (why := reasons.get(name)):
+            raise ValueError(f"the kind {name} cannot be dispatched: {why}")
         if name not in known:
             raise ValueError(
                 f"the kind {name} cannot be dispatched, as it has no adapter; {nearest(name, sorted(known))}"

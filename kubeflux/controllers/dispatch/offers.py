@@ -34,11 +34,18 @@ class Offers:
         }
         for gang, copy in copies.items():
             adapter = self._adapters[gang.kind]
-            unstarted = adapter.is_suspended(copy) or not copy.get("status", {}).get("startTime")
-            promised = unstarted and marks.answer_of(copy) == HELD
+            promised = marks.answer_of(copy) == HELD and not self._has_started(adapter, gang, copy)
             if promised or _is_offered(adapter, copy):
                 await self._take(gang, copy, promised)
         return {*copies, *(gang for gang in self._holds.gangs() if gang.kind in self._adapters)}
+
+    def _has_started(self, adapter: Adapter, gang: GangId, copy: Json) -> bool:
+        """A JobSet and a RayCluster have no start time, so their pods must tell."""
+        return not adapter.is_suspended(copy) and (
+            bool(copy.get("status", {}).get("startTime"))
+            or adapter.is_finished(copy)
+            or self._holds.is_used(gang.namespace, _label(copy))
+        )
 
     def _on_copy(self, kind: str, old: Json | None, new: Json | None) -> None:
         self.controller.enqueue(_gang_of(kind, new or old))

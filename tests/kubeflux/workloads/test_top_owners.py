@@ -12,10 +12,10 @@ from kubeflux.controllers.dispatch.adapters import adapters_for
 from kubeflux.lab import builders as b
 from kubeflux.sim.clock import now
 from kubeflux.workloads.operator_kind import OperatorKind
-from kubeflux.workloads.registry import owner_kinds
+from kubeflux.workloads.registry import owner_kind, owner_kinds
 from kuberuntime import kinds
 from kuberuntime.objects.meta import Object, ObjectMeta, OwnerReference
-from sidecar.api.annotations import DISPATCH, HOLD
+from sidecar.api.annotations import DISPATCH, HOLD, OPT_OUT
 from sidecar.policy.timings import OPERATORS
 from tests.support.sim.operators import Operators
 from tests.support.sim.operators_jobs import SIZE, job, racks
@@ -153,3 +153,70 @@ async def test_a_kind_that_we_may_not_read_is_said_on_the_pod(sim, way):
     said = sim.why(run.pods()[0].metadata.name)
     assert f"may not read {kind.kind} default/a" in said
     assert f"resources: [{kind.plural}]" in said
+
+
+@scenario()
+async def test_a_jobsets_job_may_opt_out(sim):
+    sim.server.create(racks(1)[:2])
+    Operators(sim.server).submit(job("jobset", "a"), SIZE)
+    await sim.settle(10)
+    assert sim.placed() == {}
+    for made in list(sim.server.objects[kinds.JOB].values()):
+        meta = replace(made.metadata, annotations={OPT_OUT: "false"})
+        sim.server.put(kinds.JOB, replace(made, metadata=meta))
+    await sim.settle(10)
+    assert len(sim.placed()) == 2
+
+
+def spark(conf=None, **processes):
+    spec = {"type": "Scala", "sparkConf": conf or {}, **processes}
+    return b.manifest("sparkoperator.k8s.io/v1beta2", "SparkApplication", "a", spec=spec)
+
+
+@pytest.mark.parametrize(
+    ("conf", "executor", "count", "optional"),
+    [
+        ({"executor.instances": "5"}, {}, 5, 0),
+        ({"executor.instances": "5"}, {"instances": 2}, 2, 0),
+        (
+            {"dynamicAllocation.enabled": "true", "dynamicAllocation.minExecutors": "2"},
+            {"instances": 5},
+            5,
+            3,
+        ),
+    ],
+)
+def test_spark_conf_says_what_the_fields_leave_unsaid(conf, executor, count, optional):
+    conf = conf | {"executor.cores": "3", "executor.memory": "10g", "hadoop.fs.s3a.secret.key": "hidden"}
+    made = spark({f"spark.{key}": value for key, value in conf.items()}, executor=executor)
+    api = kinds.lookup(made["apiVersion"], made["kind"])
+    read = api.to_dict(api.from_dict(made))
+    _, executors = owner_kind(api).pod_sets(api.from_dict(read))
+    assert (executors.count, executors.optional) == (count, optional)
+    assert executors.template.spec.containers[0].resources.requests == {"cpu": 3, "memory": "11264Mi"}
+    assert "hidden" not in str(read)
+
+
+@pytest.mark.parametrize(
+    ("made", "said"),
+    [
+        (spark(driver={"cores": -1}), "spec.driver.cores: -1 is negative"),
+        (spark(driver={"coreRequest": "lots"}), "the driver's pod.*requests.cpu"),
+        (
+            b.manifest("ray.io/v1", "RayCluster", "a", spec={"workerGroupSpecs": [{"maxReplicas": -1}]}),
+            "maxReplicas: -1 is negative",
+        ),
+    ],
+)
+async def test_whatif_names_a_size_that_makes_no_sense(made, said):
+    with pytest.raises(ValueError, match=f"m.yaml: .*{said}"):
+        await what_if(snapshot(racks(1)), [("m.yaml", [made])])
+
+
+@pytest.mark.parametrize(
+    ("kind", "why"),
+    [("TrainJob", "in its runtime"), ("LeaderWorkerSet", "no managedBy"), ("VolcanoJob", "no managedBy")],
+)
+def test_dispatch_says_why_it_cannot_take_a_kind(kind, why):
+    with pytest.raises(ValueError, match=why):
+        adapters_for([kind])
