@@ -1,7 +1,7 @@
 """An operator's gang: who should be there now, who is, and a stand-in for each who comes late.
 
-The pods are sorted into crews, one for each role or each of its Jobs. The tally sets each crew against its pod set, which
-gives the roles and the stand-ins. The gang's minimum then comes from the owner (`declare`) or from a group (`amend`).
+The pods are sorted into crews, one for each role or each of its Jobs. The tally sets each crew against its pod set,
+which gives the roles and the stand-ins. The minimum then comes from the owner (`declare`) or from a group (`amend`).
 """
 
 from collections import Counter
@@ -53,6 +53,11 @@ class _Tally:
     """Members that another scheduler or another group has."""
     collected: int = 0
 
+    @property
+    def least(self) -> int:
+        """While any are awaited, the gang needs all its late members, and one real pod, which may be a late one."""
+        return max(self.late.total(), len(self.stand_ins) + 1) if self.stand_ins else 1
+
 
 class Rosters:
     def __init__(self, cache: Cache, owners: Owners) -> None:
@@ -73,7 +78,7 @@ class Rosters:
             for role in tally.roles:
                 if role.name not in found.kind.essential and not tally.late[role.name]:
                     _waive(role)
-        self._apply(declared, found, tally, max(minimum, tally.late.total() + 1 if tally.stand_ins else 1))
+        self._apply(declared, found, tally, max(minimum, tally.least))
 
     def amend(
         self, declared: Declaration, found: Operated, pods: Sequence[Pod], collected: Mapping[str, str]
@@ -90,14 +95,15 @@ class Rosters:
         whole, late = sum(role.total_minimum for role in tally.roles), tally.late.total()
         minimum = max(stated - tally.excused, min(stated, whole))
         if tally.stand_ins:
-            minimum = max(minimum, min(minimum + late, whole, owner.minimum or whole), late + 1)
+            minimum = max(minimum, min(minimum + late, whole, owner.minimum or whole))
+        minimum = max(minimum, tally.least)
         tasks = {role.name: role.minimum for role in root.roles}
         for role in tally.roles:
             if minimum < whole and not tally.late[role.name]:
                 own = min(role.minimum, tasks.get(role.name, 0))
                 _waive(role)
                 role.minimum = own
-        self._apply(declared, found, tally, max(minimum, 1))
+        self._apply(declared, found, tally, minimum)
         return True
 
     def _apply(self, declared: Declaration, found: Operated, tally: _Tally, minimum: int) -> None:

@@ -309,6 +309,21 @@ async def test_each_job_of_an_offered_jobset_has_its_own_rack(sim, replicas, pod
     assert answer in await offer(sim, JOBSET, jobset)
 
 
+@pytest.mark.parametrize("runs", [False, True])
+@scenario()
+async def test_a_restart_holds_a_started_jobsets_room_again_only_if_its_pods_have_not_taken_it(sim, runs):
+    worker = await on(sim, RACKS)
+    spec = {"replicatedJobs": [{"template": b.job("w", 1, gpus=8)}]}
+    await worker.offer({"metadata": {"name": "s", "namespace": "default"}, "spec": spec}, JOBSET)
+    worker.copy["spec"]["suspend"] = False
+    sim.server.create(b.pod("w-0", gpus=8, labels={HOLD: "u"}) if runs else [])
+    await sim.settle()
+    await worker.restart()
+    sim.server.create(b.pod("next0", gpus=8), b.pod("next1", gpus=8))
+    await sim.settle()
+    assert len(sim.placed("next")) == 1
+
+
 async def ask_for_two_nodes(sim, asker, **shape):
     """One of them is busy for 200 s more."""
     old = b.pod("old", gpus=8, nodeName="n0", annotations={b.EXPECTED_RUNTIME: "200s"})

@@ -224,3 +224,18 @@ async def test_a_group_as_its_operator_emits_it_starts_when_the_whole_fits(sim, 
     sim.server.create(b.pod("rival", gpus=8))
     await sim.settle(70)
     assert (len(run.bound()), sim.placed("rival")) == (SIZE, {})
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@scenario()
+async def test_a_chain_of_late_roles_goes_on_after_its_first_has_completed(sim, grouped):
+    (made,) = job("jobset-in-order", "a")
+    leader, workers = made["spec"]["replicatedJobs"]
+    made["spec"]["replicatedJobs"] = [leader | {"name": "prepare"}, leader, workers]
+    if grouped:
+        join_group(made)
+        sim.server.create(b.pod_group("g", SIZE + 1))
+    sim.server.create(racks(2))
+    run = Operators(sim.server).submit([made], SIZE, start_up=20)
+    await sim.settle(90)
+    assert run.ready() == SIZE
