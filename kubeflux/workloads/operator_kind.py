@@ -32,6 +32,8 @@ class OperatorKind(OwnerKind[T]):
     """Those that all the pods of a gang have alike, and that cannot be foreseen."""
     essential: tuple[str, ...] = ()
     """The roles that even a gang with a lowered minimum needs."""
+    maker: str | None = None
+    """The role whose pod makes all the others. They never wait for it: if it is not in their gang, it runs outside."""
     ranks_across_roles = False
     exclusive_as_a_whole = False
     """An exclusive domain is for all its roles together, and not one for each."""
@@ -39,6 +41,10 @@ class OperatorKind(OwnerKind[T]):
     """The annotations that, on one of its Jobs or their pods, are about that Job alone."""
     delegates = False
     """The owner below it says which pods there are."""
+
+    def is_member(self, labels: Mapping[str, str]) -> bool:
+        """False for a pod that its operator runs apart from the gang."""
+        return True
 
     def seat(self, labels: Mapping[str, str]) -> Seat:
         return Seat(labels.get(self.role_label, ""))

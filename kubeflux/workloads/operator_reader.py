@@ -22,6 +22,8 @@ class OperatorReader(Reader):
         reference = pod.metadata.controller
         if reference is None or (address := self._address(pod)) is None:
             return None
+        if not self._kind.is_member(pod.metadata.labels):
+            return None
         if self._owners.get(address):
             between = owner.annotations if (owner := self._owners.of(pod)) else {}
             if opts_out(self._owners.top_annotations(pod), between, pod.metadata.annotations):

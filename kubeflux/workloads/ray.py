@@ -75,6 +75,10 @@ def _cluster_sets(spec: _ClusterSpec, path: FieldPath) -> list[PodSet]:
 class _Ray(OperatorKind[T]):
     essential = (_HEAD,)
 
+    def is_member(self, labels: Mapping[str, str]) -> bool:
+        """A deleted cluster's finalizer waits for this Job, which is made once the cluster's pods have gone."""
+        return labels.get(_TYPE) != "redis-cleanup"
+
     def seat(self, labels: Mapping[str, str]) -> Seat:
         """Hosts sort by their replica first, so that those of one replica are neighbours."""
         if labels.get(_TYPE) != "worker":

@@ -130,7 +130,7 @@ class Rosters:
             for each in sets
             if all(crews.get((each.role, replica), _Crew()).ended for replica in range(each.replicas))
         }
-        ours = present | _beside(pods[-1], sets)
+        ours = present | (_beside(pods[-1], sets) - {found.kind.maker})
         for each in sets:
             if each.role not in ours:
                 tally.elsewhere += each.count

@@ -81,6 +81,7 @@ class _SparkApplications(OperatorKind[SparkApplication]):
         "sparkoperator.k8s.io/v1beta2", "SparkApplication", "sparkapplications", SparkApplication
     )
     name_label, role_label, essential = _APP, _ROLE, ("driver",)
+    maker = "driver"  # without the operator's webhook it may have no owner
     count_field, shared_labels = "spec.executor.instances", ("spark-app-selector",)
 
     def pod_sets(self, obj: SparkApplication) -> list[PodSet]:

@@ -220,3 +220,34 @@ async def test_whatif_names_a_size_that_makes_no_sense(made, said):
 def test_dispatch_says_why_it_cannot_take_a_kind(kind, why):
     with pytest.raises(ValueError, match=why):
         adapters_for([kind])
+
+
+def owned(manifest, api_version, kind, name, uid):
+    owner = {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": True}
+    return manifest | {"metadata": manifest["metadata"] | {"ownerReferences": [owner]}}
+
+
+@scenario()
+async def test_executors_do_not_wait_for_a_driver_that_has_no_owner(sim):
+    def pod(name, role):
+        return b.pod(name, gpus=8, labels={"sparkoperator.k8s.io/app-name": "a", "spark-role": role})
+
+    sim.server.create(racks(1), job("spark", "a"), pod("driver", "driver"))
+    await sim.settle()
+    driver = sim.server.get(kinds.POD, "default/driver")
+    sim.server.create(
+        owned(pod(f"exec-{each}", "executor"), "v1", "Pod", "driver", driver.uid) for each in range(SIZE - 1)
+    )
+    await sim.settle(10)
+    assert len(sim.placed()) == SIZE
+
+
+@scenario()
+async def test_the_job_that_cleans_up_after_a_ray_cluster_does_not_wait_for_the_cluster(sim):
+    Operators(sim.server)
+    sim.server.create(racks(1), job("raycluster", "a"))
+    cluster = sim.server.get(kinds.lookup("ray.io/v1", "RayCluster"), "default/a")
+    cleanup = b.job("cleanup", 1, labels={"ray.io/node-type": "redis-cleanup", "ray.io/cluster": "a"})
+    sim.server.create(owned(cleanup, "ray.io/v1", "RayCluster", "a", cluster.uid))
+    await sim.settle(10)
+    assert len(sim.placed("cleanup")) == 1
