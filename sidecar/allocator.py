@@ -34,8 +34,9 @@ class Allocator:
             if isinstance(decision, Fits):
                 return self._commit(decision, owner)
             if search := decision.search:
-                for facet in self._facets.compiling:
-                    for recipe, _ in search.compiled.slots:
+                for recipe, _ in search.compiled.slots:
+                    recipe.refused = True
+                    for facet in self._facets.compiling:
                         facet.refused(recipe)
                 if match and decision.forecast:
                     self._backfill.keep(search, decision.later, match, decision.refused)

@@ -17,6 +17,7 @@ from sidecar.api.wire import Attempt, Preempt, Refused, Verdict, Victim
 from sidecar.facets.base import CompilesPods, Unmet
 from sidecar.facets.compiler import Compiler
 from sidecar.policy.backfill import Backfill
+from sidecar.policy.precedence import Precedence
 from sidecar.policy.preemption import Preemption
 from sidecar.policy.runtime import end_of_attempt
 from sidecar.policy.search import ABOVE_ALL, Search
@@ -68,6 +69,7 @@ class Decider:
     _facets: Sequence[CompilesPods]
     _backfill: Backfill
     _preemption: Preemption
+    _precedence: Precedence
 
     @contextmanager
     def decide(self, attempt: Attempt, ask: Ask | Preempt) -> Iterator[Decision]:
@@ -142,6 +144,7 @@ class Decider:
         refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, refusal))
         if survivors := [pod for uid in attempt.survivors if (pod := self._context.pods.get(uid))]:
             refused.message += f"; {word_survivors(survivors)}"
+        refused.wants = search.wants(refusal, attempt.preempt and self._precedence.may_take_any(attempt))
         refused.general = not any(key for recipe in recipes for key in recipe.keys)
         refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
         waits = Waits(refused, search, refusal)

@@ -28,6 +28,8 @@ from sidecar.state.events import ClusterEvents
 from sidecar.state.mirror import Mirror
 from sidecar.state.network import Network
 
+_SLICE = 0.04  # seconds of one Match, after which the loop gets a turn
+
 
 class Engine:
     def __init__(
@@ -47,9 +49,10 @@ class Engine:
         self._mirror = mirror = Mirror(context, store, allocations, pods, ends.of, facets.of_nodes)
         self.compiler = compiler = Compiler(context, facets)
         self.backfill = backfill = Backfill(context)
-        preemption = Preemption(context, allocations, ends, precedence_for(context, allocations))
+        precedence = precedence_for(context, allocations)
+        preemption = Preemption(context, allocations, ends, precedence)
         self.decider = decider = Decider(
-            context, allocations, compiler, facets.compiling, backfill, preemption
+            context, allocations, compiler, facets.compiling, backfill, preemption, precedence
         )
         self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)
@@ -65,10 +68,12 @@ class Engine:
         self._mirror.drop_stand_ins()
         if request.replan:
             self.backfill.clear()
-        outcomes = []
+        outcomes, until = [], self.context.clock() + _SLICE
         for attempt in request.attempts:
             outcomes.append(outcome := self.allocator.allocate(attempt, self.sessions.owner, request))
             if isinstance(outcome, wire.Refused) and outcome.preemptible:
+                break
+            if self.context.clock() > until:
                 break
         return wire.Matched(outcomes)
 

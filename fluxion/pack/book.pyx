@@ -25,19 +25,20 @@ from fluxion.pack.model import MAX_AMOUNT
 from fluxion.pack.request import Slot
 
 KEPT_VIEWS = 32
-KEPT_VERDICTS = 1024
+KEPT_VERDICTS = 16384
 
 
 cdef class PoolBook(Tables):
     cdef list levels
     cdef dict viewed  # the shapes that have a view, least lately used first
     cdef Reservations reservations
-    cdef Timeline timeline  # None after any change of seats
+    cdef Timeline timeline
     cdef dict idle_verdicts  # by request, as of `verdicts_edition`
     cdef long verdicts_edition
 
     def __cinit__(self, store):
         self.levels, self.viewed, self.reservations, self.idle_verdicts = [], {}, Reservations(), {}
+        self.timeline = Timeline(self)
 
     # Nodes
 
@@ -247,7 +248,7 @@ cdef class PoolBook(Tables):
         return self.seat_at(slab_check(&self.seats, number))
 
     def seat(self, int node, int shape, double end, int priority=0):
-        self.timeline = None
+        self.timeline.stale = True
         return self.open_seat(self._node(node), slab_check(&self.shapes, shape), end, priority)
 
     def attach(self, int number, Layer layer, int ticket):
@@ -265,7 +266,7 @@ cdef class PoolBook(Tables):
         return None if ticket == NONE else ticket
 
     def set_end(self, int number, double end):
-        self._seat(number).end, self.timeline = end, None
+        self._seat(number).end, self.timeline.stale = end, True
 
     def resize(self, int number, int shape):
         cdef Seat* seat = self._seat(number)
@@ -276,16 +277,16 @@ cdef class PoolBook(Tables):
         self.charge(seat, not seat.suspensions)
 
     def free(self, int number):
-        self.timeline = None
+        self.timeline.stale = True
         self.close_seat(slab_check(&self.seats, number))
 
     def suspend(self, seats):
-        self.timeline = None
+        self.timeline.stale = True
         for number in seats:
             self.suspend_seat(slab_check(&self.seats, number), 1)
 
     def resume(self, seats):
-        self.timeline = None
+        self.timeline.stale = True
         for number in seats:
             self.suspend_seat(slab_check(&self.seats, number), -1)
 
@@ -331,7 +332,7 @@ cdef class PoolBook(Tables):
         cdef int place, layer, seat, ticket
         if plan.changes != self.changes:
             raise ValueError("the books have changed since the plan was made")
-        self.timeline = None
+        self.timeline.stale = True
         cdef list seats = [[None] * len(nodes) for nodes in plan.nodes]
         for place in range(plan.n_moves):
             move = &plan.moves[place]
@@ -352,8 +353,8 @@ cdef class PoolBook(Tables):
     # Time
 
     cdef Timeline _timeline(self):
-        if self.timeline is None:
-            self.timeline = Timeline(self)
+        if self.timeline.stale:
+            self.timeline.catch_up()
         return self.timeline
 
     def earliest(self, request, terms):

@@ -15,7 +15,9 @@ cdef class Timeline:
     cdef Ending* endings  # of the seats that are not suspended, soonest first, then oldest first
     cdef int size
     cdef int passed  # this many seats are supposed to have ended
+    cdef bint stale  # a seat has come, gone or changed its end since `catch_up`
 
+    cdef int catch_up(self) except -1
     cdef void pass_to(self, int count) noexcept nogil
     cdef int ended_by(self, double moment) noexcept nogil
     cdef bint fits_idle(self, Layout layout) except -1

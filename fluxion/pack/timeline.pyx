@@ -33,23 +33,46 @@ cdef int _sooner(const void* left, const void* right) noexcept nogil:
 
 
 cdef class Timeline:
-    """Valid only while no seat comes, goes or changes its end."""
-
     def __cinit__(self, Tables tables not None):
-        cdef Seat* seat
-        cdef int number
-        self.tables = tables
-        self.endings = <Ending*>zeroed(tables.seats.used, sizeof(Ending))
-        with nogil:
-            for number in range(tables.seats.links.size):
-                seat = tables.seat_at(number)
-                if slab_has(&tables.seats, number) and not seat.suspensions:
-                    self.endings[self.size] = Ending(seat.end, seat.serial, number)
-                    self.size += 1
-            qsort(self.endings, self.size, sizeof(Ending), _sooner)
+        self.tables, self.stale = tables, True
 
     def __dealloc__(self):
         free(self.endings)
+
+    cdef int catch_up(self) except -1:
+        """Sorts only the endings that are new, and merges them with those that still stand."""
+        cdef Tables tables = self.tables
+        cdef Ending* merged = <Ending*>zeroed(tables.seats.used, sizeof(Ending))
+        cdef char* listed = <char*>zeroed(tables.seats.links.size, sizeof(char))
+        cdef Ending* new
+        cdef Seat* seat
+        cdef int number, place, old = 0, kept = 0, added = 0
+        for place in range(self.size):
+            number = self.endings[place].seat
+            seat = tables.seat_at(number)
+            if slab_has(&tables.seats, number) and not seat.suspensions:
+                if seat.serial == self.endings[place].serial and seat.end == self.endings[place].end:
+                    self.endings[kept], listed[number] = self.endings[place], True
+                    kept += 1
+        new = merged + kept  # the merge never overtakes what it has yet to read
+        for number in range(tables.seats.links.size):
+            seat = tables.seat_at(number)
+            if not listed[number] and slab_has(&tables.seats, number) and not seat.suspensions:
+                new[added] = Ending(seat.end, seat.serial, number)
+                added += 1
+        qsort(new, added, sizeof(Ending), _sooner)
+        place = 0
+        while old < kept:
+            if place < added and _sooner(&new[place], &self.endings[old]) < 0:
+                merged[old + place] = new[place]
+                place += 1
+            else:
+                merged[old + place] = self.endings[old]
+                old += 1
+        free(listed)
+        free(self.endings)
+        self.endings, self.size, self.stale = merged, kept + added, False
+        return 0
 
     cdef void pass_to(self, int count) noexcept nogil:
         while self.passed < count:

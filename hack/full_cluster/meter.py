@@ -118,7 +118,8 @@ class Meter:
         await self.until(lambda: self.bound(name), step=0.01)
 
     def _charge_cpu_to_the_clock(self) -> None:
-        selector = asyncio.get_running_loop()._jumping
+        loop = asyncio.get_running_loop()
+        selector = loop._jumping
         select, last = selector.select, time.process_time()
 
         def charged(timeout: float | None = None) -> list[Any]:
@@ -130,6 +131,7 @@ class Meter:
             return select(timeout and max(timeout - turn, 0))
 
         selector.select = charged
+        loop.time = lambda: selector.now + time.process_time() - last
 
 
 def _memory(field: str) -> float:

@@ -10,6 +10,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from kubeflux.shim.lifecycle import Lifecycle
+from kubeflux.shim.shelf import Shelf
 from kubeflux.workloads import succeeded
 from kubeflux.workloads.model import Declaration, Incomplete, Reader, Sources
 from kubeflux.workloads.readers import LonePod, Readers
@@ -82,6 +83,8 @@ class GangCache:
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[GangInfo, Pod | None, Pod | None], object]] = []
         self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread, watched))
+        self._shelf = Shelf(self.readers.owners)
+        self.readers.owners.unread_successes = self._shelf.succeeded
         for kind in (group for each in KINDS for group in each.groups):
             cache.digest(kind, lambda _: None).on_forbidden(self._touch_all)
         for name, owner in self.readers.owners.kinds.items():
@@ -176,6 +179,10 @@ class GangCache:
         self.touch(info)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and self._shelf.remove(old):
+            if new:
+                self._join(new)
+            return
         if old and new and _same_ask(old, new):
             info = self._info_of[new.metadata.uid]
             info.pods[new.metadata.uid] = new
@@ -188,6 +195,8 @@ class GangCache:
                 info = self._leave(old)
             if new:
                 info = self._join(new)
+            if old and (successor := self._shelf.successor_of(old)):
+                self._join(successor)
             self._keep_collected(info, old, new)
             info.may_be_short |= old is not None and _is_lost(old, new)
         if new and new.spec.node_name:
@@ -214,6 +223,9 @@ class GangCache:
         info = self.by_id.get(key)
         if info is None:
             info = self.by_id[key] = GangInfo(reader, key)
+        if self._shelf.takes(key, pod):
+            self.touch(info)
+            return info
         info.pods[meta.uid] = pod
         info.unbound += not pod.spec.node_name
         self._info_of[meta.uid] = info
@@ -226,6 +238,7 @@ class GangCache:
         uid = pod.metadata.uid
         info = self._info_of.pop(uid)
         del info.pods[uid]
+        self._shelf.left(info.id, pod)
         info.unbound -= not pod.spec.node_name
         if owner := pod.metadata.controller:
             self._owned[owner.uid].discard(uid)
@@ -243,9 +256,12 @@ class GangCache:
             self.touch(self._info_of[next(iter(uids))])
 
     def _regroup(self, owner_uid: str) -> None:
+        shelved = self._shelf.empty(owner_uid)
         for uid in list(self._owned.get(owner_uid, ())):
             pod = self._info_of[uid].pods[uid]
             self._leave(pod)
+            self._join(pod)
+        for pod in shelved:
             self._join(pod)
 
     def _regroup_kind(self, kind: str) -> None:

@@ -6,7 +6,7 @@ It writes nothing itself, so a dry run takes the same steps with other collabora
 import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Protocol
 
 from kubeflux import metrics
@@ -24,7 +24,8 @@ from kubeflux.shim.session import Session
 from sidecar.api.wire import Placed, Refused
 
 _BATCH_PODS = 256
-_REVIEWS = 1024  # between pauses, so that a flood of changes holds up no bind
+_OVERTAKERS = 32
+_REVIEWS = 256  # between pauses, so that a flood of changes holds up no bind
 _RECHECK = 15.0  # how often an estimate that has passed moves on
 
 
@@ -76,10 +77,13 @@ class Scheduling:
                 await asyncio.sleep(0)
         if self._binds.saturated:
             return False
+        if overtakers := self._queue.pop_overtakers(_OVERTAKERS):
+            await self._overtake(overtakers)
         began = self._clock()
         self._queue.sweep(began)
         batch = await self._next_batch()
         if not (batch or self._queue.replan):
+            self._queue.rest()
             return False
         retried = sum(entry.refused is not None for entry, _ in batch)
         placed = await self._match(batch)
@@ -92,14 +96,29 @@ class Scheduling:
     async def _next_batch(self) -> list[tuple[Entry, CycleState]]:
         batch, pods = [], 0
         while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
-            try:
-                batch.append((entry, await self._attempts.prefilter(entry.candidate)))
+            if cycle := await self._prefilter(entry):
+                batch.append((entry, cycle))
                 pods += len(entry.candidate.gang.pods)
-            except Rejected as error:
-                self._reviewer.fail(entry.candidate.info, error)
             if self._queue.ends_batch(entry):
                 break
         return batch
+
+    async def _prefilter(self, entry: Entry) -> CycleState | None:
+        try:
+            return await self._attempts.prefilter(entry.candidate)
+        except Rejected as error:
+            self._reviewer.fail(entry.candidate.info, error)
+            return None
+
+    async def _overtake(self, entries: list[Entry]) -> None:
+        """Start those that fit. The others are planned for, and preempt, in their turn."""
+        batch = [(entry, cycle) for entry in entries if (cycle := await self._prefilter(entry))]
+        outcomes = await self._session.match([cycle.attempt for _, cycle in batch])
+        for (entry, cycle), outcome in zip_longest(batch, outcomes):
+            if isinstance(outcome, Placed):
+                self._placed(entry, cycle, outcome)
+            else:
+                self._queue.activate(entry)
 
     async def _match(self, batch: list[tuple[Entry, CycleState]]) -> int:
         """Returns how many gangs were placed."""

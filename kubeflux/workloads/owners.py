@@ -48,6 +48,8 @@ class Owners:
         self._jobs = self._stores[_type_of(kinds.JOB)]
         self._jobs.index("parent", lambda owner: (owner.parent,) if owner.parent else ())
         self.unseen = UnseenOwners(sources)
+        self.unread_successes: Mapping[str, int] = {}
+        """By a Job's uid, how many of its succeeded pods exist but are not given to readers."""
         for store in self._stores.values():
             store.index("controller", lambda owner: (owner.controller,) if owner.controller else ())
         for store in self._stores.values():

@@ -69,7 +69,7 @@ def excuse_collected(
     declared.collected = gone.total()
     shown = Counter(owner.uid for pod in pods if has_succeeded(pod) and (owner := pod.metadata.controller))
     for job in owners.jobs_of(pods):
-        succeeded = max(job.succeeded - shown[job.uid], 0)
+        succeeded = max(job.succeeded - shown[job.uid] - owners.unread_successes.get(job.uid, 0), 0)
         declared.collected += succeeded
         gone[job.task] += succeeded + job.given_up
     if total := gone.total():

@@ -12,8 +12,9 @@ from msgspec import Struct
 
 from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpreadConstraint
 from sidecar.api.ids import GangId, HoldKey
+from sidecar.api.room import Room
 
-VERSION = 3
+VERSION = 4
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -200,6 +201,8 @@ class Refused(Message, tag=True):
     """It asked to preempt, and would fit without the pods of lower priority, or is waiting out its victims."""
     general: bool = False
     """No member's labels, claims or volumes played a part, so any gang of these shapes would be refused."""
+    wants: list[dict[str, int]] | None = None
+    """A pod's end helps only if it leaves its node with one of these amounts free. None if any end might."""
 
 
 # The calls
@@ -259,7 +262,10 @@ class Match(Message):
 
 
 class Matched(Message):
-    """The outcomes stop after one that is `preemptible`, so that no later gang takes room that it counts on."""
+    """The outcomes stop after one that is `preemptible`, so that no later gang takes room that it counts on.
+
+    They also stop once the call has taken long. The shim sends the other attempts again.
+    """
 
     outcomes: list[Placed | Refused]
 
@@ -398,6 +404,10 @@ class Changes(Message):
     lost: list[str] = []
     """Uids of assumed pods whose node has gone. They are not to be bound, and stay until they are released."""
     questions: list[Question] = []
+    freed_anywhere: int = 0
+    """The last revision of `freed` that `room` does not describe."""
+    room: Room = {}
+    """Of the nodes that pods have left."""
 
 
 class Allocator(Protocol):

@@ -1,7 +1,9 @@
 """Compiles an attempt into the request tree, through recipes that are kept for the next attempt."""
 
+from collections import deque
 from collections.abc import Hashable
 from itertools import islice
+from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +17,9 @@ from sidecar.state.context import Context
 from sidecar.state.records import Recipe
 
 _encode = msgspec.msgpack.Encoder().encode
+_BRIEFLY = 60.0  # seconds that a recipe with rules is kept, since most are of one job and their counters cost
+
+_Name: TypeAlias = tuple[bytes, tuple[Hashable, ...]]
 
 
 class Compiled(Struct):
@@ -32,7 +37,8 @@ class Compiler:
         self._context, self._levels = context, facets.levels
         self._facets, self._limits = facets.compiling, facets.limits
         self._no_keys: tuple[Hashable, ...] = (None,) * len(facets.all)
-        self._recipes: dict[tuple[bytes, tuple[Hashable, ...]], Recipe] = {}  # least lately used first
+        self._recipes: dict[_Name, Recipe] = {}  # least lately used first
+        self._expiries: deque[tuple[float, _Name]] = deque()
 
     def compile(self, attempt: Attempt) -> Compiled:
         """The result holds until the next call. May raise Unmet."""
@@ -96,7 +102,10 @@ class Compiler:
 
     def _recipe(self, shape: Shape, keys: tuple[Hashable, ...]) -> Recipe:
         name = (_encode(shape), (*keys, *(facet.edition for facet in self._facets)))
-        recipe = self._recipes.pop(name) if name in self._recipes else self._make(shape, keys)
+        if (recipe := self._recipes.pop(name, None)) is None:
+            recipe = self._make(shape, keys)
+            if recipe.rules or recipe.marks:
+                self._expiries.append((self._context.clock() + _BRIEFLY, name))
         self._recipes[name] = recipe
         return recipe
 
@@ -115,13 +124,20 @@ class Compiler:
         return recipe
 
     def _trim(self) -> None:
+        while self._expiries and self._expiries[0][0] < self._context.clock():
+            name = self._expiries.popleft()[1]
+            if (recipe := self._recipes.get(name)) and not (recipe.pins or recipe.refused):
+                self._drop(name)
         excess = len(self._recipes) - self._context.settings.limits.shapes
         if excess > 0:
             idle = (name for name, recipe in self._recipes.items() if not recipe.pins)
             for name in list(islice(idle, excess)):
-                recipe = self._recipes.pop(name)
-                self._context.book.drop_shape(recipe.id)
-                _undo(recipe)
+                self._drop(name)
+
+    def _drop(self, name: _Name) -> None:
+        recipe = self._recipes.pop(name)
+        self._context.book.drop_shape(recipe.id)
+        _undo(recipe)
 
 
 def _undo(recipe: Recipe) -> None:

@@ -6,7 +6,7 @@ pods that come later.
 """
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from kuberuntime.pod_resources import host_ports
 from kuberuntime.selectors import matches_labels
 from sidecar.api.wire import Attempt, Member, Shape
 from sidecar.facets.base import CompilesPods, Facet
+from sidecar.facets.label_index import LabelIndex
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.node_rules import judge_labels, judge_taints
 from sidecar.state.context import Context
@@ -49,12 +50,6 @@ class _Counter:
     users: int = 0
     awaited: bool = False
     """A waiting pod may fit once the count rises."""
-    label: tuple[str, str] | None = field(init=False, default=None)
-    """One that every match has, so that most pods are never tested."""
-
-    def __post_init__(self) -> None:
-        selector = self.terms[0].label_selector if self.terms else None
-        self.label = next(iter(selector.match_labels.items()), None) if selector else None
 
 
 class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
@@ -63,7 +58,7 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
         self._book = context.book
         self._filters = NodeFilters(context)
         self._counters: dict[Hashable, _Counter] = {}
-        self._by_label: dict[tuple[str, str] | None, dict[_Counter, None]] = {}
+        self._selectors: LabelIndex[_Counter] = LabelIndex(context.pods)
         self._borrowed: list[_Counter] = []
         self._namespaces = context.cache.digest(kinds.NAMESPACE, lambda namespace: namespace.metadata.labels)
         self._namespaces.subscribe(lambda _old, _new: self._recount())
@@ -80,7 +75,7 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
         self._release(earlier)
 
     def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
-        return bool(self._by_label)
+        return bool(self._selectors)
 
     def key(self, shape: Shape, member: Member) -> Hashable:
         return frozenset(self._matching(shape.namespace, member.labels)) or None
@@ -209,11 +204,10 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
     def _add(self, counter: _Counter) -> _Counter:
         self._counters[counter.name] = counter
         if counter.terms:
-            self._by_label.setdefault(counter.label, {})[counter] = None
+            self._selectors.add(counter, counter.terms[0].label_selector)
         if counter.census:
-            key, value = counter.label or ("", None)
-            for info in self.context.pods.values():
-                if info.labels.get(key) == value and self._counts(counter, info):
+            for info in self._selectors.pods_for(counter):
+                if self._counts(counter, info):
                     self._book.mark(info.seat, counter.id)
         return counter
 
@@ -224,21 +218,19 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
                 continue
             del self._counters[counter.name]
             if counter.terms:
-                del self._by_label[counter.label][counter]
-                if not self._by_label[counter.label]:
-                    del self._by_label[counter.label]
+                self._selectors.remove(counter)
             self._book.drop_counter(counter.id)
             if counter.node_filter is not None:
                 self._filters.release(counter.node_filter)
 
     # Matching
 
-    def _candidates(self, labels: Mapping[str, str]) -> Iterator[_Counter]:
-        for label in (None, *labels.items()) if self._by_label else ():
-            yield from self._by_label.get(label, ())
-
     def _matching(self, namespace: str, labels: Mapping[str, str]) -> Iterator[_Counter]:
-        return (counter for counter in self._candidates(labels) if self._picks(counter, namespace, labels))
+        return (
+            counter
+            for counter in self._selectors.owners_for(labels)
+            if self._picks(counter, namespace, labels)
+        )
 
     def _picks(self, counter: _Counter, namespace: str, labels: Mapping[str, str]) -> bool:
         for term in counter.terms:
@@ -269,22 +261,29 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
     def seated(self, info: PodInfo) -> None:
         for tag in self._tags_of(info):
             self._book.mark(info.seat, self._of_tag(tag).id)
-        if self._by_label:
-            self._enrol(info, list(self._candidates(info.labels)))
+        if self._selectors:
+            self._selectors.add_pod(info)
+            self._enrol(info, list(self._selectors.owners_for(info.labels)))
 
     def bound(self, info: PodInfo) -> None:
         assert info.member is not None
+        self._selectors.remove_pod(info, info.member.labels)
         self.seated(info)
         if info.member.labels != info.labels:
-            self._enrol(info, list(self._candidates(info.member.labels)))
+            self._enrol(info, list(self._selectors.owners_for(info.member.labels)))
 
     def changed(self, info: PodInfo, old: BoundPod) -> None:
         assert info.pod is not None
-        if self._by_label and (old.labels, old.terminating) != (info.labels, info.pod.terminating):
-            self._enrol(info, [*self._candidates(old.labels), *self._candidates(info.labels)])
+        if self._selectors and (old.labels, old.terminating) != (info.labels, info.pod.terminating):
+            self._selectors.remove_pod(info, old.labels)
+            self._selectors.add_pod(info)
+            self._enrol(
+                info, [*self._selectors.owners_for(old.labels), *self._selectors.owners_for(info.labels)]
+            )
             self.context.events.reshaped() if old.labels != info.labels else self.context.events.freed()
 
     def leaving(self, info: PodInfo) -> None:
+        self._selectors.remove_pod(info, info.labels)
         if tags := self._tags_of(info):
             self._release([self._counters[tag] for tag in tags])
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from fluxion.pack import Plan, PoolBook
-from fluxion.pack.model import Refusal, Terms, Verdict
+from fluxion.pack.model import RESERVED, Refusal, Terms, Verdict
 from sidecar.api.wire import Attempt
 from sidecar.facets.compiler import Compiled
 
@@ -48,6 +48,21 @@ class Search:
 
     def minimum_of_pods(self) -> Plan | None:
         return self.book.plan_minimum(self.compiled.request, self.terms)
+
+    def wants(self, refusal: Refusal, preempts: bool) -> list[dict[str, int]] | None:
+        """See `Refused.wants`. A rule, a device or a volume may be freed by a pod on another node."""
+        if self.compiled.limits or refusal.verdict is not Verdict.NOT_NOW:
+            return None
+        recipes = [recipe for recipe, _ in self.compiled.slots]
+        if not any(recipe.rules or any(recipe.keys) for recipe in recipes):
+            return [recipe.shape.requests for recipe in recipes]
+        for each in () if preempts else refusal.shortfalls:  # past its victims, a rule may be in the way
+            recipe = recipes[each.slot]
+            elsewhere = {RESERVED, *(rule.cause for rule in recipe.rules)}
+            by_amounts = not recipe.demands and elsewhere.isdisjoint([*each.rejected, *each.exhausted])
+            if by_amounts and each.room_for < each.wanted:
+                return [recipe.shape.requests]
+        return None
 
     def earliest(self) -> Plan | None:
         return self.book.earliest(self.compiled.gate, self.terms)

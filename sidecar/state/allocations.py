@@ -133,7 +133,7 @@ class Allocations:
         self._book.free(info.seat)
         del self._pods[info.uid], info.node.pods[info.uid], self.by_seat[info.seat]
         if not quietly:
-            self._events.freed()
+            self._events.vacated(info.node)
 
     def may_be_bound(self, info: PodInfo) -> bool:
         """Whether it is an assumed pod that a shim may be binding."""

@@ -1,8 +1,14 @@
 """What has happened to the books since the shim last heard."""
 
 from collections.abc import Callable
+from itertools import groupby
+from operator import itemgetter
 
+from sidecar.api.room import NOBODY, Room, widen
 from sidecar.api.wire import Changes, Question
+from sidecar.state.records import NodeInfo
+
+_DESCRIBED = 256  # nodes in one message. After so many ends, most gangs are worth a try
 
 
 class ClusterEvents:
@@ -15,14 +21,24 @@ class ClusterEvents:
         """Call when something is due sooner than the last `tick` said."""
         self._unsent = Changes()
         self._fresh = False
+        self._vacated: dict[str, NodeInfo] = {}
 
     def freed(self) -> None:
-        """Room came free."""
-        self._unsent.freed = self._advance()
+        """Room came free, of any kind and anywhere."""
+        self._unsent.freed = self._unsent.freed_anywhere = self._advance()
+
+    def vacated(self, node: NodeInfo) -> None:
+        """A pod has left this node."""
+        if len(self._vacated) < _DESCRIBED:
+            self._vacated[node.name] = node
+            self._unsent.freed = self._advance()
+        else:
+            self.freed()
 
     def reshaped(self) -> None:
         """What could never fit now might."""
-        self._unsent.freed = self._unsent.reshaped = self._advance()
+        self.freed()
+        self._unsent.reshaped = self.revision
 
     def moved(self) -> None:
         """Room was taken from outside, or an end moved."""
@@ -44,8 +60,12 @@ class ClusterEvents:
         """What has not been taken before."""
         if not self._fresh:
             return None
-        changes = self._unsent
-        self._unsent, self._fresh = Changes(changes.freed, changes.reshaped, changes.moved), False
+        changes, self._fresh = self._unsent, False
+        self._unsent = Changes(
+            changes.freed, changes.reshaped, changes.moved, freed_anywhere=changes.freed_anywhere
+        )
+        while self._vacated:
+            _describe(self._vacated.popitem()[1], changes.room)
         return changes
 
     def _advance(self) -> int:
@@ -54,3 +74,18 @@ class ClusterEvents:
             self._fresh = True
             self.on_event()
         return self.revision
+
+
+def _describe(node: NodeInfo, room: Room) -> None:
+    """Assumed pods count as gone: their room may be held for the very gang that waits."""
+    free = dict(node.allocatable)
+    staying = [
+        (each.priority, each.pod) for each in node.pods.values() if each.pod and not each.pod.terminating
+    ]
+    staying.sort(key=itemgetter(0), reverse=True)
+    for priority, pods in groupby(staying, itemgetter(0)):
+        widen(room, priority, free)
+        for _, pod in pods:
+            for name, amount in pod.requests.items():
+                free[name] = free.get(name, 0) - amount
+    widen(room, NOBODY, free)

@@ -105,6 +105,8 @@ class Recipe(Struct, eq=False):
     """The shape's number in the PoolBook."""
     pins: int = 0
     """It is not dropped while assumed pods or reservations use it."""
+    refused: bool = False
+    """A gang may be waiting for what its counters count."""
 
 
 class PodInfo(Struct, eq=False, gc=False):

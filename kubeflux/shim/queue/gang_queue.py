@@ -3,16 +3,19 @@
 import heapq
 import math
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.needs import Candidate
 from kubeflux.shim.queue.blocked import Blocked
 from kubeflux.shim.queue.order import Entry, Order
+from sidecar.api.room import Room, holds_any, widen
 from sidecar.api.wire import Attempt, Changes, Refused
 
 _LOCKSTEP = 32
 _SWEEP_SHARE = 0.1  # of the scheduler's time, at most
 _LONGEST_PAUSE = 5.0
+_PATIENCE = 0.05  # seconds of retries, after which new gangs may go between them
 
 
 class GangQueue:
@@ -23,6 +26,10 @@ class GangQueue:
         self._blocked = Blocked()
         self._planned: dict[GangInfo, Entry] = {}
         self._heard = Changes()
+        self._room: Room = {}  # freed since the last sweep
+        self._untried: dict[Entry, None] = {}
+        self._unreserved: list[Entry] = []  # they had room kept, or were first in line, when the sweep began
+        self._retried_for = 0.0
         self._sweep_at = math.inf
         self._paused_until = -math.inf
         self._lockstep = 0
@@ -40,11 +47,13 @@ class GangQueue:
         entry = Entry(candidate, self._order.rank(candidate))
         self.remove(candidate.info)
         self._entries[candidate.info] = entry
+        self._untried[entry] = None
         self.activate(entry)
 
     def remove(self, info: GangInfo) -> None:
         if (entry := self._entries.pop(info, None)) is not None:
             entry.active = False
+            self._untried.pop(entry, None)
             self._activate_all(self._blocked.remove(entry))
             if self._planned.pop(info, None) is not None:
                 self.sweep_by(-math.inf)
@@ -53,7 +62,23 @@ class GangQueue:
         """The entry stays in the queue until it is removed."""
         if (entry := self._order.next_gang()) is not None:
             entry.active = False
+            self._untried.pop(entry, None)
         return entry
+
+    def pop_overtakers(self, most: int) -> list[Entry]:
+        """New gangs that may start ahead of their turn, since retries are taking long and room is kept again."""
+        if self._retried_for < _PATIENCE or self.replan or any(each.active for each in self._unreserved):
+            return []
+        entries = heapq.nsmallest(most, self._untried)
+        for entry in entries:
+            entry.active = False
+            del self._untried[entry]
+            self._retried_for = 0.0
+        return entries
+
+    def rest(self) -> None:
+        """Every gang that was due has had its try."""
+        self._retried_for = 0.0
 
     def ends_batch(self, entry: Entry) -> bool:
         """If the gang is placed, the next of its class must have a turn before a later gang gets the reservation."""
@@ -75,6 +100,7 @@ class GangQueue:
             self.sweep_by(-math.inf)
         self._activate_all(self._blocked.add(entry, attempt, refused))
         entry.refused = refused
+        entry.preempts_below = attempt.priority if entry.candidate.may_preempt else None
         if refused.reserved:
             self._lockstep = 0
         if refused.start is not None or refused.reserved:
@@ -85,7 +111,9 @@ class GangQueue:
             self.sweep_by(-math.inf)
 
     def hear(self, changes: Changes) -> None:
-        heard, self._heard = self._heard, Changes(changes.freed, changes.reshaped, changes.moved)
+        heard, self._heard = self._heard, changes
+        for priority, free in changes.room.items():
+            widen(self._room, priority, free)
         if self._blocked and (changes.freed, changes.moved) != (heard.freed, heard.moved):
             self.sweep_by(-math.inf)
 
@@ -104,6 +132,7 @@ class GangQueue:
 
     def spent(self, seconds: float, now: float) -> None:
         """So long went on gangs that were blocked already. Sweeps pause, to leave time for new gangs."""
+        self._retried_for += seconds
         self._paused_until = min(
             max(self._paused_until, now) + seconds * (1 / _SWEEP_SHARE - 1), now + _LONGEST_PAUSE
         )
@@ -121,12 +150,16 @@ class GangQueue:
         for alike in self._blocked:
             head = alike[0]
             assert head.refused is not None
-            if self._is_stale(head.refused) or head.refused.cause == "reserved":
+            if head.refused.cause == "reserved" or (self._is_stale(head.refused) and self._may_gain(head)):
                 self.activate(head)
             if not (head.refused.verdict.is_hopeless or head.candidate.optional):
                 (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
+        self._room, self._retried_for = {}, 0.0
+        self._unreserved = [each for each in self._planned.values() if each.refused and each.refused.reserved]
         for entries in plannable, endless:
-            self._activate_all(heapq.nsmallest(self._most_planned, entries))
+            first = heapq.nsmallest(self._most_planned, entries, key=attrgetter("rank"))
+            self._activate_all(first)
+            self._unreserved += first[:1]
         self._activate_all(self._planned.values())
 
     def activate(self, entry: Entry) -> None:
@@ -140,6 +173,14 @@ class GangQueue:
 
     def _is_stale(self, refused: Refused) -> bool:
         return refused.revision < (self._heard.reshaped if refused.verdict.is_hopeless else self._heard.freed)
+
+    def _may_gain(self, entry: Entry) -> bool:
+        """Whether what came free since the last sweep could be of use to it."""
+        refused, candidate = entry.refused, entry.candidate
+        assert refused is not None
+        if refused.wants is None or refused.preemptible or refused.revision < self._heard.freed_anywhere:
+            return True
+        return candidate.urgent or holds_any(self._room, refused.wants, entry.preempts_below)
 
     def _outranks_a_plan(self, entry: Entry) -> bool:
         return any(entry < planned for planned in self._planned.values())
