@@ -86,7 +86,7 @@ async def test_an_end_wakes_a_gang_that_can_preempt_the_rest_of_the_node(sim):
 async def test_a_new_gang_goes_between_slow_retries_and_keeps_off_reserved_room(sim):
     sim.server.create(b.nodes(2, gpus=8), running("a", "n0", "1h"), running("b", "n1", "1h"))
     await sim.settle()
-    sim.server.create([b.gang(f"g{i:02}", 2, gpus=8, cpu=f"{i + 1}m") for i in range(60)])
+    sim.server.create(*[b.gang(f"g{i:02}", 2, gpus=8, cpu=f"{i + 1}m") for i in range(60)])
     await sim.settle()
     tried = tries(sim, seconds_each=0.03)
     sim.remove("a")
