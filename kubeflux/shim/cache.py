@@ -82,8 +82,8 @@ class GangCache:
         self._timers: dict[GangInfo, TimerHandle] = {}
         self._owned: dict[str, set[str]] = {}
         self._listeners: list[Callable[[GangInfo, Pod | None, Pod | None], object]] = []
+        self._shelf = Shelf(lambda pod: self.readers.owners.of(pod))  # reading the owners regroups already
         self.readers = Readers(Sources(cache, self._on_declaration, self._regroup, self._reread, watched))
-        self._shelf = Shelf(self.readers.owners)
         self.readers.owners.unread_successes = self._shelf.succeeded
         for kind in (group for each in KINDS for group in each.groups):
             cache.digest(kind, lambda _: None).on_forbidden(self._touch_all)

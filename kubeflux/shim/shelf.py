@@ -4,16 +4,17 @@ Once as many have succeeded as the Job runs at a time, its minimum is met, and f
 """
 
 from collections import Counter
+from collections.abc import Callable
 
-from kubeflux.workloads.owners import Owners
+from kubeflux.workloads.owner_kind import Owner
 from kubeflux.workloads.succeeded import counted_by_owner, has_succeeded
 from kuberuntime.objects.core import Pod
 from sidecar.api.ids import GangId
 
 
 class Shelf:
-    def __init__(self, owners: Owners) -> None:
-        self._owners = owners
+    def __init__(self, owner_of: Callable[[Pod], Owner | None]) -> None:
+        self._owner_of = owner_of
         self._pods: dict[str, dict[str, Pod]] = {}  # by the Job's uid, like the next two
         self._in_gang: Counter[str] = Counter()
         self.succeeded: Counter[str] = Counter()
@@ -23,7 +24,7 @@ class Shelf:
         """Otherwise the pod joins the gang."""
         if not (uid := _job_of_finished(gang, pod)):
             return False
-        job = self._owners.of(pod)
+        job = self._owner_of(pod)
         if job is None or job.uid != uid or self._in_gang[uid] < max(job.size, 1):
             _add(self._in_gang, uid, has_succeeded(pod))
             return False

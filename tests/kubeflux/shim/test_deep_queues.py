@@ -133,6 +133,10 @@ async def test_a_long_job_is_read_without_most_of_its_finished_pods(sim):
     for i in range(20):
         sim.server.set_phase(f"done{i}", "Succeeded")
     await sim.settle()
+    assert [len(info.pods) for info in sim.shim.gangs] == [3]
+    sim.kill("shim")
+    sim.start_shim()
+    await sim.settle()
     (info,) = sim.shim.gangs
     assert len(info.pods) == 3
     sim.remove(*[pod.metadata.name for pod in info.pods.values()])
