@@ -18,7 +18,7 @@ from fluxion.memory cimport Stack, heap_pop, new_stack, stack_clear, stack_push,
 from fluxion.pack.tables cimport (
     MAX_LAYERS, NONE, SKEW, Counter, Index, Rule, Shape, Tables, View, free_of, includes, verdict_of,
 )
-from fluxion.pack.view cimport Cause, current, next_with_room, number_in
+from fluxion.pack.view cimport Cause, current, next_with_room, number_in, room_on
 from fluxion.pack.work cimport EVERYWHERE, TIGHTEST, Part, Scope, Work, everywhere
 
 cdef enum:
@@ -201,7 +201,7 @@ cdef class _Search:
                     return True
                 node = next_with_room(view, node + 1)
             for place in range(scope.size):
-                if view.room[scope.nodes[place]] and self.supplies(scope.nodes[place], pools, lacking, n_pools):
+                if room_on(view, scope.nodes[place]) and self.supplies(scope.nodes[place], pools, lacking, n_pools):
                     return True
         return n_pools == 0
 

@@ -25,7 +25,10 @@ class PoolBook:
 
     # A node filter is a verdict and a score for each node. Shapes share filters. Higher scores are taken first.
     def add_node_filter(self, default: Cause | None = None) -> int:
-        """Every node, new ones too, starts with this cause of refusal (None: admitted)."""
+        """Every node, new ones too, starts with this cause of refusal (None: admitted).
+
+        With a cause, the filter and its shapes cost only as much as the nodes that are then set.
+        """
     def set_node_filter(self, node_filter: int, node: int, cause: Cause | None, score: int = 0) -> None: ...
     def drop_node_filter(self, node_filter: int) -> None: ...
 

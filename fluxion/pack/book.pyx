@@ -4,7 +4,7 @@ from cpython.object cimport PyObject
 from libc.stdlib cimport free
 
 from fluxion.memory cimport (
-    ints_assign, ints_clear, ints_get, ints_put, ints_resize, slab_add, slab_check, slab_drop, slab_has, zeroed,
+    ints_assign, ints_resize, slab_add, slab_check, slab_drop, slab_has, zeroed,
 )
 from fluxion.pack.evidence cimport cause_name
 from fluxion.pack.layer cimport NO_WAY, Layer
@@ -13,7 +13,7 @@ from fluxion.pack.reservations cimport Reservations
 from fluxion.pack.search cimport Plan, find_plan, refusal
 from fluxion.pack.tables cimport (
     JOURNAL, MAX_LAYERS, NONE, Amount, Pool, Counter, Rule, Seat, Shape, NodeFilter, Tables, drop_view,
-    includes,
+    free_filter, includes, set_verdict,
 )
 from fluxion.pack.timeline cimport Timeline
 from fluxion.pack.view cimport Cause
@@ -75,10 +75,7 @@ cdef class PoolBook(Tables):
             raise ValueError(f"node {node} still has seats")
         self.reservations.remove_node(self, node)
         for filter in self.filter_causes:
-            if node < self.filter(filter).verdicts.size:
-                self.filter(filter).verdicts.at[node] = 0
-            if node < self.filter(filter).scores.size:
-                self.filter(filter).scores.at[node] = 0
+            set_verdict(self.filter(filter), node, self.filter(filter).fallback, 0)
         self.set_node(node, {})
         self.nodes[node].present = False
         self._unindex()
@@ -129,20 +126,11 @@ cdef class PoolBook(Tables):
 
     def set_node_filter(self, int number, int node, cause, int score=0):
         cdef NodeFilter* filter = self.filter(slab_check(&self.filters, number))
-        cdef int verdict = self._cause(number, cause)
-        verdict = 0 if verdict == filter.fallback else 1 + verdict
-        if verdict == ints_get(&filter.verdicts, self._node(node)) and score == ints_get(&filter.scores, node):
-            return
-        ints_put(&filter.verdicts, node, verdict)
-        if score or filter.scores.size:
-            ints_put(&filter.scores, node, score)
-        filter.edition += 1
-        if filter.in_use:
+        if set_verdict(filter, self._node(node), self._cause(number, cause), score) and filter.in_use:
             self.touch(node)
 
     def drop_node_filter(self, int number):
-        ints_clear(&self.filter(slab_check(&self.filters, number)).verdicts)
-        ints_clear(&self.filter(number).scores)
+        free_filter(self.filter(slab_check(&self.filters, number)))
         slab_drop(&self.filters, number)
         del self.filter_causes[number]
 

@@ -11,7 +11,7 @@ from fluxion.pack.tables cimport (
 )
 from fluxion.pack.view cimport (
     BY_LAYER, BY_RESERVATION, BY_RESOURCE, BY_RULE, BY_FILTER, NOTHING, Cause, current, next_with_room,
-    plain_room,
+    node_at, places_in, plain_room,
 )
 from fluxion.pack.work cimport Work, everywhere
 
@@ -99,10 +99,11 @@ cdef long room_alone(Work work, int leaf) noexcept nogil:
 
 cdef long idle_room(Work work, int leaf) noexcept nogil:
     cdef long room = 0
-    cdef int node
+    cdef View* view = current(work.tables, work.shape_of(leaf))
+    cdef int place
     cdef Cause cause
-    for node in range(work.tables.span):
-        room += plain_room(work.tables, work.shape_of(leaf), node, -1, &cause)
+    for place in range(places_in(view)):
+        room += plain_room(work.tables, work.shape_of(leaf), node_at(view, place), -1, &cause)
     return room
 
 

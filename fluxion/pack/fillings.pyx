@@ -4,7 +4,7 @@ from libc.stdlib cimport free
 
 from fluxion.memory cimport regrow, stack_clear, stack_push
 from fluxion.pack.tables cimport MAX_LAYERS, NEEDS, NONE, Shape
-from fluxion.pack.view cimport Cause, current
+from fluxion.pack.view cimport Cause, current, room_on
 from fluxion.pack.work cimport EVERYWHERE, Part, Scope, Work
 
 cdef enum:
@@ -90,7 +90,7 @@ cdef bint _needs_others(const Shape* shape) noexcept nogil:
 cdef bint _has_room(Fillings fillings, int node) noexcept nogil:
     cdef int shape
     for shape in range(fillings.n_shapes if fillings.tries > 0 else 0):
-        if fillings.work.shape_of(fillings.leaves[shape]).view.room[node]:
+        if room_on(&fillings.work.shape_of(fillings.leaves[shape]).view, node):
             return True
     return False
 

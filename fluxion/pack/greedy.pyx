@@ -17,7 +17,7 @@ from libc.stdlib cimport free
 
 from fluxion.memory cimport Stack, heap_pop, new_stack, stack_clear
 from fluxion.pack.tables cimport NEEDS, NONE, PREFER, SKEW, Rule, Shape, View
-from fluxion.pack.view cimport SCORE_SHIFT, Cause, current, hide, key_of, number_in
+from fluxion.pack.view cimport SCORE_SHIFT, Cause, current, hide, key_of, number_in, room_on
 from fluxion.pack.work cimport EVERYWHERE, NEAREST, TIGHTEST, Part, Scope, Work, everywhere, owed
 
 cdef enum:
@@ -232,7 +232,7 @@ cdef void _deal(Work work, int leaf, int until, Scope scope) noexcept nogil:
         view, best, best_key = current(work.tables, work.shape_of(leaf)), NONE, 0
         for place in range(keys.size):
             node = number_in(keys.at[place])
-            key = _preferred_key(work, leaf, node, key_of(view, node)) if view.room[node] else 0
+            key = _preferred_key(work, leaf, node, key_of(view, node)) if room_on(view, node) else 0
             if key and (best == NONE or key > best_key):
                 if work.within_skew(leaf, node) and work.limit(leaf, node, &cause):
                     best, best_key = place, key

@@ -27,8 +27,10 @@ ctypedef struct Pool:  # one resource, on every node
     int64_t* used
     int64_t largest
 
+# A filter whose fallback refuses has entries only for its `listed` nodes. Any other has them by node.
 ctypedef struct NodeFilter:
-    Ints verdicts  # by node: 0 for `fallback`, else 1 + a cause
+    Ints listed  # ascending
+    Ints verdicts  # by entry: 0 for `fallback`, else 1 + a cause
     Ints scores
     int fallback  # a cause; 0 admits
     bint in_use
@@ -66,8 +68,12 @@ ctypedef struct Sums:
 
 ctypedef struct View:
     int width  # a power of two; 0 while the shape has no view
-    int* room
-    int64_t* tree  # node n's key is at width + n, and every other entry is the larger of its children
+    bint narrow  # it has places only for `nodes`; otherwise a node's place is its number
+    Ints nodes  # those that `filter` listed at `edition`
+    int filter
+    long edition
+    int* rooms  # by place
+    int64_t* tree  # the key of place p is at width + p, and every other entry is the larger of its children
     int64_t total
     int64_t seen  # of the journal
     int remote  # a bit for each layer whose room was asked as if idle
@@ -155,9 +161,35 @@ cdef class Tables:
     cdef void forget_shape(self, int number) noexcept nogil
 
 
+cdef inline int count_below(const Ints* ascending, int value) noexcept nogil:
+    cdef int middle, low = 0, high = ascending.size
+    while low < high:
+        middle = (low + high) >> 1
+        if ascending.at[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef inline int place_among(const Ints* ascending, int value) noexcept nogil:
+    cdef int place = count_below(ascending, value)
+    return place if place < ascending.size and ascending.at[place] == value else NONE
+
+
+cdef inline int entry_of(const NodeFilter* filter, int node) noexcept nogil:
+    return place_among(&filter.listed, node) if filter.fallback else node
+
+
 cdef inline int verdict_of(const NodeFilter* filter, int node) noexcept nogil:
-    cdef int own = ints_get(&filter.verdicts, node)
+    cdef int entry = entry_of(filter, node)
+    cdef int own = 0 if entry == NONE else ints_get(&filter.verdicts, entry)
     return own - 1 if own else filter.fallback
+
+
+cdef inline int score_of(const NodeFilter* filter, int node) noexcept nogil:
+    cdef int entry = entry_of(filter, node) if filter.scores.size else NONE
+    return 0 if entry == NONE else ints_get(&filter.scores, entry)
 
 
 cdef inline int64_t capacity_of(const Pool* pool, int node) noexcept nogil:
@@ -177,3 +209,7 @@ cdef inline bint includes(const Ints* ints, int value) noexcept nogil:
 
 
 cdef void drop_view(View* view) noexcept nogil
+cdef void free_filter(NodeFilter* filter) noexcept nogil
+
+# Whether that changed anything. `verdict` is a cause, as `verdict_of` gives it.
+cdef bint set_verdict(NodeFilter* filter, int node, int verdict, int score) except -1

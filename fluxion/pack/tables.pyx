@@ -2,11 +2,11 @@
 
 from libc.stdint cimport int64_t
 from libc.stdlib cimport free
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
 from fluxion.memory cimport (
-    ints_clear, regrow, slab_add, slab_clear, slab_drop, slab_has, slab_pop, slab_reserve, stack_clear,
-    stack_push, zeroed,
+    ints_clear, ints_put, ints_resize, regrow, slab_add, slab_clear, slab_drop, slab_has, slab_pop, slab_reserve,
+    stack_clear, stack_push, zeroed,
 )
 from fluxion.memory cimport Py_FatalError
 from fluxion.pack.layer cimport Layer
@@ -18,11 +18,42 @@ cdef enum:
 
 cdef void drop_view(View* view) noexcept nogil:
     cdef int place
-    free(view.room)
+    ints_clear(&view.nodes)
+    free(view.rooms)
     free(view.tree)
     for place in range(KEPT_SUMS):
         free(view.sums[place].by_domain)
     memset(view, 0, sizeof(View))
+
+
+cdef void free_filter(NodeFilter* filter) noexcept nogil:
+    ints_clear(&filter.listed)
+    ints_clear(&filter.verdicts)
+    ints_clear(&filter.scores)
+
+
+cdef int _insert(Ints* ints, int place, int value) except -1:
+    if not ints_resize(ints, ints.size + 1):
+        raise MemoryError
+    memmove(ints.at + place + 1, ints.at + place, (ints.size - 1 - place) * sizeof(int))
+    ints.at[place] = value
+    return 0
+
+
+cdef bint set_verdict(NodeFilter* filter, int node, int verdict, int score) except -1:
+    if verdict == verdict_of(filter, node) and score == score_of(filter, node):
+        return False
+    cdef int entry = entry_of(filter, node)
+    if entry == NONE:
+        entry = count_below(&filter.listed, node)
+        _insert(&filter.verdicts, entry, 0)
+        _insert(&filter.scores, entry, 0)
+        _insert(&filter.listed, entry, node)
+    ints_put(&filter.verdicts, entry, 0 if verdict == filter.fallback else 1 + verdict)
+    if score or filter.scores.size:
+        ints_put(&filter.scores, entry, score)
+    filter.edition += 1
+    return True
 
 
 cdef void free_shape(Shape* shape) noexcept nogil:
@@ -57,8 +88,7 @@ cdef class Tables:
             free(self.pool(number).used)
         for number in range(self.filters.links.size):
             if slab_has(&self.filters, number):
-                ints_clear(&self.filter(number).verdicts)
-                ints_clear(&self.filter(number).scores)
+                free_filter(self.filter(number))
         for number in range(self.indexes.links.size):
             if slab_has(&self.indexes, number):
                 free_index(self.index(number))

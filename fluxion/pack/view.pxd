@@ -4,10 +4,12 @@
 #
 # A key orders nodes and names one: score, then fullness, then how little room is left, then the lowest number.
 # 0 stands for no room.
+#
+# A shape that a filter confines to a few nodes has a narrow view, which costs only as much as those nodes.
 
 from libc.stdint cimport int64_t
 
-from fluxion.pack.tables cimport Shape, Tables, View
+from fluxion.pack.tables cimport NONE, Shape, Tables, View, place_among
 
 cdef enum:
     NUMBER_BITS = 26
@@ -27,8 +29,26 @@ cdef inline int number_in(int64_t key) noexcept nogil:
     return NUMBER_MASK - <int>(key & NUMBER_MASK)
 
 
+cdef inline int place_of(const View* view, int node) noexcept nogil:
+    return place_among(&view.nodes, node) if view.narrow else node
+
+
+cdef inline int places_in(const View* view) noexcept nogil:
+    return view.nodes.size if view.narrow else view.width
+
+
+cdef inline int node_at(const View* view, int place) noexcept nogil:
+    return view.nodes.at[place] if view.narrow else place
+
+
+cdef inline int room_on(const View* view, int node) noexcept nogil:
+    cdef int place = place_of(view, node)
+    return 0 if place == NONE else view.rooms[place]
+
+
 cdef inline int64_t key_of(const View* view, int node) noexcept nogil:
-    return view.tree[view.width + node]
+    """Only for a node with room."""
+    return view.tree[view.width + place_of(view, node)]
 
 
 # The layers in `as_idle`, a bit for each, answer as if nothing were taken; with -1, so do the resources.

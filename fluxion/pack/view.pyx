@@ -1,12 +1,13 @@
 """Keeps each shape's view up with the journal. See view.pxd."""
 
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
-from fluxion.memory cimport ints_get, regrow, slab_has, zeroed
+from fluxion.memory cimport Ints, regrow, slab_has, zeroed
 from fluxion.pack.layer cimport Layer
 from fluxion.pack.tables cimport (
-    JOURNAL, KEPT_SUMS, MAX_LAYERS, MAX_ROOM, NONE, Pool, Index, Shape, Sums, Tables, View, capacity_of,
-    drop_view, free_of, verdict_of,
+    JOURNAL, KEPT_SUMS, MAX_LAYERS, MAX_ROOM, NONE, Pool, Index, NodeFilter, Shape, Sums, Tables, View, capacity_of,
+    count_below, drop_view, free_of, score_of, verdict_of,
 )
 
 cdef enum:
@@ -14,6 +15,7 @@ cdef enum:
     MAX_SLACK = (1 << 14) - 1
     SLACK_PER_RESOURCE = 1024
     MAX_ROOM_IN_KEY = 31
+    NARROW_SHARE = 4  # a view is narrow when it needs at most one node in so many
 
 
 cdef int plain_room(Tables tables, const Shape* shape, int node, int as_idle, Cause* cause) noexcept nogil:
@@ -52,7 +54,7 @@ cdef int64_t _key(Tables tables, const Shape* shape, int node, int room) noexcep
     if room == 0:
         return 0
     for place in range(shape.filters.size):
-        score += ints_get(&tables.filter(shape.filters.at[place]).scores, node)
+        score += score_of(tables.filter(shape.filters.at[place]), node)
     for place in range(tables.offered.size):
         pool = tables.pool(tables.offered.at[place])
         if pool.capacity[node] > max(pool.used[node], 0):
@@ -65,7 +67,7 @@ cdef int64_t _key(Tables tables, const Shape* shape, int node, int room) noexcep
 
 
 cdef inline void _set_key(View* view, int node, int64_t key) noexcept nogil:
-    cdef int place = view.width + node
+    cdef int place = view.width + place_of(view, node)
     while place and view.tree[place] != key:
         view.tree[place] = key
         key = max(key, view.tree[place ^ 1])
@@ -83,9 +85,12 @@ cdef inline bint _sums_hold(Tables tables, const Sums* sums) noexcept nogil:
 cdef void _refresh(Tables tables, Shape* shape, int node) noexcept nogil:
     cdef View* view = &shape.view
     cdef Cause cause
-    cdef int place, domain, room = plain_room(tables, shape, node, view.remote, &cause)
-    cdef int more = room - view.room[node]
-    view.room[node] = room
+    cdef int domain, place = place_of(view, node)
+    if place == NONE:
+        return
+    cdef int room = plain_room(tables, shape, node, view.remote, &cause)
+    cdef int more = room - view.rooms[place]
+    view.rooms[place] = room
     view.total += more
     _set_key(view, node, _key(tables, shape, node, room))
     for place in range(KEPT_SUMS if more else 0):
@@ -95,22 +100,43 @@ cdef void _refresh(Tables tables, Shape* shape, int node) noexcept nogil:
                 view.sums[place].by_domain[domain] += more
 
 
+cdef inline bint _has_its_places(Tables tables, const View* view) noexcept nogil:
+    return view.edition == tables.filter(view.filter).edition if view.narrow else view.width == tables.span
+
+
+cdef void _make_places(Tables tables, Shape* shape) noexcept nogil:
+    cdef View* view = &shape.view
+    cdef NodeFilter* filter
+    cdef int place, size = tables.span // NARROW_SHARE
+    drop_view(view)
+    for place in range(shape.filters.size):
+        filter = tables.filter(shape.filters.at[place])
+        if filter.fallback and filter.listed.size <= size:
+            size = filter.listed.size
+            view.narrow, view.filter, view.edition = True, shape.filters.at[place], filter.edition
+    view.width = 1 if view.narrow else tables.span
+    if view.narrow and size:
+        view.nodes = Ints(<int*>zeroed(size, sizeof(int)), size)
+        memcpy(view.nodes.at, tables.filter(view.filter).listed.at, size * sizeof(int))
+    while view.width < view.nodes.size:
+        view.width *= 2
+    view.rooms = <int*>zeroed(view.width, sizeof(int))
+    view.tree = <int64_t*>zeroed(2 * view.width, sizeof(int64_t))
+
+
 cdef void _rebuild(Tables tables, Shape* shape, int remote) noexcept nogil:
     cdef View* view = &shape.view
     cdef Cause cause
     cdef int place
-    if view.width != tables.span:
-        drop_view(view)
-        view.width = tables.span
-        view.room = <int*>zeroed(view.width, sizeof(int))
-        view.tree = <int64_t*>zeroed(2 * view.width, sizeof(int64_t))
+    if not _has_its_places(tables, view):
+        _make_places(tables, shape)
     view.total, view.remote = 0, remote
     for place in range(KEPT_SUMS):
         view.sums[place].edition = 0
-    for place in range(view.width):
-        view.room[place] = plain_room(tables, shape, place, remote, &cause)
-        view.total += view.room[place]
-        view.tree[view.width + place] = _key(tables, shape, place, view.room[place])
+    for place in range(places_in(view)):
+        view.rooms[place] = plain_room(tables, shape, node_at(view, place), remote, &cause)
+        view.total += view.rooms[place]
+        view.tree[view.width + place] = _key(tables, shape, node_at(view, place), view.rooms[place])
     for place in range(view.width - 1, 0, -1):
         view.tree[place] = max(view.tree[2 * place], view.tree[2 * place + 1])
 
@@ -124,7 +150,7 @@ cdef View* current(Tables tables, Shape* shape) noexcept nogil:
         if shape.demands[layer] != NONE:
             remote |= (<Layer>tables.layers[layer]).reaches_out(shape.demands[layer]) << layer
     if (
-        view.width != tables.span
+        not _has_its_places(tables, view)
         or view.remote != remote
         or tables.changes - view.seen > min(JOURNAL, view.width)
     ):
@@ -150,9 +176,9 @@ cdef int64_t* room_by_domain(Tables tables, Shape* shape, int number) noexcept n
     view.next_sums = (view.next_sums + 1) % KEPT_SUMS
     sums.index, sums.edition = number, index.edition
     sums.by_domain = <int64_t*>regrow(sums.by_domain, 0, index.domains * sizeof(int64_t))
-    for place in range(view.width):
-        if index.domain_of[place] != NONE:
-            sums.by_domain[index.domain_of[place]] += view.room[place]
+    for place in range(places_in(view)):
+        if index.domain_of[node_at(view, place)] != NONE:
+            sums.by_domain[index.domain_of[node_at(view, place)]] += view.rooms[place]
     return sums.by_domain
 
 
@@ -162,9 +188,10 @@ cdef void hide(Tables tables, View* view, int node) noexcept nogil:
 
 
 cdef int next_with_room(const View* view, int node) noexcept nogil:
-    if node >= view.width:
+    cdef int place = count_below(&view.nodes, node) if view.narrow else node
+    if place >= view.width:
         return NONE
-    cdef int place = view.width + node
+    place += view.width
     while not view.tree[place]:
         while place & 1:
             place >>= 1
@@ -173,4 +200,4 @@ cdef int next_with_room(const View* view, int node) noexcept nogil:
         place += 1
     while place < view.width:
         place = 2 * place + (view.tree[2 * place] == 0)
-    return place - view.width
+    return node_at(view, place - view.width)

@@ -11,7 +11,7 @@ from fluxion.pack.tables cimport (
 )
 from fluxion.pack.view cimport (
     BY_RESERVATION, BY_RULE, NUMBER_BITS, NUMBER_MASK, Cause, current, key_of, next_with_room, plain_room,
-    room_by_domain,
+    room_by_domain, room_on,
 )
 
 cdef enum:
@@ -145,7 +145,7 @@ cdef class Work:
             stack_push(keys, key_of(view, node))
             node = next_with_room(view, node + 1)
         for place in range(scope.size):
-            if view.room[scope.nodes[place]]:
+            if room_on(view, scope.nodes[place]):
                 stack_push(keys, key_of(view, scope.nodes[place]))
         heapify(keys)
 
@@ -247,7 +247,7 @@ cdef int64_t* _rooms(Work work, int shape, Scope scope, int number, int64_t* scr
         scratch[place] = 0
     for place in range(scope.size):
         if index.domain_of[scope.nodes[place]] != NONE:
-            scratch[index.domain_of[scope.nodes[place]]] += view.room[scope.nodes[place]]
+            scratch[index.domain_of[scope.nodes[place]]] += room_on(view, scope.nodes[place])
     return scratch
 
 

@@ -8,6 +8,7 @@ from msgspec.msgpack import encode
 
 from fluxion.pack.model import Cause
 from kuberuntime.objects.core import NodeAffinity, Taint, Toleration
+from kuberuntime.objects.meta import LabelSelector
 from kuberuntime.selectors import matches_node, matches_term, tolerates
 from sidecar.api.wire import Opinion
 from sidecar.facets.base import CompilesPods, Facet
@@ -34,14 +35,18 @@ class NodeRules(Facet, CompilesPods, FollowsNodes):
     def prepare(self, recipe: Recipe, key: Any) -> None:
         shape, add = recipe.shape, partial(self._filters.add_to, recipe)
         affinity = shape.affinity.node_affinity if shape.affinity else None
-        if shape.node_selector or affinity:
-            asked = (shape.node_selector, affinity)
-            add(encode(("labels", asked)), partial(judge_labels, *asked))
+        labels, confine = self.context.labels, partial(self._filters.confine, recipe)
+        if selector := shape.node_selector:
+            anchors = labels.anchors_of_labels(LabelSelector(match_labels=selector))
+            confine(encode(("selector", selector)), partial(judge_labels, selector, None), anchors, _SELECTOR)
+        if affinity:
+            anchors = labels.anchors_of(affinity.required)
+            confine(encode(("affinity", affinity)), partial(judge_labels, {}, affinity), anchors, _AFFINITY)
         add(("taints", *shape.tolerations), partial(judge_taints, shape.tolerations), self._tainted.values())
         for opinion in shape.opinions:
             add(encode(opinion), partial(_judge_opinion, opinion))
         if avoid := frozenset(shape.avoid):
-            add(avoid, partial(_judge_avoided, avoid))
+            add(avoid, partial(_judge_avoided, avoid), filter(None, map(self.context.nodes.get, avoid)))
 
     def node_added(self, node: NodeInfo) -> None:
         if node.taints:

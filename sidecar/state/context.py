@@ -7,6 +7,7 @@ from fluxion.pack import PoolBook
 from kuberuntime.cache import Cache
 from sidecar.api.settings import Settings
 from sidecar.state.events import ClusterEvents
+from sidecar.state.label_index import LabelIndex
 from sidecar.state.network import Network
 from sidecar.state.records import NodeInfo, PodInfo
 
@@ -25,6 +26,7 @@ class Context:
     nodes: dict[str, NodeInfo] = field(default_factory=dict)
     """By name."""
     vertices: dict[int, NodeInfo] = field(default_factory=dict)
+    labels: LabelIndex = field(default_factory=LabelIndex)
     pods: dict[str, PodInfo] = field(default_factory=dict)
     """Bound and assumed pods, by uid."""
     by_seat: dict[int, PodInfo] = field(default_factory=dict)

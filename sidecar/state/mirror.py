@@ -101,6 +101,7 @@ class Mirror:
         context.book.set_node(vertex, node.allocatable)
         node_info = NodeInfo(node.name, vertex, node.labels, node.taints, node.allocatable, domains)
         context.nodes[node_info.name] = context.vertices[vertex] = node_info
+        context.labels.put(node_info)
         for follower in self._followers:
             follower.node_added(node_info)
         for pod in self._homeless.pop(node_info.name, {}).values():
@@ -115,6 +116,7 @@ class Mirror:
         if node.allocatable != node_info.allocatable:
             self._context.book.set_node(node_info.vertex, node.allocatable)
         node_info.labels, node_info.taints, node_info.allocatable = node.labels, node.taints, node.allocatable
+        self._context.labels.put(node_info)
         for follower in self._followers:
             follower.node_changed(node_info)
 
@@ -130,6 +132,7 @@ class Mirror:
             self._allocations.remove(info)
         for follower in self._followers:
             follower.node_removed(node)
+        self._context.labels.remove(node)
         self._context.book.remove_node(node.vertex)
         self._store.remove_vertex(node.vertex)
         del self._context.nodes[node.name], self._context.vertices[node.vertex]

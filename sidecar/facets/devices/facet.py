@@ -1,5 +1,6 @@
 """Chooses devices for a gang's claims, and keeps the books of those that are allocated."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.wire import Attempt, Member, Seat, Shape
+from sidecar.facets.awaited import Awaited
 from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.inventory import DeviceName, Inventory
@@ -27,6 +29,7 @@ from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _MAX_CONSUMERS = 256
+_OUT_OF_REACH = Cause("devices", "no access to the devices that a claim already has")
 
 
 class _Claim(Struct, frozen=True, gc=False):
@@ -65,7 +68,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         )
         self._inventory, self._filters = Inventory(context, self._layer.inventory), NodeFilters(context)
         self._allocations: dict[str, _Allocation] = {}
-        self._promises = Promises()
+        self._promises, self._awaited = Promises(), Awaited(context)
+        self._in_attempt: Counter[str] = Counter()
         self._users: dict[str, set[str]] = {}  # the uids of the bound pods of each claim
         self._compiled: dict[Recipe, tuple[int, list[CompiledClaim]]] = {}
         self._templates = context.cache.digest(
@@ -89,19 +93,24 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
 
     def begin(self, attempt: Attempt) -> None:
         self._inventory.settle()
+        if len(self._claims):
+            members = (member for leaf in attempt.tree.leaves() for member in leaf.members)
+            self._in_attempt = Counter(name for member in members for name in member.claims)
 
     def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
         return any(member.claims or member.claim_templates for member in members)
 
     def key(self, shape: Shape, member: Member) -> Hashable:
-        asks = [self._ask(f"{shape.namespace}/{name}", member) for name in member.claims]
+        asks = [self._ask(shape.namespace, name, member) for name in member.claims]
         for name in member.claim_templates:
             if (spec := self._templates.get(f"{shape.namespace}/{name}")) is None:
                 raise Unmet("devices", f"ResourceClaimTemplate {name} does not exist")
             asks.append(_Ask(spec))
         return tuple(asks) or None
 
-    def _ask(self, key: str, member: Member) -> _Ask:
+    def _ask(self, namespace: str, name: str, member: Member) -> _Ask:
+        key = f"{namespace}/{name}"
+        self._awaited.add(key, member.uid)
         claim = self._claims.get(key)
         if claim is None or claim.terminating:
             why = self._claims.unreadable.get(key)
@@ -115,7 +124,16 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             if rival := self._promises.rival_of(key, claim.devices):
                 raise Unmet("devices", f"ResourceClaim {key} names a device that {rival} has", for_now=True)
             return _Ask(None, self._allocations[key], claim.nodes)
-        return _Ask(claim.spec, None if claim.owner == member.uid else self._allocation(key))
+        if claim.owner == member.uid:
+            return _Ask(claim.spec)
+        if key not in self._allocations:
+            if self._promises.holders(key) - {member.uid}:
+                raise Unmet(
+                    "devices", f"ResourceClaim {key} is being allocated for another pod", for_now=True
+                )
+            if self._in_attempt[name] == 1:
+                return _Ask(claim.spec)
+        return _Ask(claim.spec, self._allocation(key))
 
     def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:
         if names := frozenset(recipe.shape.devices):
@@ -138,7 +156,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         ]
         kept = [ask.allocation.id for ask in key if ask.spec is None and ask.allocation]
         for nodes in {ask.nodes for ask in key if ask.nodes}:
-            self._filters.add_to(recipe, nodes, partial(_judge, nodes))
+            anchors = self.context.labels.anchors_of(nodes)
+            self._filters.confine(recipe, nodes, partial(_judge, nodes), anchors, _OUT_OF_REACH)
         number = self._layer.add_demand([each.claim for each in claims], kept)
         self._compiled[recipe] = number, claims
         recipe.demands.append((self._layer, number))
@@ -207,6 +226,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             self._rejoin(info)
 
     def bound(self, info: PodInfo) -> None:
+        if info.member:
+            self._awaited.forget(info.member.uid)
         self.seated(info)
 
     def leaving(self, info: PodInfo) -> None:
@@ -256,8 +277,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             self._layer.drop_allocation(self._allocations.pop(claim.key).id)
             self._touch(old or claim)
             events.reshaped()
-        if old is None or (new and old.full != new.full):
-            events.reshaped()
+        if old != new:
+            self._awaited.changed(claim.key)
 
     def _touch(self, claim: _Claim) -> None:
         published = [
@@ -293,4 +314,4 @@ def _digest(claim: ResourceClaim) -> _Claim:
 
 def _judge(nodes: NodeSelector, node: NodeInfo) -> tuple[Cause | None, int]:
     reaches = matches_node(nodes, node.name, node.labels)
-    return None if reaches else Cause("devices", "no access to the devices that a claim already has"), 0
+    return None if reaches else _OUT_OF_REACH, 0

@@ -27,15 +27,18 @@ from kuberuntime.pod_resources import volume_claim_names
 from kuberuntime.selectors import matches_node
 from kuberuntime.volume_matching import is_promised
 from sidecar.api.wire import Attempt, Member, Seat, Shape
+from sidecar.facets.awaited import Awaited
 from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_disk
 from sidecar.facets.volumes.offers import Offers, reach_of, zones_of
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
+from sidecar.state.label_index import NAME
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
+_OUT_OF_REACH = Cause("volume", "no access to the pod's volume")
 
 
 class _Where(Struct, frozen=True, gc=False):
@@ -70,7 +73,8 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._binder = DeviceBook(Cause("volume", "no volume to bind, and none that can be made"))
         self._limits = AttachLimits(Cause("volume", "reached the limit of attached volumes"))
         self._sole = SoleUse(Cause("volume", "no use of a ReadWriteOncePod volume that another pod has"))
-        self._offers = Offers(context, self._binder.inventory)
+        self._awaited = Awaited(context)
+        self._offers = Offers(context, self._binder.inventory, self._awaited)
         self._drivers: dict[str, int] = {}  # those that some node has a limit for
         self._allocations: dict[str, int] = {}
         self._demands: dict[Recipe, int] = {}
@@ -109,14 +113,18 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def _ask(self, namespace: str, name: str, member: Member) -> _Ask:
         key = f"{namespace}/{name}"
         claim = self._claims.get(key)
+        self._awaited.add(("claim", key), member.uid)
         if claim is None or claim.metadata.deletion_timestamp or claim.status.phase == "Lost":
             state = "does not exist" if claim is None else "is lost, or being deleted"
             raise Unmet("volume", f"PersistentVolumeClaim {key} {state}")
         alone = self._in_attempt[name] == 1 and self._users.get(key, set()) <= {member.uid}
         mount = self._mount(claim)
+        if mount:
+            self._awaited.add("attachments", member.uid)
         attached = mount and (mount[0], 0 if alone else mount[1])
         sole = _hash(key) if "ReadWriteOncePod" in claim.spec.access_modes else 0
         if claim.spec.volume_name and _BIND_COMPLETED in claim.metadata.annotations:
+            self._awaited.add(("volume", claim.spec.volume_name), member.uid)
             if (volume := self._offers.volumes.get(claim.spec.volume_name)) is None:
                 raise Unmet("volume", f"the volume of PersistentVolumeClaim {key} does not exist")
             return _Ask(_Where(reach_of(volume), zones_of(volume)), attached=attached, sole=sole)
@@ -128,6 +136,7 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             raise Unmet("volume", f"PersistentVolumeClaim {key} is not bound yet")
         if any(is_promised(volume, claim) for volume in self._offers.volumes.lookup("claim", key)):
             raise Unmet("volume", f"PersistentVolumeClaim {key} is being bound")
+        self._awaited.add(("class", storage.metadata.name), member.uid)
         self._offers.settle()
         where = _Where(node=claim.metadata.annotations.get(SELECTED_NODE, ""))
         return _Ask(where, encode(claim.spec), "" if alone else claim.uid, attached, sole)
@@ -135,7 +144,8 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:
         asks = key or ()
         for where in {ask.where for ask in asks} - {_Where()}:
-            self._filters.add_to(recipe, where, partial(_judge, where))
+            anchors = [(NAME, where.node)] if where.node else self.context.labels.anchors_of(where.reach)
+            self._filters.confine(recipe, where, partial(_judge, where), anchors, _OUT_OF_REACH)
         if claims := [self._claim_for(ask, ask.unbound, recipe) for ask in asks if ask.unbound]:
             number = self._demands[recipe] = self._binder.add_demand(claims)
             recipe.demands.append((self._binder, number))
@@ -184,7 +194,7 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
 
     def node_added(self, node: NodeInfo) -> None:
         self._filters.review([node])
-        self._offers.outdate()
+        self._offers.node_changed(node)
         if self._drivers:
             self._stale_nodes.add(node.name)
 
@@ -192,7 +202,7 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self.node_added(node)
 
     def node_removed(self, node: NodeInfo) -> None:
-        self._binder.inventory.set_reach(node.vertex, ())
+        self._offers.node_removed(node)
         self._stale_nodes.discard(node.name)
         self._unmount_attachments(node)
 
@@ -217,6 +227,7 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
 
     def bound(self, info: PodInfo) -> None:
         if info.member and info.member.volumes:
+            self._awaited.forget(info.member.uid)
             self._forget(info.member.uid, [f"{info.namespace}/{name}" for name in info.member.volumes])
         self.seated(info)
 
@@ -301,11 +312,16 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             self._binder.drop_allocation(self._allocations.pop(old.uid))
         if new:
             self._stale.update(self._users.get(new.metadata.key, ()))
-        self.context.events.reshaped()
+        if claim := new or old:
+            self._awaited.changed(("claim", claim.metadata.key))
 
     def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
         if new and (reference := new.spec.claim_ref):
             self._stale.update(self._users.get(f"{reference.namespace}/{reference.name}", ()))
+        for volume in filter(None, (old, new)):
+            self._awaited.changed(("volume", volume.metadata.name))
+            if reference := volume.spec.claim_ref:
+                self._awaited.changed(("claim", f"{reference.namespace}/{reference.name}"))
 
     def _on_class(self) -> None:
         self.edition = object()
@@ -317,16 +333,18 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
                 self._drivers[each.name] = self._limits.add_driver()
                 self._stale.update(self._inline_users, *self._users.values())
         self._outdate((new or old or CSINode()).metadata.name)
+        if self._drivers and (old and old.spec) != (new and new.spec):
+            self.context.events.reshaped()
 
     def _on_attachment(self, old: VolumeAttachment | None, new: VolumeAttachment | None) -> None:
         if (old and old.spec) != (new and new.spec):
             self._outdate((new or old or VolumeAttachment()).spec.node_name)
+            if self._drivers and old:
+                self._awaited.changed("attachments")
 
     def _outdate(self, node: str) -> None:
-        if self._drivers:
-            if node in self.context.nodes:
-                self._stale_nodes.add(node)
-            self.context.events.reshaped()
+        if self._drivers and node in self.context.nodes:
+            self._stale_nodes.add(node)
 
 
 def _hash(text: str) -> int:
@@ -340,4 +358,4 @@ def _judge(where: _Where, node: NodeInfo) -> tuple[Cause | None, int]:
         and matches_node(where.reach, node.name, node.labels)
         and not (zoned and any(node.labels.get(key) not in values for key, values in where.zones))
     )
-    return None if reaches else Cause("volume", "no access to the pod's volume"), 0
+    return None if reaches else _OUT_OF_REACH, 0

@@ -4,20 +4,26 @@ To the search, a free PersistentVolume is a device that the nodes of its affinit
 """
 
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from fluxion.devices.inventory import Inventory
 from kuberuntime import kinds
 from kuberuntime.keys import REGION, ZONE
 from kuberuntime.objects.core import NodeSelector
 from kuberuntime.objects.storage import (
+    CSIStorageCapacity,
     PersistentVolume,
     PersistentVolumeClaimSpec,
     StorageClass,
 )
 from kuberuntime.quantity import whole
-from kuberuntime.selectors import matches_labels, matches_node
+from kuberuntime.selectors import matches_node
 from kuberuntime.volume_matching import allowed_by, is_free, size_of, suits
+from sidecar.facets.awaited import Awaited
+from sidecar.facets.volumes.capacities import Capacities, largest_volume
+from sidecar.facets.volumes.shelves import Shelves
 from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo, Recipe
 
@@ -36,126 +42,136 @@ def zones_of(volume: PersistentVolume) -> tuple[tuple[str, tuple[str, ...]], ...
     return tuple((key, tuple(value.split("__"))) for key, value in beta.items() if value)
 
 
+@dataclass(slots=True)
+class _Column:
+    id: int
+    of_sites: bool
+    fill: Callable[[int, Iterable[Any]], None]
+    """Writes the values of some nodes, or for a column of devices, of some volumes by name."""
+    users: set[Recipe] = field(default_factory=set)
+
+
 class Offers:
-    def __init__(self, context: Context, inventory: Inventory) -> None:
+    """Tells `awaited` of ("class", name) when that class has more to offer."""
+
+    def __init__(self, context: Context, inventory: Inventory, awaited: Awaited) -> None:
         self.names: dict[int, str] = {}
-        self._context, self._inventory = context, inventory
+        self._context, self._inventory, self._awaited = context, inventory, awaited
         self._numbers: dict[str, int] = {}
-        self._shelves: list[int] = []
-        self._columns: dict[Hashable, tuple[int, Callable[[int], None], set[Recipe]]] = {}
-        self._stale = True
+        self._columns: dict[Hashable, _Column] = {}
+        self._shelves, self._capacities = Shelves(context.labels, inventory), Capacities(context.labels)
+        self._stale_volumes: dict[str, None] = {}
+        self._stale_nodes: set[NodeInfo] = set()
+        self._taken: set[str] = set()  # volumes that are no longer free, and whose devices a ticket may name
         self.volumes = context.cache.store(kinds.PERSISTENT_VOLUME)
         self._drivers = context.cache.store(kinds.CSI_DRIVER)
-        self._capacities = context.cache.store(kinds.CSI_STORAGE_CAPACITY)
-        self._capacities.index("class", lambda each: (each.storage_class_name,))
         self.volumes.index(
             "claim", lambda v: (f"{ref.namespace}/{ref.name}",) if (ref := v.spec.claim_ref) else ()
         )
-        for store in (self.volumes, self._drivers, self._capacities):
-            store.subscribe(lambda _old, _new: self._on_change())
+        self.volumes.subscribe(self._on_volume)
+        self._drivers.subscribe(lambda _old, _new: self._on_driver())
+        context.cache.store(kinds.CSI_STORAGE_CAPACITY).subscribe(self._on_capacity)
 
     def number(self, name: str) -> int:
         if name not in self._numbers:
             self._numbers[name] = self._inventory.add_device()
             self.names[self._numbers[name]] = name
+            self._stale_volumes[name] = None
         return self._numbers[name]
 
     def existing(self, recipe: Recipe, key: bytes, spec: PersistentVolumeClaimSpec) -> int:
         """The column of the volumes that would do."""
 
-        def fill(column: int) -> None:
-            for name, number in self._numbers.items():
+        def fill(column: int, names: Iterable[str]) -> None:
+            for name in names:
                 volume = self.volumes.get(name)
-                self._inventory.set_value(column, number, volume is not None and suits(volume, spec))
+                self._inventory.set_value(column, self._numbers[name], bool(volume and suits(volume, spec)))
 
         return self._column(recipe, ("existing", key), fill, of_sites=False)
 
     def new(self, recipe: Recipe, key: bytes, spec: PersistentVolumeClaimSpec, storage: StorageClass) -> int:
         """The column of the nodes where one can be made. Pods that share it need nodes of one value."""
-        allowed = allowed_by(storage)
+        allowed, size = allowed_by(storage), whole(spec.resources.requests.get("storage", 0))
         many = not {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.access_modes)
+        zones: dict[str, int] = {}
 
-        def fill(column: int) -> None:
-            zones: dict[str, int] = {}
-            has_room = self._capacity_test(storage, whole(spec.resources.requests.get("storage", 0)))
-            for node in self._context.nodes.values():
+        def fill(column: int, nodes: Iterable[NodeInfo]) -> None:
+            driver = self._drivers.get(storage.provisioner)
+            unlimited = driver is None or not driver.spec.storage_capacity
+            for node in nodes:
                 site = zones.setdefault(node.labels.get(ZONE, ""), len(zones)) if many else node.vertex
-                possible = matches_node(allowed, node.name, node.labels) and has_room(node)
+                has_room = unlimited or self._capacities.has_room(node, storage.metadata.name, size)
+                possible = has_room and matches_node(allowed, node.name, node.labels)
                 self._inventory.set_value(column, node.vertex, (site + 1) * possible)
 
         return self._column(recipe, ("new", key, storage.metadata.resource_version), fill, of_sites=True)
 
-    def outdate(self) -> None:
-        self._stale = True
+    def node_changed(self, node: NodeInfo) -> None:
+        self._capacities.forget(node)
+        self._stale_nodes.add(node)
+
+    def node_removed(self, node: NodeInfo) -> None:
+        self._capacities.forget(node)
+        self._stale_nodes.discard(node)
+        self._inventory.set_reach(node.vertex, ())
 
     def settle(self) -> None:
         """Only when a claim needs it, since most clusters have no volume waiting for a consumer."""
-        if not self._stale:
+        if not (self._stale_volumes or self._stale_nodes):
             return
-        self._stale = False
-        for vertex in self._context.vertices:
-            self._inventory.set_reach(vertex, ())
-        while self._shelves:
-            self._inventory.drop_slice(self._shelves.pop())
-        free = [each for each in self.volumes.values() if is_free(each)]
-        by_reach: dict[NodeSelector | None, list[int]] = {}
-        for volume in sorted(free, key=lambda each: (size_of(each), each.metadata.name)):
-            by_reach.setdefault(reach_of(volume), []).append(self.number(volume.metadata.name))
-        reaches: dict[int, list[int]] = {node.vertex: [] for node in self._context.nodes.values()}
-        by_label: dict[str, dict[str | None, list[NodeInfo]]] = {}
-        for reach, numbers in by_reach.items():
-            self._shelves.append(self._inventory.add_slice())
-            self._inventory.fill_slice(self._shelves[-1], numbers)
-            for node in self._likely(reach, by_label):
-                if matches_node(reach, node.name, node.labels):
-                    reaches[node.vertex].append(self._shelves[-1])
-        for vertex, slices in reaches.items():
-            self._inventory.set_reach(vertex, slices)
-        for name in [
-            name for name, number in self._numbers.items() if self._inventory.discard_device(number)
-        ]:
+        names, nodes = list(self._stale_volumes), self._stale_nodes
+        for name in names:
+            self._shelves.take(number := self.number(name))
+            if (volume := self.volumes.get(name)) and is_free(volume):
+                self._shelves.put(number, reach_of(volume), size_of(volume), name)
+                self._taken.discard(name)
+            else:
+                self._taken.add(name)
+        self._stale_volumes, self._stale_nodes = {}, set()
+        self._shelves.settle(nodes)
+        for column in self._columns.values():
+            column.fill(column.id, nodes if column.of_sites else names)
+        for name in [name for name in self._taken if self._inventory.discard_device(self._numbers[name])]:
+            self._taken.remove(name)
             del self.names[self._numbers.pop(name)]
-        for column, fill, _ in self._columns.values():
-            fill(column)
-        self._context.book.touch()
+        for node in nodes if self._columns else ():
+            self._context.book.touch(node.vertex)
 
-    def _likely(
-        self, reach: NodeSelector | None, by_label: dict[str, dict[str | None, list[NodeInfo]]]
-    ) -> Iterable[NodeInfo]:
-        """Local volumes name their node, and trying each against every node would take minutes."""
-        nodes, terms = self._context.nodes.values(), reach.node_selector_terms if reach else ()
-        first = terms[0].match_expressions[0] if len(terms) == 1 and terms[0].match_expressions else None
-        if first is None or first.operator != "In":
-            return nodes
-        if first.key not in by_label:
-            by_label[first.key] = {}
-            for node in nodes:
-                by_label[first.key].setdefault(node.labels.get(first.key), []).append(node)
-        return [node for value in set(first.values) for node in by_label[first.key].get(value, ())]
-
-    def _capacity_test(self, storage: StorageClass, size: int) -> Callable[[NodeInfo], bool]:
-        driver = self._drivers.get(storage.provisioner)
-        if driver is None or not driver.spec.storage_capacity:
-            return lambda node: True
-        capacities = self._capacities.lookup("class", storage.metadata.name)
-        ample = [each for each in capacities if whole(each.maximum_volume_size or each.capacity or 0) >= size]
-        return lambda node: any(matches_labels(each.node_topology, node.labels) for each in ample)
-
-    def _column(self, recipe: Recipe, key: Hashable, fill: Callable[[int], None], of_sites: bool) -> int:
-        if key not in self._columns:
-            self._columns[key] = self._inventory.add_column(of_sites), fill, set()
-            fill(self._columns[key][0])
-        column, _, users = self._columns[key]
-        if recipe not in users:
-            users.add(recipe)
+    def _column(
+        self, recipe: Recipe, key: Hashable, fill: Callable[[int, Iterable[Any]], None], of_sites: bool
+    ) -> int:
+        if (column := self._columns.get(key)) is None:
+            column = self._columns[key] = _Column(self._inventory.add_column(of_sites), of_sites, fill)
+            fill(column.id, self._context.nodes.values() if of_sites else self._numbers)
+        if recipe not in column.users:
+            column.users.add(recipe)
             recipe.undo.append(partial(self._release, key, recipe))
-        return column
+        return column.id
 
     def _release(self, key: Hashable, recipe: Recipe) -> None:
-        self._columns[key][2].remove(recipe)
-        if not self._columns[key][2]:
-            self._inventory.drop_column(self._columns.pop(key)[0])
+        self._columns[key].users.remove(recipe)
+        if not self._columns[key].users:
+            self._inventory.drop_column(self._columns.pop(key).id)
 
-    def _on_change(self) -> None:
-        self._stale = True
+    def _on_volume(self, old: PersistentVolume | None, new: PersistentVolume | None) -> None:
+        if new and is_free(new):
+            self._stale_volumes[new.metadata.name] = None
+            self._awaited.changed(("class", new.spec.storage_class_name))
+        elif old and old.metadata.name in self._numbers:
+            self._stale_volumes[old.metadata.name] = None
+        elif old:
+            self._stale_volumes.pop(old.metadata.name, None)
+
+    def _on_capacity(self, old: CSIStorageCapacity | None, new: CSIStorageCapacity | None) -> None:
+        self._stale_nodes.update(self._capacities.replace(old, new))
+        if new and not (old and _covers(old, new)):
+            self._awaited.changed(("class", new.storage_class_name))
+
+    def _on_driver(self) -> None:
+        self._stale_nodes.update(self._context.nodes.values())
         self._context.events.reshaped()
+
+
+def _covers(old: CSIStorageCapacity, new: CSIStorageCapacity) -> bool:
+    same = (old.storage_class_name, old.node_topology) == (new.storage_class_name, new.node_topology)
+    return same and largest_volume(old) >= largest_volume(new)
