@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from fluxion.pack.model import Cause
 from sidecar.state.context import Context
-from sidecar.state.label_index import Anchored, Anchors
+from sidecar.state.node_index import Anchored, Anchors
 from sidecar.state.records import NodeInfo, Recipe
 
 Judge: TypeAlias = Callable[[NodeInfo], tuple[Cause | None, int]]

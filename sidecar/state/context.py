@@ -7,8 +7,8 @@ from fluxion.pack import PoolBook
 from kuberuntime.cache import Cache
 from sidecar.api.settings import Settings
 from sidecar.state.events import ClusterEvents
-from sidecar.state.label_index import LabelIndex
 from sidecar.state.network import Network
+from sidecar.state.node_index import NodeIndex
 from sidecar.state.records import NodeInfo, PodInfo
 
 
@@ -26,7 +26,7 @@ class Context:
     nodes: dict[str, NodeInfo] = field(default_factory=dict)
     """By name."""
     vertices: dict[int, NodeInfo] = field(default_factory=dict)
-    labels: LabelIndex = field(default_factory=LabelIndex)
+    labels: NodeIndex = field(default_factory=NodeIndex)
     pods: dict[str, PodInfo] = field(default_factory=dict)
     """Bound and assumed pods, by uid."""
     by_seat: dict[int, PodInfo] = field(default_factory=dict)

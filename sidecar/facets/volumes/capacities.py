@@ -6,7 +6,7 @@ from kuberuntime.objects.meta import LabelSelector
 from kuberuntime.objects.storage import CSIStorageCapacity
 from kuberuntime.quantity import whole
 from kuberuntime.selectors import matches_labels
-from sidecar.state.label_index import Anchored, LabelIndex
+from sidecar.state.node_index import Anchored, NodeIndex
 from sidecar.state.records import NodeInfo
 
 
@@ -15,7 +15,7 @@ def largest_volume(capacity: CSIStorageCapacity) -> int:
 
 
 class Capacities:
-    def __init__(self, labels: LabelIndex) -> None:
+    def __init__(self, labels: NodeIndex) -> None:
         self._labels = labels
         self._anchored: Anchored[str] = Anchored()
         self._reported: dict[str, tuple[str, LabelSelector, int]] = {}  # class, topology and size, by key

@@ -34,7 +34,7 @@ from sidecar.facets.volumes.migration import Disk, disk_of, driver_of, migrated_
 from sidecar.facets.volumes.offers import Offers, reach_of, zones_of
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.state.label_index import NAME
+from sidecar.state.node_index import NAME
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
 _BIND_COMPLETED = "pv.kubernetes.io/bind-completed"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fluxion.devices.inventory import Inventory
 from kuberuntime.objects.core import NodeSelector
 from kuberuntime.selectors import matches_node
-from sidecar.state.label_index import Anchored, LabelIndex
+from sidecar.state.node_index import Anchored, NodeIndex
 from sidecar.state.records import NodeInfo
 
 
@@ -19,7 +19,7 @@ class _Shelf:
 
 
 class Shelves:
-    def __init__(self, labels: LabelIndex, inventory: Inventory) -> None:
+    def __init__(self, labels: NodeIndex, inventory: Inventory) -> None:
         self._labels, self._inventory = labels, inventory
         self._by_reach: dict[NodeSelector | None, _Shelf] = {}
         self._by_device: dict[int, _Shelf] = {}

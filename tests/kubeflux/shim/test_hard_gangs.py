@@ -36,8 +36,9 @@ async def test_a_gang_that_the_search_gave_up_on_preempts_by_a_plan_that_fits(si
     assert len(sim.placed("g-")) == 5
 
 
+@pytest.mark.parametrize("owned", [True, False])
 @scenario()
-async def test_two_roles_that_lack_one_node_of_devices_get_a_verdict_and_a_start(sim):
+async def test_two_roles_that_lack_one_node_of_devices_get_a_verdict_and_a_start(sim, owned):
     taken = [{"request": "gpu", "driver": b.DRIVER, "pool": "n0", "device": f"gpu-{i}"} for i in range(8)]
     sim.server.create(
         b.nodes(16),
@@ -51,7 +52,7 @@ async def test_two_roles_that_lack_one_node_of_devices_get_a_verdict_and_a_start
     for name in (f"g-{i}" for i in range(32)):
         claim = b.resource_claim(name, b.device_request(count=4))
         owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": sim.server.pod(name).uid}
-        claim["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        claim["metadata"]["ownerReferences"] = [owner | {"controller": True}] if owned else []
         sim.server.create(claim)
     await sim.settle()
     assert "gave up" not in sim.why("g-0")

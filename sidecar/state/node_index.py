@@ -19,7 +19,7 @@ NAME = "(name)"
 """The key of the anchor that is a node's name. No label can have it."""
 
 
-class LabelIndex:
+class NodeIndex:
     def __init__(self) -> None:
         self._labels: dict[NodeInfo, Mapping[str, str]] = {}  # as they were indexed
         self._by_key: dict[str, dict[str, list[NodeInfo]]] = {}  # only keys that some selector has used
