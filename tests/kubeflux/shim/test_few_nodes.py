@@ -93,10 +93,10 @@ async def test_a_change_of_capacity_costs_its_own_node_and_only_growth_wakes(sim
     sim.server.create([capacity(f"n{i}", "500Mi") for i in range(20)], b.pod("p", **mounts("v")))
     await sim.settle()
     matched, before = count_calls(monkeypatch, capacities, "matches_labels"), wakes(sim)
-    sim.server.create(capacity("n3", "100Mi"))
+    sim.server.patch(kinds.CSI_STORAGE_CAPACITY, "kube-system/n3", {"capacity": "100Mi"})
     await sim.settle()
     assert wakes(sim) == before and selected_node(sim, "v") is None
-    sim.server.create(capacity("n7", "2Gi"))
+    sim.server.patch(kinds.CSI_STORAGE_CAPACITY, "kube-system/n7", {"capacity": "2Gi"})
     await sim.settle()
     assert selected_node(sim, "v") == "n7" and len(matched) == 2
 
