@@ -26,7 +26,7 @@ def dispatch(
     ] = "15m",
     kind: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this kind of job. [default: Job and JobSet]"),
+        typer.Option(metavar="NAME", help="Only this kind of job. [default: all that can be]"),
     ] = None,
     origin: Annotated[
         str | None, typer.Option(help="Marks our copies on the workers. [default: the uid of kube-system]")
