@@ -44,6 +44,7 @@ class Allocator:
 
     def preempt(self, request: Preempt, owner: str) -> Preempted:
         """Hold the gang's room on top of its victims, whom the shim must delete."""
+        self._preemption.hear(request)
         with self._decider.decide(request.attempt, request) as decision:
             if not isinstance(decision, Fits):
                 return Preempted(lagging=decision.refused.preemptible)

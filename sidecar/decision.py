@@ -153,8 +153,12 @@ class Decider:
         search.settle_for_easy_fits()
         if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
             refused.cause, refused.message = "reserved", word_reservation(ahead, bool(attempt.runtime))
-        refused.preemptible = attempt.preempt and self._preemption.could_help(search)
-        if refused.preemptible:
+        if attempt.preempt and attempt.urgent and attempt.optional:
+            refused.awaited, refused.start = self._preemption.awaited(search)
+        refused.preemptible = attempt.preempt and (
+            bool(refused.awaited) or self._preemption.could_help(search)
+        )
+        if refused.preemptible and not refused.awaited:
             refused.start = self._preemption.start(search)
         # A preemptor's hold has only its pods, so it takes a reservation to keep what its limits add.
         keeps_excess = attempt.urgent and bool(search.compiled.limits)

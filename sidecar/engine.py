@@ -15,7 +15,7 @@ from sidecar.facets.compiler import Compiler
 from sidecar.facets.registry import Facets
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.precedence import precedence_for
-from sidecar.policy.preemption import Preemption
+from sidecar.policy.preemption import Preemption, are_alike
 from sidecar.policy.runtime import Ends
 from sidecar.queries.census import census
 from sidecar.queries.explain import Explainer
@@ -71,8 +71,10 @@ class Engine:
         outcomes, until = [], self.context.clock() + _SLICE
         for attempt in request.attempts:
             outcomes.append(outcome := self.allocator.allocate(attempt, self.sessions.owner, request))
-            if isinstance(outcome, wire.Refused) and outcome.preemptible:
-                break
+            if isinstance(outcome, wire.Refused) and outcome.preemptible and not outcome.awaited:
+                following = request.attempts[len(outcomes) : len(outcomes) + 1]
+                if not (following and are_alike(attempt, following[0])):
+                    break
             if self.context.clock() > until:
                 break
         return wire.Matched(outcomes)

@@ -77,6 +77,8 @@ class GangCache:
         self.dirty: dict[GangInfo, None] = {}
         self.on_dirty: Callable[[], object] | None = None
         """None while nobody reviews, as on a standby. Then nothing is kept for a review."""
+        self.on_change: Callable[[GangInfo], object] = lambda _: None
+        """Hears of each gang that is touched, or has a pod bound."""
         self._info_of: dict[str, GangInfo] = {}
         self._just_bound: dict[str, str] = {}  # the node of each pod that the watch still shows unbound
         self._timers: dict[GangInfo, TimerHandle] = {}
@@ -115,6 +117,7 @@ class GangCache:
     def note_bound(self, uid: str, node: str) -> None:
         if (pod := self.pod(uid)) and not pod.spec.node_name:
             self._just_bound[uid] = node
+            self.on_change(self._info_of[uid])
 
     def read(self, info: GangInfo) -> Declaration | Incomplete:
         """With only the members that exist."""
@@ -140,6 +143,7 @@ class GangCache:
             self.touch(info)
 
     def touch(self, info: GangInfo) -> None:
+        self.on_change(info)
         if self.on_dirty is not None:
             self.dirty[info] = None
             self.on_dirty()
@@ -190,6 +194,7 @@ class GangCache:
             info = self._info_of[new.metadata.uid]
             info.pods[new.metadata.uid] = new
             info.unbound -= 1
+            self.on_change(info)
         else:
             if old:
                 info = self._leave(old)

@@ -35,6 +35,7 @@ from sidecar.api.ids import GangId
 
 _TRACKING = "batch.kubernetes.io/job-tracking"
 _CONDITION = "DisruptionTarget"
+_AT_ONCE = 32
 
 log = structlog.get_logger()
 
@@ -146,7 +147,7 @@ class Disruptor:
             await self._api.delete(kinds.POD, target.key, uid=target.uid, dry_run=True)
             pods[target] = pod
 
-        allowed = await asyncio.gather(*(self._on_live("delete", each, rehearse) for each in targets))
+        allowed = await _for_each(targets, lambda each: self._on_live("delete", each, rehearse))
         return pods, {each.uid for each, yes in zip(targets, allowed, strict=True) if not yes}
 
     async def _delete(self, pods: dict[Target, Pod], cause: Cause) -> set[str]:
@@ -169,8 +170,8 @@ class Disruptor:
             await (self._tell(pods[target], cause) if deleted else self._unmark(target))
             return deleted
 
-        await asyncio.gather(*(self._on_live("mark", each, mark, pod) for each, pod in pods.items()))
-        deleted = await asyncio.gather(*map(delete, pods))
+        await _for_each(list(pods), lambda each: self._on_live("mark", each, mark, pods[each]))
+        deleted = await _for_each(list(pods), delete)
         return {each.uid for each, yes in zip(pods, deleted, strict=True) if not yes}
 
     async def _delete_version(self, target: Target, pod: Pod) -> None:
@@ -239,6 +240,19 @@ class Disruptor:
         reads = (partial(self._api.get, kinds.JOB, each.key) for each in ids)
         jobs = await asyncio.gather(*(persist("read a victim's Job", read, for_ever=False) for read in reads))
         return {each for each, job in zip(ids, jobs, strict=True) if job and _counts_disruptions(job)}
+
+
+async def _for_each(targets: Sequence[Target], act: Callable[[Target], Awaitable[bool]]) -> list[bool]:
+    """A few at a time, so that no bind queues behind thousands of victims."""
+    results, waiting = [False] * len(targets), enumerate(targets)
+
+    async def work() -> None:
+        for place, target in waiting:
+            results[place] = await act(target)
+            await asyncio.sleep(0)
+
+    await asyncio.gather(*(work() for _ in targets[:_AT_ONCE]))
+    return results
 
 
 def _counts_disruptions(job: Job) -> bool:

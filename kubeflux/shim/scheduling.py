@@ -177,14 +177,15 @@ class Scheduling:
             return
         now = self._clock()
         self._queue.park(entry, cycle.attempt, refused)
-        if refused.preemptible:
+        if refused.preemptible and not refused.awaited:
             life.looked_for_victims(now)
         if life.nominated and cycle.attempt.preempt and not cycle.seats:
             # No victims would make room any more.
             self._session.release(life.nomination_lost())
             self._gangs.touch(info)
         elif life.nominated:
-            self._gangs.touch_at(info, life.preempt_at)
+            if not refused.awaited:  # otherwise only a change in the cluster can matter
+                self._gangs.touch_at(info, life.preempt_at)
             if not cycle.seats:  # it did not look for victims this time, so its last report stands
                 return
         elif refused.preemptible:  # no victims would do after all, so it is tried again, for an estimate

@@ -60,12 +60,10 @@ class Session:
                     self.held.pop(seat.uid, None)
         return matched.outcomes
 
-    async def preempt(
-        self, attempt: Attempt, running: list[wire.Running], undeletable: list[str]
-    ) -> wire.Preempted:
+    async def preempt(self, request: wire.Preempt) -> wire.Preempted:
         await self.flush()
-        preempted = await self._allocator.preempt(wire.Preempt(self.id, attempt, running, undeletable))
-        self._remember(attempt, preempted.seats)
+        preempted = await self._allocator.preempt(request)
+        self._remember(request.attempt, preempted.seats)
         return preempted
 
     async def explain(self, attempt: Attempt, ahead: list[Attempt] | None) -> wire.Explained:

@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 4
+VERSION = 5
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -181,6 +181,17 @@ class Verdict(StrEnum):
         return self in (Verdict.NEVER, Verdict.ERROR)
 
 
+class Victim(Message):
+    uid: str
+    namespace: str
+    name: str
+    node: str
+    gang: GangId
+    terminating: bool = False
+    whole: bool = False
+    """Its whole gang goes. Otherwise it is an extra, or was going before any preemptor named it."""
+
+
 class Refused(Message, tag=True):
     verdict: Verdict
     cause: str
@@ -203,6 +214,8 @@ class Refused(Message, tag=True):
     """No member's labels, claims or volumes played a part, so any gang of these shapes would be refused."""
     wants: list[dict[str, int]] | None = None
     """A pod's end helps only if it leaves its node with one of these amounts free. None if any end might."""
+    awaited: list[Victim] = []
+    """The gang has preempted, and that choice stands: these victims have yet to end."""
 
 
 # The calls
@@ -295,17 +308,9 @@ class Preempt(Message):
     """Our gangs that have bound pods, but for single pods that the sidecar takes for such too."""
     undeletable: list[str] = []
     """Uids of pods that the API server has lately refused to delete."""
-
-
-class Victim(Message):
-    uid: str
-    namespace: str
-    name: str
-    node: str
-    gang: GangId
-    terminating: bool = False
-    whole: bool = False
-    """Its whole gang goes. Otherwise it is an extra, or was going before any preemptor named it."""
+    changes_only: bool = False
+    """`running` and `ended` amend what the last Preempt of this session said."""
+    ended: list[GangId] = []
 
 
 class Preempted(Message):

@@ -1,83 +1,29 @@
-"""Which pods a preemptor may take, and which must then go together."""
+"""Which pods a preemptor may take, and which must then go together. Only the jobs that are asked for are read."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 
 from kuberuntime import kinds
-from kuberuntime.selectors import matches_labels
 from sidecar.api.groups import volcano_task_minimums
 from sidecar.api.ids import GangId
-from sidecar.api.wire import Minimum, Preempt, Running, Victim
+from sidecar.api.wire import Minimum, Preempt, Victim
 from sidecar.policy import victims
-from sidecar.policy.dependants import dependants_among, drivers_of
-from sidecar.policy.precedence import Precedence
+from sidecar.policy.budgets import Allowances, Budgets
+from sidecar.policy.lineup import GROUPS_WITH_MINIMUMS, Job, Lineup
+from sidecar.policy.precedence import Precedence, stays
 from sidecar.policy.victims import Allowance, Loss, Unit
 from sidecar.state.context import Context
-from sidecar.state.records import PodInfo
+from sidecar.state.records import NodeInfo, PodInfo
 
 
-class Candidates:
-    def __init__(self, context: Context, precedence: Precedence) -> None:
-        self._pods, self._precedence = context.pods, precedence
-        self._budgets = context.cache.store(kinds.POD_DISRUPTION_BUDGET)
-        self._budgets.index("namespace", lambda budget: (budget.metadata.namespace,))
+class Groups:
+    """The minimums of other schedulers' groups."""
+
+    def __init__(self, context: Context) -> None:
         self._pod_groups = context.cache.digest(kinds.POD_GROUP, lambda group: group.spec.min_member)
         self._volcano_groups = context.cache.digest(kinds.VOLCANO_POD_GROUP, lambda group: group.spec)
 
-    def units(
-        self,
-        asked: Preempt,
-        below: list[PodInfo],
-        leaving: list[PodInfo],
-        named: Mapping[str, Victim],
-        now: float,
-    ) -> list[Unit]:
-        """`below` may be taken, `leaving` are terminating, and `named` are earlier choices' victims."""
-        undeletable = set(asked.undeletable)
-        saved = {named[uid].gang for uid in undeletable if uid in named and named[uid].whole}
-        doomed = {uid for uid, victim in named.items() if uid not in undeletable and victim.gang not in saved}
-        going = leaving + [pod for pod in below if pod.uid in doomed]
-        staying = {
-            uid: each
-            for uid, each in self._pods.items()
-            if uid not in doomed and not (each.pod and each.pod.terminating)
-        }
-        spared = undeletable | drivers_of(asked.attempt, below)
-        takeable = {pod.uid: pod for pod in below if pod.uid in staying and pod.uid not in spared}
-        dependants = dependants_among(staying.values())
-        units: list[Unit] = []
-        wholes: list[Unit] = []
-        for gang in (*asked.running, *self._unlisted(asked, staying)):
-            pods = [takeable[uid] for uid in gang.minimums[0].uids if uid in takeable]
-            if gang.spared or not (pods and self._precedence.may_take(asked.attempt, pods[0], gang.priority)):
-                continue
-            priority = max(pod.priority for pod in pods)
-            if gang.priority is not None:
-                priority = max(priority, gang.priority)
-            if len(gang.minimums[0].uids) > gang.minimums[0].minimum:
-                minimums = [_allowance(minimum, staying) for minimum in gang.minimums]
-                units += victims.extras(gang.gang, pods, priority, minimums, dependants)
-            if len(pods) == len(gang.minimums[0].uids):
-                wholes.append(victims.whole(gang.gang, pods, priority, now))
-        units += victims.with_dependants(wholes, dependants) if dependants else wholes
-        if len(self._budgets):
-            self._attach_budgets(units)
-        return _going_anyway(going, named) + units
-
-    def _unlisted(self, asked: Preempt, staying: Mapping[str, PodInfo]) -> Iterator[Running]:
-        """Other schedulers' jobs, another kubeflux's among them; and our gangs of one."""
-        listed = {uid for gang in asked.running for uid in gang.minimums[0].uids}
-        jobs: dict[GangId, list[PodInfo]] = {}
-        out_of_reach = set()
-        for uid, info in staying.items():
-            if info.pod is None or not self._precedence.may_take(asked.attempt, info):
-                out_of_reach.add(info.gang)
-            elif uid not in listed:
-                jobs.setdefault(info.gang, []).append(info)
-        for gang, pods in jobs.items():
-            if gang not in out_of_reach:
-                yield Running(gang, self._minimums(gang, pods))
-
-    def _minimums(self, gang: GangId, pods: list[PodInfo]) -> list[Minimum]:
+    def minimums(self, gang: GangId, pods: list[PodInfo]) -> list[Minimum]:
         """A job goes whole unless its group names a minimum."""
         kind, key = gang.kind, gang.key
         uids = [pod.uid for pod in pods]
@@ -88,31 +34,155 @@ class Candidates:
             ]
         return [Minimum((kind == "PodGroup" and self._pod_groups.get(key)) or len(uids), uids)]
 
-    def _attach_budgets(self, units: list[Unit]) -> None:
-        allowances: dict[str, Allowance] = {}
-        for unit in units:
+
+class Candidates:
+    """For one choice of victims. `named` are earlier choices' victims."""
+
+    def __init__(
+        self,
+        context: Context,
+        lineup: Lineup,
+        groups: Groups,
+        budgets: Budgets,
+        precedence: Precedence,
+        asked: Preempt,
+        named: Mapping[str, Victim],
+    ) -> None:
+        self._pods, self._now, self._attempt = context.pods, context.clock(), asked.attempt
+        self._lineup, self._groups, self._may_take = lineup, groups, precedence.may_take
+        self._allowances = Allowances(budgets) if budgets else None
+        undeletable = set(asked.undeletable)
+        saved = {named[uid].gang for uid in undeletable if uid in named and named[uid].whole}
+        self._doomed = named.keys() - undeletable
+        if saved:
+            self._doomed = {uid for uid in self._doomed if named[uid].gang not in saved}
+        self._named = named
+        self._spared = undeletable | lineup.dependants.drivers_of(asked.attempt)
+        self._units: dict[Job, list[Unit]] = {}
+
+    def going(self, leaving: list[PodInfo]) -> list[PodInfo]:
+        """`leaving`, and the earlier victims whose deletion does not show yet."""
+        doomed = (pod for uid in self._named if uid in self._doomed and (pod := self._pods.get(uid)))
+        return leaving + [pod for pod in doomed if stays(pod) and self._may_take(self._attempt, pod)]
+
+    def cheapest_first(self) -> Iterator[list[Unit]]:
+        """Each unit, with the others on its nodes that are no graver a loss: room is of use only in one piece."""
+        offered: set[Unit] = set()
+        cleared: dict[NodeInfo, tuple[bool, Loss, int]] = {}
+        for unit in self._walk():
+            grade, found = unit.grade, [unit]
             for pod in unit.pods:
-                for budget in self._budgets.lookup("namespace", pod.namespace):
-                    status = budget.status
-                    if (
-                        matches_labels(budget.spec.selector, pod.labels)
-                        and pod.name not in status.disrupted_pods
-                    ):
-                        allowance = allowances.setdefault(
-                            budget.metadata.key, Allowance(status.disruptions_allowed, set())
-                        )
-                        allowance.uids.add(pod.uid)
-                        if allowance not in unit.budgets:
-                            unit.budgets.append(allowance)
-            victims.ration([unit])
+                if cleared.get(pod.node) != grade:
+                    cleared[pod.node] = grade
+                    for neighbour in pod.node.pods.values():
+                        units = self._units_of(self._lineup.job_of(neighbour))
+                        found += [each for each in units if each.grade <= grade and _is_on(each, pod.node)]
+            if new := [each for each in dict.fromkeys(found) if each not in offered]:
+                offered.update(new)
+                yield new
+
+    def _walk(self) -> Iterator[Unit]:
+        lineup, protected = self._lineup, []
+        extras = (unit for job in lineup.elastic(self._attempt) for unit in self._units_of(job))
+        wholes = (
+            unit for job in lineup.cheapest_first(self._attempt, self._now) for unit in self._units_of(job)
+        )
+        for unit in chain(
+            (each for each in extras if each.loss is Loss.EXTRA),
+            (each for each in wholes if each.loss is Loss.WHOLE),
+        ):
+            if unit.protected:
+                protected.append(unit)
+            else:
+                yield unit
+        yield from protected
+
+    def _units_of(self, job: Job) -> list[Unit]:
+        units = self._units.get(job)
+        if units is None:
+            units = self._units[job] = self._read(job, self._dependants_from(job))
+            if self._allowances:
+                for unit in units:
+                    self._allowances.attach(unit)
+        return units
+
+    def _read(self, job: Job, dependants: Mapping[str, list[str]]) -> list[Unit]:
+        units = self._alone(job, dependants)
+        if not (dependants and units and units[-1].loss is Loss.WHOLE):
+            return units
+        family = dict.fromkeys(
+            self._lineup.job_of(self._pods[uid]) for uids in dependants.values() for uid in uids
+        )
+        others = (unit for each in family if each is not job for unit in self._alone(each, dependants))
+        own = units.pop()
+        wholes = [own, *(unit for unit in others if unit.loss is Loss.WHOLE)]
+        joined = victims.with_dependants(own, wholes, dependants)
+        return [*units, joined] if joined else units
+
+    def _alone(self, job: Job, dependants: Mapping[str, list[str]]) -> list[Unit]:
+        """Its extras, and then the whole of it, without other jobs that depend on it."""
+        attempt, running = self._attempt, job.running
+        staying = [pod for pod in self._lineup.members(job) if self._is_staying(pod)]
+        pods = [
+            pod
+            for pod in staying
+            if pod.uid not in self._spared and stays(pod) and self._may_take(attempt, pod)
+        ]
+        if not pods:
+            return []
+        priority = max([pod.priority for pod in pods])
+        if running:
+            if running.spared or not self._may_take(attempt, pods[0], running.priority):
+                return []
+            if running.priority is not None:
+                priority = max(priority, running.priority)
+            minimums = running.minimums
+        elif not all(pod.pod and self._may_take(attempt, pod) for pod in job.pods if self._is_staying(pod)):
+            return []
+        else:
+            minimums = (
+                self._groups.minimums(job.gang, staying) if job.gang.kind in GROUPS_WITH_MINIMUMS else []
+            )
+        units: list[Unit] = []
+        size = len(minimums[0].uids) if minimums else len(staying)
+        if minimums and size > minimums[0].minimum:
+            uids = {pod.uid for pod in staying}
+            allowances = [_allowance(minimum, uids) for minimum in minimums]
+            units += victims.extras(job.gang, pods, priority, allowances, dependants)
+        if len(pods) == size:
+            units.append(victims.whole(job.gang, pods, priority, self._now))
+        return units
+
+    def _dependants_from(self, job: Job) -> dict[str, list[str]]:
+        """By driver's uid, for this job and every job that depends on it."""
+        lineup, found = self._lineup, dict[str, list[str]]()
+        if not lineup.dependants:
+            return found
+        reached, frontier = {job}, [job]
+        while frontier:
+            for pod in filter(self._is_staying, lineup.members(frontier.pop())):
+                if led := list(filter(self._is_staying, lineup.dependants.of(pod))):
+                    found[pod.uid] = [each.uid for each in led]
+                    jobs = [each for each in dict.fromkeys(map(lineup.job_of, led)) if each not in reached]
+                    reached.update(jobs)
+                    frontier += jobs
+        return found
+
+    def _is_staying(self, info: PodInfo) -> bool:
+        return info.uid not in self._doomed and not (info.pod and info.pod.terminating)
 
 
-def _allowance(minimum: Minimum, staying: Mapping[str, PodInfo]) -> Allowance:
-    uids = {uid for uid in minimum.uids if uid in staying}
+def _is_on(unit: Unit, node: NodeInfo) -> bool:
+    """A whole job was found by a pod of it on the node."""
+    return unit.loss is Loss.WHOLE or unit.pods[0].node is node
+
+
+def _allowance(minimum: Minimum, staying: set[str]) -> Allowance:
+    uids = staying.intersection(minimum.uids)
     return Allowance(len(uids) - minimum.minimum, uids)
 
 
-def _going_anyway(pods: Iterable[PodInfo], named: Mapping[str, Victim]) -> list[Unit]:
+def going_anyway(pods: Iterable[PodInfo], named: Mapping[str, Victim]) -> list[Unit]:
     """A gang's earlier victims stay together, in case nobody has asked for their deletion after all."""
     units = []
     together: dict[GangId, Unit] = {}

@@ -1,14 +1,14 @@
 """Chooses victims: as few as let the whole preemptor fit, and never so many of a gang that it is left short.
 
-Units are ordered from the cheapest, and bisection finds the fewest that make room. Then each is reprieved if the
+A shortlist of the cheapest units grows until it makes room, so a preemptor costs about what it takes. In the
+shortlist, bisection finds the fewest that make room. Then each is reprieved if the
 gang fits without it, the dearest first. Every step asks the real search, so topology, NUMA and devices all count.
 Where there are too many to search for each, the rest are reprieved node by node, around the last plan.
 If the choice overdraws a gang's extras or a budget, it is made again without the excess.
 """
 
 from collections import Counter
-from collections.abc import Iterable
-from copy import copy
+from collections.abc import Iterable, Iterator
 
 from fluxion.pack import Plan
 from fluxion.pack.request import slots_of
@@ -20,6 +20,10 @@ from sidecar.state.records import NodeInfo, PodInfo
 _ROUNDS = 4
 _SEARCHES = 128
 """For one run of reprieves."""
+_MANY = 512
+"""With more victims than this, a search is too dear to spend on one of them."""
+_SHORTLIST = 64
+_GROWTH = 4
 
 
 class Trial:
@@ -28,6 +32,7 @@ class Trial:
     def __init__(self, search: Search) -> None:
         self._search, self._book = search, search.book
         self._gone: set[int] = set()
+        self._gone_anyway: list[int] = []
         self._requests = {recipe.id: recipe.shape.requests for recipe, _ in search.compiled.slots}
 
     def __enter__(self) -> "Trial":
@@ -35,6 +40,13 @@ class Trial:
 
     def __exit__(self, *_: object) -> None:
         self._book.resume(self._gone)
+        self._book.resume(self._gone_anyway)
+
+    def suppose_gone(self, pods: Iterable[PodInfo]) -> None:
+        """In every later try, in place of those of the last call."""
+        self._book.resume(self._gone_anyway)
+        self._gone_anyway = [pod.seat for pod in pods]
+        self._book.suspend(self._gone_anyway)
 
     def without(self, pods: Iterable[PodInfo]) -> Plan | None:
         gone = {pod.seat for pod in pods}
@@ -44,7 +56,7 @@ class Trial:
         return self._search.fits()
 
     def taking(self, units: Iterable[Unit]) -> Plan | None:
-        return self.without(pod for unit in units for pod in unit.pods)
+        return self.without([pod for unit in units for pod in unit.pods])
 
     def bystanders(self, needed: list[Unit], doubtful: list[Unit]) -> list[Unit]:
         """The doubtful units that leave a plan room on their own nodes. Other nodes are not looked at."""
@@ -86,22 +98,58 @@ class Trial:
         )
 
 
+def choose_among(
+    offers: Iterator[list[Unit]], trial: Trial, pods: int, must_break: bool
+) -> list[Unit] | None:
+    """For a gang of so many `pods`. Unless it is known that it `must_break` a budget, all is tried before that."""
+    shortlist: list[Unit] = []
+    size = _SHORTLIST + pods
+    while True:
+        for offer in offers:
+            shortlist += offer
+            if len(shortlist) >= size:
+                break
+        else:
+            return choose(shortlist, trial)
+        taken = choose(shortlist, trial)
+        if taken is None:
+            size = len(shortlist) * _GROWTH
+        elif must_break or not any(unit.protected for unit in taken):
+            return taken
+        else:
+            return choose(shortlist + [unit for offer in offers for unit in offer], trial)
+
+
 def choose(units: list[Unit], trial: Trial) -> list[Unit] | None:
     taken = _cheapest(units, trial)
-    if taken is None or not victims.ration(map(copy, taken)):
+    if taken is None or not victims.ration(map(Unit.copy, taken)):
         return taken
     # Neither the cheap end of the excess nor the dear one is always the better to give up.
-    tries = (_within_allowances(list(map(copy, units)), trial, step) for step in (1, -1))
+    steps, rounds = ((1, -1), _ROUNDS) if len(taken) <= _MANY else ((1,), 1)
+    tries = (_within_allowances(units, taken, trial, step, rounds) for step in steps)
     return min(filter(None, tries), key=victims.cost, default=None)
 
 
-def _within_allowances(units: list[Unit], trial: Trial, step: int) -> list[Unit] | None:
-    for _ in range(_ROUNDS):
+def _within_allowances(
+    units: list[Unit], overdrawn: list[Unit], trial: Trial, step: int, rounds: int
+) -> list[Unit] | None:
+    copies = {unit: unit.copy() for unit in units}
+    units = list(copies.values())
+    victims.ration(copies[unit] for unit in overdrawn[::step])
+    for _ in range(rounds - 1):
         taken = _cheapest(units, trial)
         if taken is None or not victims.ration(taken[::step]):
             return taken
     victims.ration(victims.cheapest_first(units))  # now no choice can overdraw anything
     return _cheapest(units, trial)
+
+
+def fewest_beside(taken: list[Unit], units: list[Unit], trial: Trial) -> list[Unit] | None:
+    """Those of `units` that must go as well as `taken`."""
+    trial.suppose_gone(pod for unit in taken for pod in unit.pods)
+    needed = _fewest(units, trial)
+    trial.suppose_gone(())
+    return needed
 
 
 def _cheapest(units: list[Unit], trial: Trial) -> list[Unit] | None:
@@ -125,7 +173,7 @@ def _fewest(units: list[Unit], trial: Trial) -> list[Unit] | None:
     taken = [unit for unit in units[:high] if not nodes.isdisjoint(unit.nodes)]
     if trial.taking(taken) is None:  # a rule between pods reaches beyond the nodes
         taken = units[:high]
-    needed, doubtful = _reprieve([], taken, trial)
+    needed, doubtful = _reprieve([], taken, trial) if len(taken) <= _MANY else ([], taken)
     if doubtful:
         bystanders = trial.bystanders(needed, doubtful)
         spared = set(bystanders)

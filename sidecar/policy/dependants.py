@@ -1,6 +1,6 @@
 """Which pods are of no use without another: a driver's executors, a head's, leader's or launcher's workers."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
 from sidecar.api.wire import Attempt
@@ -31,38 +31,55 @@ _CONVENTIONS = (
 _JOB_LABELS = frozenset(convention.job[0] for convention in _CONVENTIONS)
 
 
-def dependants_among(pods: Iterable[PodInfo]) -> dict[str, list[str]]:
-    """For each driver's uid, the uids of the pods that it owns, or leads by an operator's labels."""
-    dependants: dict[str, list[str]] = {}
-    drivers: dict[tuple[str, ...], list[str]] = {}
-    workers: dict[tuple[str, ...], list[str]] = {}
-    for info in pods:
-        if info.pod and info.pod.owning_pod:
-            dependants.setdefault(info.pod.owning_pod, []).append(info.uid)
-        if info.labels and not _JOB_LABELS.isdisjoint(info.labels):
-            roles = list(_roles(info.namespace, info.labels))
-            led = {job for job, drives in roles if drives}
-            for job in {job for job, _ in roles}:
-                (drivers if job in led else workers).setdefault(job, []).append(info.uid)
-    for job in drivers.keys() & workers.keys():
-        for uid in drivers[job]:
-            dependants.setdefault(uid, []).extend(workers[job])
-    return dependants
+class Dependants:
+    """Pods by whom they follow: the pod that owns them, or the drivers of their operator's job."""
+
+    def __init__(self) -> None:
+        self._pods: dict[
+            Hashable, dict[int, PodInfo]
+        ] = {}  # by an owner's uid, or by job and whether they drive
+        self._keys: dict[int, list[Hashable]] = {}  # by seat
+
+    def __bool__(self) -> bool:
+        return bool(self._pods)
+
+    def add(self, info: PodInfo) -> None:
+        keys: list[Hashable] = [info.pod.owning_pod] if info.pod and info.pod.owning_pod else []
+        keys += _jobs(info).items()
+        if keys:
+            self._keys[info.seat] = keys
+        for key in keys:
+            self._pods.setdefault(key, {})[info.seat] = info
+
+    def remove(self, info: PodInfo) -> None:
+        for key in self._keys.pop(info.seat, ()):
+            del self._pods[key][info.seat]
+            if not self._pods[key]:
+                del self._pods[key]
+
+    def of(self, driver: PodInfo) -> list[PodInfo]:
+        """The pods that it owns, or leads by an operator's labels."""
+        keys = [driver.uid, *((job, False) for job, drives in _jobs(driver).items() if drives)]
+        return [pod for key in keys for pod in self._pods.get(key, {}).values()]
+
+    def drivers_of(self, attempt: Attempt) -> set[str]:
+        """The uids of those that lead the attempt's pods, by an operator's labels."""
+        jobs = {
+            job
+            for leaf in attempt.tree.leaves()
+            for member in leaf.members
+            for job, _ in _roles(attempt.shapes[leaf.shape or 0].namespace, member.labels)
+        }
+        return {pod.uid for job in jobs for pod in self._pods.get((job, True), {}).values()}
 
 
-def drivers_of(attempt: Attempt, pods: Iterable[PodInfo]) -> set[str]:
-    """The uids of those that lead the attempt's pods, by an operator's labels."""
-    jobs = {
-        job
-        for leaf in attempt.tree.leaves()
-        for member in leaf.members
-        for job, _ in _roles(attempt.shapes[leaf.shape or 0].namespace, member.labels)
-    }
-    return {
-        info.uid
-        for info in (pods if jobs else ())
-        if any(drives and job in jobs for job, drives in _roles(info.namespace, info.labels))
-    }
+def _jobs(info: PodInfo) -> dict[tuple[str, ...], bool]:
+    """Whether the pod drives each job that it is of."""
+    jobs: dict[tuple[str, ...], bool] = {}
+    if not _JOB_LABELS.isdisjoint(info.labels):
+        for job, drives in _roles(info.namespace, info.labels):
+            jobs[job] = drives or jobs.get(job, False)
+    return jobs
 
 
 def _roles(namespace: str, labels: Mapping[str, str]) -> Iterator[tuple[tuple[str, ...], bool]]:

@@ -1,6 +1,7 @@
 """Who may take room from whom. For another rule, implement `Precedence`, and return it from `precedence_for`."""
 
-from typing import Protocol
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Protocol, cast
 
 from sidecar.api.wire import Attempt
 from sidecar.state.allocations import Allocations
@@ -17,6 +18,12 @@ class Precedence(Protocol):
 
     def takeable(self, preemptor: Attempt) -> list[PodInfo]:
         """The bound pods and late members' stand-ins that `may_take` allows, but for terminating pods."""
+
+    def tier(self, pods: Sequence[PodInfo], group_priority: int | None) -> Hashable:
+        """What a job is filed under, whoever preempts. Asked again when one of its pods changes. Never None."""
+
+    def within_reach(self, preemptor: Attempt, tiers: Iterable[Hashable]) -> list[Hashable]:
+        """Those that may hold victims, in the order in which to take from them."""
 
 
 def precedence_for(context: Context, allocations: Allocations) -> Precedence:
@@ -36,8 +43,16 @@ class ByPriority:
 
     def takeable(self, preemptor: Attempt) -> list[PodInfo]:
         below = map(self._by_seat.__getitem__, self._book.seats_below(preemptor.priority))
-        return [each for each in below if _stays(each) and self.may_take(preemptor, each)]
+        return [each for each in below if stays(each) and self.may_take(preemptor, each)]
+
+    def tier(self, pods: Sequence[PodInfo], group_priority: int | None) -> Hashable:
+        highest = max([pod.priority for pod in pods])
+        return highest if group_priority is None else max(highest, group_priority)
+
+    def within_reach(self, preemptor: Attempt, tiers: Iterable[Hashable]) -> list[Hashable]:
+        return [tier for tier in sorted(cast("Iterable[int]", tiers)) if tier < preemptor.priority]
 
 
-def _stays(info: PodInfo) -> bool:
+def stays(info: PodInfo) -> bool:
+    """Whether it is a bound pod that is not terminating, or a late member's stand-in."""
     return not info.pod.terminating if info.pod else bool(info.member and info.member.late)

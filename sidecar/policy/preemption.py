@@ -1,23 +1,31 @@
 """Whether a gang should preempt, and whom it has named. `candidates` says who may go, and `choice` who does."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from fluxion.pack import Plan
 from sidecar.api.annotations import parse_duration
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Attempt, Preempt, Victim
-from sidecar.policy.candidates import Candidates
-from sidecar.policy.choice import Trial, choose
-from sidecar.policy.precedence import Precedence
+from sidecar.policy.budgets import Budgets
+from sidecar.policy.candidates import Candidates, Groups, going_anyway
+from sidecar.policy.choice import Trial, choose_among, fewest_beside
+from sidecar.policy.lineup import Lineup
+from sidecar.policy.precedence import Precedence, stays
 from sidecar.policy.runtime import Ends
 from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
 from sidecar.state.allocations import Allocations
 from sidecar.state.context import Context
+from sidecar.state.records import PodInfo
 
 _SHORTEST_PATIENCE = 60.0
+_SAMPLED_JOBS = 8
+_ALIKE_FOR = 5.0
+"""How long like preemptors rely on a finding that no victims would keep every budget."""
 
 
 @dataclass(slots=True)
@@ -35,9 +43,18 @@ class Preemption:
     ) -> None:
         self._pods, self._ledger = context.pods, allocations.ledger
         self._ends, self._precedence = ends, precedence
-        self._candidates = Candidates(context, precedence)
+        self._lineup, self._budgets = Lineup(context, precedence), Budgets(context.cache)
+        allocations.follow(self._lineup)
+        self._candidates = partial(
+            Candidates, context, self._lineup, Groups(context), self._budgets, precedence
+        )
+        self._must_break: dict[Hashable, float] = {}  # until when, by what was asked
         self._patience = max(parse_duration(context.settings.numa.stale_after), _SHORTEST_PATIENCE)
         self._nominations: dict[GangId, _Nomination] = {}  # by preemptor
+
+    def hear(self, asked: Preempt) -> None:
+        """Of every request, even one that gets no further: the next says only what has changed since."""
+        self._lineup.hear(asked)
 
     def could_help(self, search: Search) -> bool:
         """Not if it need only wait for pods that it does not outrank: then it keeps its turn in the queue.
@@ -53,7 +70,35 @@ class Preemption:
         with Trial(search) as trial:
             if peers and not has_preempted and trial.without(peers):
                 return False
-            return trial.without(leaving + precedence.takeable(attempt)) is not None
+            trial.suppose_gone(leaving)
+            return bool(trial.without(self._sample(search)) or trial.without(precedence.takeable(attempt)))
+
+    def _sample(self, search: Search) -> list[PodInfo]:
+        """What may be taken on the nodes of the cheapest jobs. As a rule that is enough, and the rest go unread."""
+        attempt, lineup = search.attempt, self._lineup
+        jobs = islice(lineup.cheapest_first(attempt, search.terms.now), _SAMPLED_JOBS * _size(search))
+        nodes = {pod.node for job in jobs for pod in lineup.members(job)}
+        pods = (pod for node in nodes for pod in node.pods.values())
+        return [pod for pod in pods if stays(pod) and self._precedence.may_take(attempt, pod)]
+
+    def awaited(self, search: Search) -> tuple[list[Victim], float | None]:
+        """If the room that the gang has won needs only terminating pods to end: its victims among them, and when."""
+        nomination = self._nominations.get(search.attempt.gang)
+        hold = self._ledger.find(nomination.hold) if nomination else None
+        if not (nomination and hold):
+            return [], None
+        held = [self._pods[uid].node for uid in hold.room]
+        leaving = [pod for node in set(held) for pod in node.pods.values() if self._ends.is_leaving(pod)]
+        left = [victim for uid, victim in nomination.victims.items() if uid in self._pods]
+        if not (left and all(self._ends.is_leaving(self._pods[each.uid]) for each in left)):
+            return [], None
+        with Trial(search) as trial:
+            plan = trial.without(leaving)
+        planned = [node for slot in plan.nodes for node in slot] if plan else []
+        if sorted(planned) != sorted(node.vertex for node in held):
+            return [], None
+        start = max(pod.end for pod in leaving)
+        return left, start if start > search.terms.now else None
 
     def start(self, search: Search) -> float | None:
         """When a preemptor will fit, if only pods within their grace period are in its way."""
@@ -84,9 +129,21 @@ class Preemption:
         """While this lasts the victims are supposed gone, so that the plan can be committed."""
         standing = (each for each in self._nominations.values() if self._ledger.find(each.hold))
         named = {uid: victim for each in standing for uid, victim in each.victims.items()}
-        below, leaving = self._precedence.takeable(asked.attempt), self._ends.leaving()
+        candidates, now = self._candidates(asked, named), search.terms.now
+        going = candidates.going(self._ends.leaving())
+        self._must_break = {ask: until for ask, until in self._must_break.items() if now < until}
+        ask = search.compiled.gate, asked.attempt.priority, self._budgets.loosenings
         with Trial(search) as trial:
-            units = choose(self._candidates.units(asked, below, leaving, named, search.terms.now), trial)
+            trial.suppose_gone(going)
+            units = (
+                []
+                if going and trial.without(())
+                else choose_among(candidates.cheapest_first(), trial, _size(search), ask in self._must_break)
+            )
+            if units is not None and going:
+                units = _with_going(units, going, named, trial)
+            if units and any(unit.protected for unit in units):
+                self._must_break.setdefault(ask, now + _ALIKE_FOR)
             plan = None if units is None else trial.taking(units)
             yield plan, list(_victims(units, named).values()) if units and plan else []
 
@@ -97,6 +154,35 @@ class Preemption:
         self._nominations[attempt.gang] = _Nomination(
             attempt.key, {each.uid: each for each in victims}, len(victims)
         )
+
+
+def are_alike(preemptor: Attempt, other: Attempt) -> bool:
+    """Whether the other may be tried before the preemptor has chosen victims: it cannot use the room that is free."""
+    asks = [
+        (each.priority, each.preempt, each.shapes, each.tree.minimum, each.tree.required, each.tree.parts)
+        for each in (preemptor, other)
+    ]
+    return asks[0] == asks[1]
+
+
+def _size(search: Search) -> int:
+    return sum(len(members) for _, members in search.compiled.slots)
+
+
+def _with_going(
+    units: list[Unit], going: list[PodInfo], named: Mapping[str, Victim], trial: Trial
+) -> list[Unit]:
+    """The units, after those of the `going` pods that the gang needs gone too. The trial had supposed all gone."""
+    plan = trial.taking(units)
+    trial.suppose_gone(())
+    nodes = {node for slot in plan.nodes for node in slot} if plan else set()
+    near = {pod.uid for pod in going if pod.node.vertex in nodes}
+    gangs = {named[uid].gang for uid in near if uid in named}
+    nearby = [pod for pod in going if pod.uid in near or (pod.uid in named and named[pod.uid].gang in gangs)]
+    needed = fewest_beside(units, going_anyway(nearby, named), trial)
+    if needed is None:  # a rule between pods reaches beyond the nodes
+        needed = fewest_beside(units, going_anyway(going, named), trial)
+    return (going_anyway(going, named) if needed is None else needed) + units
 
 
 def _victims(units: list[Unit], named: Mapping[str, Victim]) -> dict[str, Victim]:

@@ -47,6 +47,9 @@ class Ends:
         now, pods = self._clock(), self._pods
         return [pods[uid] for uid, due in self._stuck_at.items() if now < due and uid in pods]
 
+    def is_leaving(self, pod: PodInfo) -> bool:
+        return pod.uid in self._stuck_at and self._clock() < self._stuck_at[pod.uid]
+
     def tick(self, now: float) -> float | None:
         """A pod that stays long after its grace period may stay for good, so nobody counts on it any more."""
         if now >= self._next_stuck:

@@ -6,16 +6,17 @@ disruptions, but which pods should use those up depends on where the preemptor c
 it were the only one taken, and `ration` corrects that.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from operator import attrgetter
 from typing import TypeVar
 
 from sidecar.api.ids import GangId
 from sidecar.state.records import PodInfo
 
 T = TypeVar("T")
+_PRICE = attrgetter("protected", "loss", "priority", "work")
 
 
 class Loss(IntEnum):
@@ -50,6 +51,20 @@ class Unit:
     withdrawn: bool = False
     """An extra that its gang cannot spare after all."""
 
+    def copy(self) -> "Unit":
+        """One that `ration` may change."""
+        return Unit(
+            self.loss,
+            self.gang,
+            self.pods,
+            self.priority,
+            self.work,
+            self.minimums,
+            self.budgets,
+            self.gangs,
+            self.protected,
+        )
+
     @property
     def grade(self) -> tuple[bool, Loss, int]:
         return self.protected, self.loss, self.priority
@@ -83,21 +98,21 @@ def extras(
             yield Unit(Loss.EXTRA, gang, [members[uid] for uid in uids], priority, minimums=within)
 
 
-def with_dependants(wholes: list[Unit], dependants: Mapping[str, list[str]]) -> Iterator[Unit]:
-    """Each gang, joined by those that depend on it. A gang stays if one of its dependants must."""
-    unit_of = {pod.uid: unit for unit in wholes for pod in unit.pods}
+def with_dependants(unit: Unit, wholes: list[Unit], dependants: Mapping[str, list[str]]) -> Unit | None:
+    """The gang, joined by those of `wholes` that depend on it. None if one of its dependants must stay."""
+    unit_of = {pod.uid: each for each in wholes for pod in each.pods}
     takes: dict[Unit | None, list[Unit | None]] = {}
     for driver in dependants.keys() & unit_of.keys():
         takes.setdefault(unit_of[driver], []).extend(map(unit_of.get, dependants[driver]))
-    for unit in wholes:
-        reached = _reached(unit, takes)
-        if len(reached) == 1:
-            yield unit
-        elif None not in reached:
-            gangs = [each for each in reached if each]
-            pods = [pod for each in gangs for pod in each.pods]
-            priority, work = max(each.priority for each in gangs), sum(each.work for each in gangs)
-            yield Unit(Loss.WHOLE, unit.gang, pods, priority, work, gangs=gangs)
+    reached = _reached(unit, takes)
+    if len(reached) == 1:
+        return unit
+    if None in reached:
+        return None
+    gangs = [each for each in reached if each]
+    pods = [pod for each in gangs for pod in each.pods]
+    priority, work = max(each.priority for each in gangs), sum(each.work for each in gangs)
+    return Unit(Loss.WHOLE, unit.gang, pods, priority, work, gangs=gangs)
 
 
 def _reached(start: T, edges: Mapping[T, list[T]]) -> dict[T, None]:
@@ -117,31 +132,33 @@ def ration(units: Iterable[Unit]) -> bool:
 
     True if any was.
     """
-    spent: Counter[Allowance] = Counter()
+    spent: dict[Allowance, int] = {}
     taken: set[str] = set()  # as extras
     charged: set[str] = set()  # to budgets
     short = False
     for unit in units:
-        extra = {pod.uid for pod in unit.pods} - taken if unit.minimums else set()
-        asked = {minimum: len(extra & minimum.uids) for minimum in unit.minimums}
-        if any(spent[minimum] + count > minimum.size for minimum, count in asked.items()):
+        if unit.minimums and not _spend(unit, unit.minimums, spent, taken):
             unit.withdrawn = short = True
-            continue
-        spent.update(asked)
-        taken |= extra
-        if unit.budgets and not unit.protected:
-            uids = {pod.uid for pod in unit.pods} - charged
-            asked = {budget: len(uids & budget.uids) for budget in unit.budgets}
-            if any(spent[budget] + count > budget.size for budget, count in asked.items()):
-                unit.protected = short = True
-            else:
-                spent.update(asked)
-                charged |= uids
+        elif unit.budgets and not unit.protected and not _spend(unit, unit.budgets, spent, charged):
+            unit.protected = short = True
     return short
 
 
+def _spend(unit: Unit, allowances: Sequence[Allowance], spent: dict[Allowance, int], paid: set[str]) -> bool:
+    """For those of the unit's pods that are not `paid` for: from every allowance, or else from none."""
+    uids = {pod.uid for pod in unit.pods} - paid
+    totals = {}
+    for allowance in allowances:
+        total = totals[allowance] = spent.get(allowance, 0) + len(uids & allowance.uids)
+        if total > allowance.size:
+            return False
+    spent.update(totals)
+    paid |= uids
+    return True
+
+
 def cheapest_first(units: Iterable[Unit]) -> list[Unit]:
-    return sorted((unit for unit in units if not unit.withdrawn), key=lambda unit: (unit.grade, unit.work))
+    return sorted((unit for unit in units if not unit.withdrawn), key=_PRICE)
 
 
 def node_by_node(units: Sequence[Unit], rival: Sequence[Unit]) -> list[Unit]:

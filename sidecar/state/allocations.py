@@ -37,6 +37,12 @@ class Allocations:
         self._followers = followers
         self._sizes: dict[tuple[tuple[str, int], ...], int] = {}
 
+    def follow(self, follower: FollowsPods) -> None:
+        """It hears of the pods that are seated already, too."""
+        self._followers = [*self._followers, follower]
+        for info in self._pods.values():
+            follower.seated(info)
+
     def assume(
         self,
         hold: PodHold,

@@ -14,11 +14,11 @@ from kubeflux.shim import disruption
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.disruption import Cause, Target
-from kubeflux.shim.running import running_gangs
+from kubeflux.shim.running import RunningGangs
 from kubeflux.shim.session import Session
-from sidecar.api.ids import HoldKey, HoldKind
+from sidecar.api.ids import GangId, HoldKey, HoldKind
 from sidecar.api.phrases import counted, listed
-from sidecar.api.wire import Victim
+from sidecar.api.wire import Attempt, Preempt, Preempted, Victim
 
 _SPARED_FOR = 300.0  # after the API server has refused to delete a pod
 
@@ -39,42 +39,62 @@ class Preemption:
     _clock: Callable[[], float]
     _deleting: set[str] = field(default_factory=set)
     _undeletable: dict[str, float] = field(default_factory=dict)  # by uid: when to try the pod again
+    _running: RunningGangs = field(init=False)
+    _told: str = ""
+    """The session whose sidecar knows the running gangs as of their last refresh."""
+
+    def __post_init__(self) -> None:
+        self._running = RunningGangs(self._gangs)
 
     async def post_filter(self, cycle: CycleState, why: Status) -> Status | None:
         if not cycle.refused.preemptible:
             return None
         info = cycle.candidate.info
+        if awaited := cycle.refused.awaited:
+            self._keep_seats(cycle)
+            cycle.victims = awaited
+            _say_who_must_end(cycle, awaited)
+            return Status()
         attempt = replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(info.id)), ttl=None)
-        now = self._clock()
-        self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
-        running = running_gangs(self._gangs)
-        keepers = {uid: each for each in self._gangs for uid in each.life.kept}
-        preempted = await self._session.preempt(attempt, running, list(self._undeletable))
+        preempted = await self._ask(attempt)
         if preempted.lagging:
-            cycle.seats = {
-                uid: self._session.held[uid][1] for uid in info.life.assumed if uid in self._session.held
-            }
+            self._keep_seats(cycle)
             cycle.refused.cause = "preemption"
             cycle.refused.message = "preempted pods must end, and their devices and NUMA zones be shown free"
             return Status()
         if not preempted.seats:
             return None
         cycle.seats = {seat.uid: seat for seat in preempted.seats}
+        keepers = {
+            each.uid: keeper for each in preempted.victims if (keeper := self._running.keeper_of(each.uid))
+        }
         cycle.victims = [each for each in preempted.victims if each.uid not in keepers]
-        for keeper in {keepers[each.uid] for each in preempted.victims if each.uid in keepers}:
+        for keeper in set(keepers.values()):
             self._session.release(keeper.life.awaits(()))
         self._session.release(info.life.preempted(cycle.seats))
-        gangs = list(dict.fromkeys(victim.gang for victim in preempted.victims))
-        cycle.refused.cause = "preemption"
-        cycle.refused.message = (
-            f"{counted(len(cycle.victims), 'preempted pod')} of {listed(gangs)} must end first"
-        )
+        gangs = _say_who_must_end(cycle, preempted.victims)
         victims = [each for each in cycle.victims if not (each.terminating or each.uid in self._deleting)]
         if victims:
             log.info("preempting", gang=str(info.id), victims=list(map(str, gangs)), pods=len(victims))
             self._deleting.update(victim.uid for victim in victims)
             self._tasks.create_task(self._delete(victims, info))
         return Status()
+
+    async def _ask(self, attempt: Attempt) -> Preempted:
+        await asyncio.sleep(0)  # preemptors come in batches, and the sidecar may be in this process
+        now, session = self._clock(), self._session.id
+        self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
+        changed, ended = self._running.refresh()
+        known, self._told = self._told == session, ""  # a call that fails may or may not have been heard
+        running = changed if known else list(self._running.by_id.values())
+        request = Preempt(session, attempt, running, list(self._undeletable), known, ended)
+        preempted = await self._session.preempt(request)
+        self._told = session
+        return preempted
+
+    def _keep_seats(self, cycle: CycleState) -> None:
+        held = self._session.held
+        cycle.seats = {uid: held[uid][1] for uid in cycle.candidate.info.life.assumed if uid in held}
 
     async def _delete(self, victims: list[Victim], preemptor: GangInfo) -> None:
         targets = [Target(f"{each.namespace}/{each.name}", each.uid, each.whole) for each in victims]
@@ -89,3 +109,12 @@ class Preemption:
         else:
             metrics.PREEMPTIONS.inc()
             metrics.VICTIMS.observe(len(victims))
+
+
+def _say_who_must_end(cycle: CycleState, victims: Sequence[Victim]) -> list[GangId]:
+    gangs = list(dict.fromkeys(victim.gang for victim in victims))
+    cycle.refused.cause = "preemption"
+    cycle.refused.message = (
+        f"{counted(len(cycle.victims), 'preempted pod')} of {listed(gangs)} must end first"
+    )
+    return gangs
