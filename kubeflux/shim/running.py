@@ -32,7 +32,8 @@ class RunningGangs:
             if running and running != self.by_id.get(gang):
                 self.by_id[gang] = running
                 changed.append(running)
-            elif not running and self.by_id.pop(gang, None):
+            elif not running and gang in self.by_id:
+                del self.by_id[gang]
                 ended.append(gang)
             if info and self._may_change_unheard(info):
                 self._stale[gang] = None

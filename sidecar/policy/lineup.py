@@ -39,6 +39,8 @@ class Job:
 
 
 class Lineup(FollowsPods):
+    index = -1  # it keeps nothing in a pod's extras
+
     def __init__(self, context: Context, precedence: Precedence) -> None:
         self.dependants = Dependants()
         self._pods, self._precedence = context.pods, precedence
