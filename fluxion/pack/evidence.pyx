@@ -115,20 +115,31 @@ cdef object shortfall(Work work, int leaf, int wanted):
     cdef int node, room, blamed, nearest = NONE
     cdef double lack, least_lack = 0
     cdef long room_for = _tightest_rule(work, leaf, &blamed)
+    # Most nodes of a full cluster lack a resource, so those are counted in C, by pool.
+    cdef int pool, pools = len(tables.pool_names)
+    cdef int64_t* lacking = <int64_t*>zeroed(2 * pools, sizeof(int64_t))
+    cdef int64_t* freest = lacking + pools
     for node in range(tables.span):
         room = work.limit(leaf, node, &cause)
         if room and blamed != NONE:
             cause, room = Cause(BY_RULE, blamed), room if room_for else 0
         if cause.kind == NOTHING:
             continue
-        name, tally = cause_name(work, leaf, node, cause), exhausted if room else rejected
-        tally[name] = tally.get(name, 0) + 1
         if cause.kind == BY_RESOURCE and not room:
-            most_free[name] = max(most_free.get(name, 0), free_of(tables.pool(cause.detail), node))
+            lacking[cause.detail] += 1
+            freest[cause.detail] = max(freest[cause.detail], free_of(tables.pool(cause.detail), node))
+        else:
+            name, tally = cause_name(work, leaf, node, cause), exhausted if room else rejected
+            tally[name] = tally.get(name, 0) + 1
         if cause.kind != BY_FILTER:
             lack = _lack(tables, shape, node, room + 1)
             if nearest == NONE or lack < least_lack:
                 nearest, least_lack = node, lack
+    for pool in range(pools):
+        if lacking[pool]:
+            name = tables.pool_names[pool]
+            rejected[name], most_free[name] = lacking[pool], freest[pool]
+    free(lacking)
     return Shortfall(
         work.parts[leaf].slot, wanted, room_for, rejected, exhausted, most_free, None if nearest == NONE else nearest
     )

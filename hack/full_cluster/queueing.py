@@ -32,6 +32,19 @@ async def spread(meter: Meter, scale: float) -> None:
     )
 
 
+async def mixed(meter: Meter, scale: float) -> None:
+    """2,000 unlike gangs with a node selector or a preferred rack."""
+    chance = random.Random(1)
+
+    def rules(_: Json) -> Json:
+        rack = f"r{chance.randrange(max(int(5000 * scale) // 32, 1))}"
+        return chance.choice(
+            [{"nodeSelector": {b.RACK: rack}}, {"asks": {"kubeflux.io/preferred-topology": b.RACK}}]
+        )
+
+    await _deep_queue(meter, scale, rules)
+
+
 async def leftovers(meter: Meter, scale: float) -> None:
     """500 short jobs with anti-affinity by matchExpressions come and go. Plain pods should cost the same after."""
     sim, nodes = meter.cluster(), int(1000 * scale)
@@ -83,6 +96,14 @@ async def _deep_queue(meter: Meter, scale: float, rules: Callable[[Json], Json])
     async with meter.span("churn"):
         for node in chance.sample(range(nodes), min(80, nodes)):
             sim.remove(f"v{node}-0")
+            await asyncio.sleep(0.5)
+    async with meter.span("whole nodes end"):
+        for node in chance.sample(range(nodes), min(20, nodes)):
+            sim.remove(*(f"v{node}-{j}" for j in range(1, 7)))
+            await asyncio.sleep(0.5)
+    async with meter.span("nodes come"):
+        for i in range(20):
+            sim.server.create(b.node(f"new{i}", cpu=64, rack="new"))
             await asyncio.sleep(0.5)
 
 

@@ -412,7 +412,7 @@ class Changes(Message):
     freed_anywhere: int = 0
     """The last revision of `freed` that `room` does not describe."""
     room: Room = {}
-    """Of the nodes that pods have left."""
+    """Of the nodes that pods have left, and those that have come or changed."""
 
 
 class Allocator(Protocol):

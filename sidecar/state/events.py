@@ -40,6 +40,11 @@ class ClusterEvents:
         self.freed()
         self._unsent.reshaped = self.revision
 
+    def offered(self, node: NodeInfo) -> None:
+        """A node has come, or changed in anything but its labels. It is `reshaped`, but the only new room is there."""
+        self.vacated(node)
+        self._unsent.reshaped = self.revision
+
     def moved(self) -> None:
         """Room was taken from outside, or an end moved."""
         self._unsent.moved = self._advance()

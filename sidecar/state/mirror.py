@@ -92,7 +92,10 @@ class Mirror:
             self._change_node(nodes[old.name], _Node("", old.name, {}, (), {}))
             self.stand_ins.add(old.name)
             self.drop_stand_ins()
-        self._context.events.reshaped()
+        if new is not None and (old is None or old.labels == new.labels):
+            self._context.events.offered(nodes[new.name])
+        else:
+            self._context.events.reshaped()
 
     def _add_node(self, node: _Node) -> None:
         context = self._context

@@ -100,6 +100,7 @@ class GangQueue:
             self.sweep_by(-math.inf)
         self._activate_all(self._blocked.add(entry, attempt, refused))
         entry.refused = refused
+        entry.plannable = not (refused.verdict.is_hopeless or entry.candidate.optional)
         entry.preempts_below = attempt.priority if entry.candidate.may_preempt else None
         if refused.reserved:
             self._lockstep = 0
@@ -152,7 +153,7 @@ class GangQueue:
             assert head.refused is not None
             if head.refused.cause == "reserved" or (self._is_stale(head.refused) and self._may_gain(head)):
                 self.activate(head)
-            if not (head.refused.verdict.is_hopeless or head.candidate.optional):
+            if head.plannable:
                 (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
         self._room, self._retried_for = {}, 0.0
         self._unreserved = [each for each in self._planned.values() if each.refused and each.refused.reserved]
@@ -176,11 +177,11 @@ class GangQueue:
 
     def _may_gain(self, entry: Entry) -> bool:
         """Whether what came free since the last sweep could be of use to it."""
-        refused, candidate = entry.refused, entry.candidate
+        refused = entry.refused
         assert refused is not None
         if refused.wants is None or refused.preemptible or refused.revision < self._heard.freed_anywhere:
             return True
-        return candidate.urgent or holds_any(self._room, refused.wants, entry.preempts_below)
+        return holds_any(self._room, refused.wants, entry.preempts_below) or entry.candidate.urgent
 
     def _outranks_a_plan(self, entry: Entry) -> bool:
         return any(entry < planned for planned in self._planned.values())

@@ -18,6 +18,7 @@ class Entry:
     active: bool = False
     """It is due for a try."""
     refused: Refused | None = None
+    plannable: bool = False
     preempts_below: int | None = None
     equivalence_class: Hashable = None
 

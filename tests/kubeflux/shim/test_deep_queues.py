@@ -49,11 +49,16 @@ async def test_an_end_wakes_only_the_gangs_that_its_node_could_hold(sim, rules):
     tried = tries(sim)
     sim.remove("r0")
     await sim.settle()
+    sim.server.create(b.node("tiny", gpus=1))
+    await sim.settle()
     assert set(tried) == {f"w{i:02}" for i in range(sim.config.backfill.estimates)}
     sim.remove("r1", "r2", "r3", "r4", "r5")
     await sim.settle()
     assert "w39" in tried
     assert sim.placed("w") == {"w00": "n0"}
+    sim.server.create(b.node("vast", gpus=200))
+    await sim.settle()
+    assert len(sim.placed("w")) == 40
 
 
 @scenario(NO_PLANS)
