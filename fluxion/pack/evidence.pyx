@@ -119,7 +119,11 @@ cdef object shortfall(Work work, int leaf, int wanted):
     cdef int pool, pools = len(tables.pool_names)
     cdef int64_t* lacking = <int64_t*>zeroed(2 * pools, sizeof(int64_t))
     cdef int64_t* freest = lacking + pools
-    for node in range(tables.span):
+    cdef View* view = current(tables, shape)
+    cdef int place, unseen = tables.index(tables.index_of(None)).domains if view.narrow else 0
+    for place in range(places_in(view)):
+        node = node_at(view, place)
+        unseen -= tables.nodes[node].present
         room = work.limit(leaf, node, &cause)
         if room and blamed != NONE:
             cause, room = Cause(BY_RULE, blamed), room if room_for else 0
@@ -140,6 +144,9 @@ cdef object shortfall(Work work, int leaf, int wanted):
             name = tables.pool_names[pool]
             rejected[name], most_free[name] = lacking[pool], freest[pool]
     free(lacking)
+    if unseen > 0:
+        name = tables.filter_causes[view.filter][0][tables.filter(view.filter).fallback]
+        rejected[name] = rejected.get(name, 0) + unseen
     return Shortfall(
         work.parts[leaf].slot, wanted, room_for, rejected, exhausted, most_free, None if nearest == NONE else nearest
     )

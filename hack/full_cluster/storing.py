@@ -9,6 +9,7 @@ from kubeflux.lab import builders as b
 
 Json = dict[str, Any]
 _STORAGE = "storage.k8s.io/v1"
+_ZONE = "topology.kubernetes.io/zone"
 
 
 async def local_volumes(meter: Meter, scale: float) -> None:
@@ -16,10 +17,7 @@ async def local_volumes(meter: Meter, scale: float) -> None:
     sim, pods = meter.cluster(), int(500 * scale)
     sim.server.create(b.nodes(10 * pods))
     for i in range(pods):
-        holder = {"namespace": "default", "name": f"v{i}"}
-        claim = _claim(f"v{i}", volumeName=f"pv{i}")
-        claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
-        sim.server.create(_volume(f"pv{i}", f"n{10 * i}", "Bound", claimRef=holder), claim)
+        sim.server.create(_bound(f"v{i}", f"n{10 * i}"))
     await meter.start()
     async with meter.span("gang"):
         await _submit(meter, pods, lambda i: _mounts(f"v{i}"))
@@ -73,12 +71,7 @@ async def free_volumes(meter: Meter, scale: float) -> None:
 async def named_claims(meter: Meter, scale: float) -> None:
     """50 gangs wait for whole nodes of devices, each pod with a claim by name. Then unrelated claims are made."""
     sim, nodes = meter.cluster(), int(500 * scale)
-    sim.server.create(b.nodes(nodes), b.device_class(), [b.resource_slice(f"n{i}") for i in range(nodes)])
-    for i in range(nodes):
-        taken = {"request": "gpu", "driver": b.DRIVER, "pool": f"n{i}", "device": "gpu-0"}
-        claim = b.resource_claim(f"c{i}") | {"status": {"allocation": {"devices": {"results": [taken]}}}}
-        running = {"nodeName": f"n{i}", "annotations": {b.EXPECTED_RUNTIME: "1h"}, **_uses(f"c{i}")}
-        sim.server.create(claim, b.pod(f"v{i}", scheduler="default-scheduler", **running))
+    _take_a_device_of_each(meter, nodes)
     await meter.start()
     async with meter.span("first look"):
         for gang in (f"g{i}" for i in range(int(50 * scale))):
@@ -92,6 +85,83 @@ async def named_claims(meter: Meter, scale: float) -> None:
         for i in range(10):
             sim.server.create(b.resource_claim(f"x{i}"))
             await asyncio.sleep(1)
+
+
+async def pinned_queue(meter: Meter, scale: float) -> None:
+    """500 pods with local volumes wait on a full cluster, while pods on other nodes end."""
+    sim, pods = meter.cluster(), int(500 * scale)
+    _fill_up(meter, 10 * pods)
+    sim.server.create(each for i in range(pods) for each in _bound(f"v{i}", f"n{10 * i}"))
+    await meter.start()
+    async with meter.span("first look"):
+        for i in range(pods):
+            sim.server.create(b.pod(f"p{i}", gpus=8, **_mounts(f"v{i}")))
+            await asyncio.sleep(0.002)
+        await sim.settle(1)
+    async with meter.span("churn"):
+        for i in range(20):
+            sim.remove(f"old{10 * i + 1}")
+            await asyncio.sleep(0.5)
+
+
+async def pinned_preemptors(meter: Meter, scale: float) -> None:
+    """A gang of 500 pods with local volumes preempts on a full cluster."""
+    sim, pods = meter.cluster(), int(500 * scale)
+    _fill_up(meter, 10 * pods)
+    sim.server.create(each for i in range(pods) for each in _bound(f"v{i}", f"n{10 * i}"))
+    await meter.start()
+    async with meter.span():
+        await _submit(meter, pods, lambda i: {"gpus": 8, "priority": 9, **_mounts(f"v{i}")})
+        await meter.until(lambda: len(sim.evicted()) >= pods, step=0.5)
+
+
+async def claiming_preemptors(meter: Meter, scale: float) -> None:
+    """A gang of 150 pods, each with a claim by name, preempts the holders of all devices."""
+    sim, pods = meter.cluster(), int(150 * scale)
+    _take_a_device_of_each(meter, int(500 * scale))
+    sim.server.create(b.resource_claim(f"g-{i}", b.device_request(count=8)) for i in range(pods))
+    await meter.start()
+    async with meter.span():
+        await _submit(meter, pods, lambda i: {"priority": 9, **_uses(f"g-{i}")})
+        await meter.until(lambda: len(sim.evicted()) >= pods, step=0.5)
+
+
+async def zonal_volumes(meter: Meter, scale: float) -> None:
+    """A gang of 500 pods, each with a zonal disk, on nodes that can attach one."""
+    sim, pods = meter.cluster(), int(500 * scale)
+    driver = {"name": "disk.example.com", "nodeID": "id", "allocatable": {"count": 1}}
+    for i in range(10 * pods):
+        limits = b.manifest(_STORAGE, "CSINode", f"n{i}", spec={"drivers": [driver]})
+        sim.server.create(b.node(f"n{i}", labels={_ZONE: f"z{i % 3}"}), limits)
+    for i in range(pods):
+        disk = {"driver": driver["name"], "volumeHandle": f"v{i}"}
+        sim.server.create(_bound(f"v{i}", f"z{i % 3}", key=_ZONE, csi=disk))
+    await meter.start()
+    async with meter.span():
+        await _submit(meter, pods, lambda i: _mounts(f"v{i}"))
+        await meter.until(lambda: meter.bound(f"g-{pods - 1}"))
+
+
+def _fill_up(meter: Meter, nodes: int) -> None:
+    meter.sim.server.create(b.nodes(nodes, gpus=8))
+    old = b.pod("old", gpus=8, scheduler="default-scheduler", annotations={b.EXPECTED_RUNTIME: "1h"})
+    meter.fill(old, ((f"old{i}", f"n{i}", {}) for i in range(nodes)))
+
+
+def _take_a_device_of_each(meter: Meter, nodes: int) -> None:
+    sim = meter.sim
+    sim.server.create(b.nodes(nodes), b.device_class(), [b.resource_slice(f"n{i}") for i in range(nodes)])
+    for i in range(nodes):
+        taken = {"request": "gpu", "driver": b.DRIVER, "pool": f"n{i}", "device": "gpu-0"}
+        claim = b.resource_claim(f"c{i}") | {"status": {"allocation": {"devices": {"results": [taken]}}}}
+        running = {"nodeName": f"n{i}", "annotations": {b.EXPECTED_RUNTIME: "1h"}, **_uses(f"c{i}")}
+        sim.server.create(claim, b.pod(f"v{i}", scheduler="default-scheduler", **running))
+
+
+def _bound(name: str, place: str, **spec: Any) -> list[Json]:
+    claim = _claim(name, volumeName=name)
+    claim["metadata"]["annotations"] = {"pv.kubernetes.io/bind-completed": "yes"}
+    return [_volume(name, place, "Bound", claimRef={"namespace": "default", "name": name}, **spec), claim]
 
 
 async def _submit(meter: Meter, pods: int, fields: Callable[[int], Json]) -> None:
@@ -126,8 +196,8 @@ def _claim(name: str, size: str = "1Gi", **spec: Any) -> Json:
     return b.manifest("v1", "PersistentVolumeClaim", name, "default", spec=spec)
 
 
-def _volume(name: str, node: str, phase: str, **spec: Any) -> Json:
-    term = {"matchExpressions": [{"key": b.HOST, "operator": "In", "values": [node]}]}
+def _volume(name: str, place: str, phase: str, key: str = b.HOST, **spec: Any) -> Json:
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [place]}]}
     spec |= {"storageClassName": "local", "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Ti"}}
     spec["nodeAffinity"] = {"required": {"nodeSelectorTerms": [term]}}
     return b.manifest("v1", "PersistentVolume", name, spec=spec, status={"phase": phase})
