@@ -145,6 +145,7 @@ class Decider:
         if survivors := [pod for uid in attempt.survivors if (pod := self._context.pods.get(uid))]:
             refused.message += f"; {word_survivors(survivors)}"
         refused.wants = search.wants(refusal, attempt.preempt and self._precedence.may_take_any(attempt))
+        refused.only = None if refused.wants is None else search.only()
         refused.general = not any(key for recipe in recipes for key in recipe.keys)
         refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
         waits = Waits(refused, search, refusal)

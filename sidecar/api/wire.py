@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 5
+VERSION = 6
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -214,6 +214,8 @@ class Refused(Message, tag=True):
     """No member's labels, claims or volumes played a part, so any gang of these shapes would be refused."""
     wants: list[dict[str, int]] | None = None
     """A pod's end helps only if it leaves its node with one of these amounts free. None if any end might."""
+    only: list[str] | None = None
+    """Nor does an end help unless it is on one of these nodes. None if it may be on any."""
     awaited: list[Victim] = []
     """The gang has preempted, and that choice stands: these victims have yet to end."""
 
@@ -413,6 +415,8 @@ class Changes(Message):
     """The last revision of `freed` that `room` does not describe."""
     room: Room = {}
     """Of the nodes that pods have left, and those that have come or changed."""
+    vacated: list[str] = []
+    """The names of those nodes."""
 
 
 class Allocator(Protocol):

@@ -74,6 +74,9 @@ class NodeFilters:
                     self._list(node_filter, node)
                     self._book.set_node_filter(node_filter.id, node.vertex, *judge(node))
         self.add_to(recipe, key, judge)
+        node_filter = self._filters[key]
+        if node_filter.is_anchored and (recipe.only is None or len(node_filter.listed) < len(recipe.only)):
+            recipe.only = node_filter.listed
 
     def review(self, nodes: Iterable[NodeInfo]) -> None:
         for node in nodes if self._filters else ():

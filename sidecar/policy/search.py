@@ -9,6 +9,8 @@ from fluxion.pack.model import RESERVED, Refusal, Terms, Verdict
 from sidecar.api.wire import Attempt
 from sidecar.facets.compiler import Compiled
 
+_MOST_NAMED = 64  # nodes in a refusal
+
 ABOVE_ALL = 2**31 - 1
 """A priority that no reservation stands in the way of."""
 _EASY_STEPS = 5000
@@ -54,7 +56,7 @@ class Search:
         if self.compiled.limits or refusal.verdict is not Verdict.NOT_NOW:
             return None
         recipes = [recipe for recipe, _ in self.compiled.slots]
-        if not any(recipe.rules or any(recipe.keys) for recipe in recipes):
+        if not any(recipe.rules or (recipe.demands and any(recipe.keys)) for recipe in recipes):
             return [recipe.shape.requests for recipe in recipes]
         for each in () if preempts else refusal.shortfalls:  # past its victims, a rule may be in the way
             recipe = recipes[each.slot]
@@ -63,6 +65,15 @@ class Search:
             if by_amounts and each.room_for < each.wanted:
                 return [recipe.shape.requests]
         return None
+
+    def only(self) -> list[str] | None:
+        """See `Refused.only`."""
+        nodes: set[str] = set()
+        for recipe, _ in self.compiled.slots:
+            if recipe.only is None or len(nodes) + len(recipe.only) > _MOST_NAMED:
+                return None
+            nodes.update(recipe.only)
+        return sorted(nodes)
 
     def earliest(self) -> Plan | None:
         return self.book.earliest(self.compiled.gate, self.terms)

@@ -69,6 +69,7 @@ class ClusterEvents:
         self._unsent = Changes(
             changes.freed, changes.reshaped, changes.moved, freed_anywhere=changes.freed_anywhere
         )
+        changes.vacated = list(self._vacated)
         while self._vacated:
             _describe(self._vacated.popitem()[1], changes.room)
         return changes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -101,6 +101,8 @@ class Recipe(Struct, eq=False):
     demands: list[tuple[Layer, int]] = []
     undo: list[Callable[[], object]] = []
     """Called, last first, when the recipe is dropped. Bound pods may still have tickets that came from it."""
+    only: Collection[str] | None = None
+    """Kept current: no other node admits it. None unless they are few."""
     id: int = -1
     """The shape's number in the PoolBook."""
     pins: int = 0

@@ -15,6 +15,7 @@ from sidecar.api.wire import Attempt, Changes, Refused
 _LOCKSTEP = 32
 _SWEEP_SHARE = 0.1  # of the scheduler's time, at most
 _LONGEST_PAUSE = 5.0
+_MOST_VACATED = 10_000  # names of nodes, which only a sweep forgets
 _PATIENCE = 0.05  # seconds of retries, after which new gangs may go between them
 
 
@@ -27,6 +28,7 @@ class GangQueue:
         self._planned: dict[GangInfo, Entry] = {}
         self._heard = Changes()
         self._room: Room = {}  # freed since the last sweep
+        self._vacated: set[str] = set()  # the nodes that have it
         self._untried: dict[Entry, None] = {}
         self._unreserved: list[Entry] = []  # they had room kept, or were first in line, when the sweep began
         self._retried_for = 0.0
@@ -115,6 +117,9 @@ class GangQueue:
         heard, self._heard = self._heard, changes
         for priority, free in changes.room.items():
             widen(self._room, priority, free)
+        self._vacated.update(changes.vacated)
+        if len(self._vacated) > _MOST_VACATED:
+            self.sweep_by(-math.inf)
         if self._blocked and (changes.freed, changes.moved) != (heard.freed, heard.moved):
             self.sweep_by(-math.inf)
 
@@ -155,7 +160,7 @@ class GangQueue:
                 self.activate(head)
             if head.plannable:
                 (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
-        self._room, self._retried_for = {}, 0.0
+        self._room, self._vacated, self._retried_for = {}, set(), 0.0
         self._unreserved = [each for each in self._planned.values() if each.refused and each.refused.reserved]
         for entries in plannable, endless:
             first = heapq.nsmallest(self._most_planned, entries, key=attrgetter("rank"))
@@ -181,6 +186,9 @@ class GangQueue:
         assert refused is not None
         if refused.wants is None or refused.preemptible or refused.revision < self._heard.freed_anywhere:
             return True
+        only = refused.only if refused.revision >= self._heard.reshaped else None  # a new node may admit it
+        if only is not None and self._vacated.isdisjoint(only):
+            return entry.candidate.urgent
         return holds_any(self._room, refused.wants, entry.preempts_below) or entry.candidate.urgent
 
     def _outranks_a_plan(self, entry: Entry) -> bool:

@@ -137,3 +137,21 @@ async def test_lone_pods_that_name_one_claim_share_one_allocation(sim):
     sim.server.create([b.pod(f"p{i}", cpu=1 + i, **uses("c")) for i in range(3)])
     await sim.settle(0.5)
     assert len(sim.placed()) == 3 and len(set(sim.placed().values())) == 1
+
+
+@scenario()
+async def test_an_end_wakes_the_pods_that_are_pinned_to_its_node(sim, monkeypatch):
+    hour = {b.EXPECTED_RUNTIME: "1h"}
+    sim.server.create(b.nodes(101, gpus=1))
+    sim.server.create(b.pod(f"old{i}", gpus=1, nodeName=f"n{i}", annotations=hour) for i in range(101))
+    for i in range(100):
+        sim.server.create(bound_volume(f"v{i}", f"n{i}"), b.pod(f"p{i:02}", gpus=1, **mounts(f"v{i}")))
+    await sim.settle(10)
+    tried = count_calls(monkeypatch, facet.Volumes, "key")
+    sim.remove("old100")
+    await sim.settle(10)
+    assert "p99" not in {member.name for _, _, member in tried}
+    sim.remove("old99")
+    await sim.settle(10)
+    assert sim.placed("p") == {"p99": "n99"}
+    assert "of 101 nodes, 100 have no access to the pod's volume, 1 has too little" in sim.why("p98")
