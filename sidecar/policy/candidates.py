@@ -65,11 +65,14 @@ class Candidates:
         doomed = (pod for uid in self._named if uid in self._doomed and (pod := self._pods.get(uid)))
         return leaving + [pod for pod in doomed if stays(pod) and self._may_take(self._attempt, pod)]
 
-    def cheapest_first(self) -> Iterator[list[Unit]]:
-        """Each unit, with the others on its nodes that are no graver a loss: room is of use only in one piece."""
+    def cheapest_first(self, must_break: bool) -> Iterator[list[Unit]]:
+        """Each unit, with the others on its nodes that are no graver a loss: room is of use only in one piece.
+
+        Those that would break a budget come last, unless it is known that the preemptor `must_break` one.
+        """
         offered: set[Unit] = set()
         cleared: dict[NodeInfo, tuple[bool, Loss, int]] = {}
-        for unit in self._walk():
+        for unit in self._walk(must_break):
             grade, found = unit.grade, [unit]
             for pod in unit.pods:
                 if cleared.get(pod.node) != grade:
@@ -81,7 +84,7 @@ class Candidates:
                 offered.update(new)
                 yield new
 
-    def _walk(self) -> Iterator[Unit]:
+    def _walk(self, must_break: bool) -> Iterator[Unit]:
         lineup, protected = self._lineup, []
         extras = (unit for job in lineup.elastic(self._attempt) for unit in self._units_of(job))
         wholes = (
@@ -91,7 +94,7 @@ class Candidates:
             (each for each in extras if each.loss is Loss.EXTRA),
             (each for each in wholes if each.loss is Loss.WHOLE),
         ):
-            if unit.protected:
+            if unit.protected and not must_break:
                 protected.append(unit)
             else:
                 yield unit

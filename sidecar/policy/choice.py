@@ -22,7 +22,7 @@ _SEARCHES = 128
 """For one run of reprieves."""
 _MANY = 512
 """With more victims than this, a search is too dear to spend on one of them."""
-_SHORTLIST = 64
+_SHORTLIST = 32
 _GROWTH = 4
 
 
@@ -117,7 +117,14 @@ def choose_among(
         elif must_break or not any(unit.protected for unit in taken):
             return taken
         else:
-            return choose(shortlist + [unit for offer in offers for unit in offer], trial)
+            units = shortlist + [unit for offer in offers for unit in offer]
+            return choose(units, trial) if len(taken) <= _MANY else _within_budgets(units, trial) or taken
+
+
+def _within_budgets(units: list[Unit], trial: Trial) -> list[Unit] | None:
+    """In one pass: each allowance goes to the cheapest units that ask for it."""
+    victims.ration(victims.cheapest_first(units))
+    return _cheapest([unit for unit in units if not unit.protected], trial)
 
 
 def choose(units: list[Unit], trial: Trial) -> list[Unit] | None:

@@ -25,7 +25,7 @@ from sidecar.state.records import PodInfo
 _SHORTEST_PATIENCE = 60.0
 _SAMPLED_JOBS = 8
 _ALIKE_FOR = 5.0
-"""How long like preemptors rely on a finding that no victims would keep every budget."""
+"""How long like preemptors rely on a finding that the best victims all break a budget."""
 
 
 @dataclass(slots=True)
@@ -133,17 +133,16 @@ class Preemption:
         going = candidates.going(self._ends.leaving())
         self._must_break = {ask: until for ask, until in self._must_break.items() if now < until}
         ask = search.compiled.gate, asked.attempt.priority, self._budgets.loosenings
+        must_break = ask in self._must_break
         with Trial(search) as trial:
             trial.suppose_gone(going)
-            units = (
-                []
-                if going and trial.without(())
-                else choose_among(candidates.cheapest_first(), trial, _size(search), ask in self._must_break)
-            )
+            units: list[Unit] | None = []
+            if not (going and trial.without(())):
+                units = choose_among(candidates.cheapest_first(must_break), trial, _size(search), must_break)
+            if units and all(unit.protected for unit in units):
+                self._must_break.setdefault(ask, now + _ALIKE_FOR)
             if units is not None and going:
                 units = _with_going(units, going, named, trial)
-            if units and any(unit.protected for unit in units):
-                self._must_break.setdefault(ask, now + _ALIKE_FOR)
             plan = None if units is None else trial.taking(units)
             yield plan, list(_victims(units, named).values()) if units and plan else []
 
