@@ -59,9 +59,11 @@ class Search:
         if not any(recipe.rules or (recipe.demands and any(recipe.keys)) for recipe in recipes):
             return [recipe.shape.requests for recipe in recipes]
         for each in () if preempts else refusal.shortfalls:  # past its victims, a rule may be in the way
-            recipe = recipes[each.slot]
+            recipe, members = self.compiled.slots[each.slot]
+            if recipe.demands or any(member.volumes or member.claims for member in members):
+                continue
             elsewhere = {RESERVED, *(rule.cause for rule in recipe.rules)}
-            by_amounts = not recipe.demands and elsewhere.isdisjoint([*each.rejected, *each.exhausted])
+            by_amounts = elsewhere.isdisjoint([*each.rejected, *each.exhausted])
             if by_amounts and each.room_for < each.wanted:
                 return [recipe.shape.requests]
         return None
