@@ -115,6 +115,17 @@ async def pinned_preemptors(meter: Meter, scale: float) -> None:
         await meter.until(lambda: len(sim.evicted()) >= pods, step=0.5)
 
 
+async def lone_pinned_preemptors(meter: Meter, scale: float) -> None:
+    """100 lone pods with local volumes preempt on a full cluster."""
+    sim, pods = meter.cluster(), int(100 * scale)
+    _fill_up(meter, 50 * pods)
+    sim.server.create(each for i in range(pods) for each in _bound(f"v{i}", f"n{50 * i}"))
+    await meter.start()
+    async with meter.span():
+        sim.server.create(b.pod(f"p{i}", gpus=8, priority=9, **_mounts(f"v{i}")) for i in range(pods))
+        await meter.until(lambda: len(sim.evicted()) >= pods, step=0.5)
+
+
 async def claiming_preemptors(meter: Meter, scale: float) -> None:
     """A gang of 150 pods, each with a claim by name, preempts the holders of all devices."""
     sim, pods = meter.cluster(), int(150 * scale)

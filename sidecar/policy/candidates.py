@@ -56,7 +56,7 @@ class Candidates:
         self._doomed = named.keys() - undeletable
         if saved:
             self._doomed = {uid for uid in self._doomed if named[uid].gang not in saved}
-        self._named = named
+        self._named, self._nodes = named, context.nodes
         self._spared = undeletable | lineup.dependants.drivers_of(asked.attempt)
         self._units: dict[Job, list[Unit]] = {}
 
@@ -64,6 +64,19 @@ class Candidates:
         """`leaving`, and the earlier victims whose deletion does not show yet."""
         doomed = (pod for uid in self._named if uid in self._doomed and (pod := self._pods.get(uid)))
         return leaving + [pod for pod in doomed if stays(pod) and self._may_take(self._attempt, pod)]
+
+    def offers(self, nodes: list[str] | None, must_break: bool) -> Iterator[list[Unit]]:
+        """The units on these nodes, if they are given. A driver elsewhere may take pods there with it."""
+        if nodes is None or self._lineup.dependants:
+            return self.cheapest_first(must_break)
+        units = (
+            unit
+            for node in filter(None, map(self._nodes.get, nodes))
+            for pod in node.pods.values()
+            for unit in self._units_of(self._lineup.job_of(pod))
+            if _is_on(unit, node)
+        )
+        return iter([list(dict.fromkeys(units))])
 
     def cheapest_first(self, must_break: bool) -> Iterator[list[Unit]]:
         """Each unit, with the others on its nodes that are no graver a loss: room is of use only in one piece.

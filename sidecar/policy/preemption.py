@@ -138,7 +138,8 @@ class Preemption:
             trial.suppose_gone(going)
             units: list[Unit] | None = []
             if not (going and trial.without(())):
-                units = choose_among(candidates.cheapest_first(must_break), trial, _size(search), must_break)
+                offers = candidates.offers(search.freeable(), must_break)
+                units = choose_among(offers, trial, _size(search), must_break)
             if units and all(unit.protected for unit in units):
                 self._must_break.setdefault(ask, now + _ALIKE_FOR)
             if units is not None and going:

@@ -70,9 +70,18 @@ class Search:
 
     def only(self) -> list[str] | None:
         """See `Refused.only`."""
+        nodes = self._admitting()
+        return nodes if nodes is not None and len(nodes) <= _MOST_NAMED else None
+
+    def freeable(self) -> list[str] | None:
+        """The only nodes where a pod's going could be of use, if they are few."""
+        reaches_out = any(recipe.rules or recipe.demands for recipe, _ in self.compiled.slots)
+        return None if reaches_out or self.compiled.limits else self._admitting()
+
+    def _admitting(self) -> list[str] | None:
         nodes: set[str] = set()
         for recipe, _ in self.compiled.slots:
-            if recipe.only is None or len(nodes) + len(recipe.only) > _MOST_NAMED:
+            if recipe.only is None:
                 return None
             nodes.update(recipe.only)
         return sorted(nodes)

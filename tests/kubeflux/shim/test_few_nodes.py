@@ -6,6 +6,7 @@ from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from sidecar.facets import node_rules
 from sidecar.facets.volumes import capacities, facet, shelves
+from sidecar.policy import victims
 from tests.support.sim.hardware import mounts, storage_class, uses, volume, volume_claim
 from tests.support.sim.scenarios import scenario
 
@@ -155,3 +156,16 @@ async def test_an_end_wakes_the_pods_that_are_pinned_to_its_node(sim, monkeypatc
     await sim.settle(10)
     assert sim.placed("p") == {"p99": "n99"}
     assert "of 101 nodes, 100 have no access to the pod's volume, 1 has too little" in sim.why("p98")
+
+
+@scenario()
+async def test_a_pinned_preemptor_weighs_only_the_pods_of_its_node(sim, monkeypatch):
+    sim.server.create(b.nodes(30, gpus=2), bound_volume("v", "n7"))
+    for i in range(60):
+        sim.server.create(b.pod(f"old{i}", gpus=1, nodeName=f"n{i // 2}", priority=1 - i % 2))
+    await sim.settle()
+    weighed = count_calls(monkeypatch, victims, "whole")
+    sim.server.create(b.pod("p", gpus=1, priority=9, **mounts("v")))
+    await sim.settle()
+    assert [name.rpartition("/")[2] for name in sim.evicted()] == ["old15"]
+    assert {pod.node.name for _, pods, *_ in weighed for pod in pods} == {"n7"}
