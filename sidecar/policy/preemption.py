@@ -1,6 +1,6 @@
 """Whether a gang should preempt, and whom it has named. `candidates` says who may go, and `choice` who does."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,7 @@ from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
 from sidecar.state.allocations import Allocations
 from sidecar.state.context import Context
-from sidecar.state.records import PodInfo
+from sidecar.state.records import NodeInfo, PodInfo
 
 _SHORTEST_PATIENCE = 60.0
 _SAMPLED_JOBS = 8
@@ -42,6 +42,7 @@ class Preemption:
         self, context: Context, allocations: Allocations, ends: Ends, precedence: Precedence
     ) -> None:
         self._pods, self._ledger = context.pods, allocations.ledger
+        self._nodes = context.nodes
         self._ends, self._precedence = ends, precedence
         self._lineup, self._budgets = Lineup(context, precedence), Budgets(context.cache)
         allocations.follow(self._lineup)
@@ -71,13 +72,19 @@ class Preemption:
             if peers and not has_preempted and trial.without(peers):
                 return False
             trial.suppose_gone(leaving)
+            if (names := search.freeable()) is not None:
+                return bool(
+                    trial.without(self._takeable_on(filter(None, map(self._nodes.get, names)), attempt))
+                )
             return bool(trial.without(self._sample(search)) or trial.without(precedence.takeable(attempt)))
 
     def _sample(self, search: Search) -> list[PodInfo]:
         """What may be taken on the nodes of the cheapest jobs. As a rule that is enough, and the rest go unread."""
         attempt, lineup = search.attempt, self._lineup
         jobs = islice(lineup.cheapest_first(attempt, search.terms.now), _SAMPLED_JOBS * _size(search))
-        nodes = {pod.node for job in jobs for pod in lineup.members(job)}
+        return self._takeable_on({pod.node for job in jobs for pod in lineup.members(job)}, attempt)
+
+    def _takeable_on(self, nodes: Iterable[NodeInfo], attempt: Attempt) -> list[PodInfo]:
         pods = (pod for node in nodes for pod in node.pods.values())
         return [pod for pod in pods if stays(pod) and self._precedence.may_take(attempt, pod)]
 

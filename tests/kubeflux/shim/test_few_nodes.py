@@ -6,7 +6,7 @@ from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from sidecar.facets import node_rules
 from sidecar.facets.volumes import capacities, facet, shelves
-from sidecar.policy import victims
+from sidecar.policy import precedence, victims
 from tests.support.sim.hardware import mounts, storage_class, uses, volume, volume_claim
 from tests.support.sim.scenarios import scenario
 
@@ -160,12 +160,14 @@ async def test_an_end_wakes_the_pods_that_are_pinned_to_its_node(sim, monkeypatc
 
 @scenario()
 async def test_a_pinned_preemptor_weighs_only_the_pods_of_its_node(sim, monkeypatch):
-    sim.server.create(b.nodes(30, gpus=2), bound_volume("v", "n7"))
-    for i in range(60):
+    sim.server.create(b.nodes(100, gpus=2), bound_volume("v", "n7"))
+    for i in range(200):
         sim.server.create(b.pod(f"old{i}", gpus=1, nodeName=f"n{i // 2}", priority=1 - i % 2))
     await sim.settle()
     weighed = count_calls(monkeypatch, victims, "whole")
+    read_everywhere = count_calls(monkeypatch, precedence, "stays")
     sim.server.create(b.pod("p", gpus=1, priority=9, **mounts("v")))
     await sim.settle()
     assert [name.rpartition("/")[2] for name in sim.evicted()] == ["old15"]
     assert {pod.node.name for _, pods, *_ in weighed for pod in pods} == {"n7"}
+    assert not read_everywhere
