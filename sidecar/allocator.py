@@ -52,7 +52,7 @@ class Allocator:
         self._preemption.nominate(request.attempt, victims)
         if not decision.search.compiled.limits:
             self._backfill.drop(request.attempt.gang)
-        return Preempted(placed.seats, victims)
+        return Preempted(placed.seats, victims, start=self._preemption.ended_by(victims))
 
     def fill(self, hold: PodHold, attempt: Attempt) -> bool:
         """Place the gang, if it fits, under a hold that was opened ahead of its time."""

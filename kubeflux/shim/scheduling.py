@@ -170,6 +170,7 @@ class Scheduling:
                 life.looked_for_victims(self._clock())
                 self._queue.activate(entry)  # its next try is for an estimate
                 return
+        chooses = refused.preemptible and not refused.awaited
         try:
             await profile.post_filter(cycle, Status.unschedulable(refused.message))
         except Rejected as error:
@@ -177,15 +178,17 @@ class Scheduling:
             return
         now = self._clock()
         self._queue.park(entry, cycle.attempt, refused)
-        if refused.preemptible and not refused.awaited:
+        if chooses:
             life.looked_for_victims(now)
         if life.nominated and cycle.attempt.preempt and not cycle.seats:
             # No victims would make room any more.
             self._session.release(life.nomination_lost())
             self._gangs.touch(info)
         elif life.nominated:
-            if not refused.awaited:  # otherwise only a change in the cluster can matter
+            if not refused.awaited:
                 self._gangs.touch_at(info, life.preempt_at)
+            elif refused.start is not None:  # only freed room matters, unless the victims are overdue
+                self._gangs.touch_at(info, refused.start + _RECHECK)
             if not cycle.seats:  # it did not look for victims this time, so its last report stands
                 return
         elif refused.preemptible:  # no victims would do after all, so it is tried again, for an estimate

@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 6
+VERSION = 7
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -322,6 +322,8 @@ class Preempted(Message):
     victims: list[Victim] = []
     lagging: bool = False
     """The key keeps the room that it has: earlier victims have gone, and may not be shown free yet."""
+    start: float | None = None
+    """When the victims should have ended, if they are deleted now."""
 
 
 class Release(Message):

@@ -43,7 +43,7 @@ class Preemption:
     ) -> None:
         self._pods, self._ledger = context.pods, allocations.ledger
         self._nodes = context.nodes
-        self._ends, self._precedence = ends, precedence
+        self._ends, self._precedence, self._clock = ends, precedence, context.clock
         self._lineup, self._budgets = Lineup(context, precedence), Budgets(context.cache)
         allocations.follow(self._lineup)
         self._candidates = partial(
@@ -153,6 +153,12 @@ class Preemption:
                 units = _with_going(units, going, named, trial)
             plan = None if units is None else trial.taking(units)
             yield plan, list(_victims(units, named).values()) if units and plan else []
+
+    def ended_by(self, victims: list[Victim]) -> float | None:
+        now = self._clock()
+        pods = (info.pod for each in victims if (info := self._pods.get(each.uid)))
+        end = max((pod.deleted_by or now + pod.grace for pod in pods if pod), default=now)
+        return end if end > now else None
 
     def nominate(self, attempt: Attempt, victims: list[Victim]) -> None:
         self._nominations = {

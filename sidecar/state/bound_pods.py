@@ -63,6 +63,7 @@ class BoundPods:
             requests=self._shared.mapping(pod_requests(pod)),
             priority=spec.priority,
             scheduler=intern(spec.scheduler_name),
+            grace=spec.termination_grace_period_seconds,
             deleted_by=parse_time(meta.deletion_timestamp) if meta.deletion_timestamp else None,
             service=spec.restart_policy == "Always",
             group=intern(f"{meta.namespace}/{group}") if group else "",

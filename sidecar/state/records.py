@@ -29,6 +29,8 @@ class BoundPod(Struct, frozen=True, gc=False):
     requests: Mapping[str, int]
     priority: int
     scheduler: str
+    grace: int
+    """The seconds that it is given to end."""
     deleted_by: float | None
     """When its grace period ends, if it is terminating."""
     service: bool

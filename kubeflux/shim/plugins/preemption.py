@@ -72,6 +72,9 @@ class Preemption:
         for keeper in set(keepers.values()):
             self._session.release(keeper.life.awaits(()))
         self._session.release(info.life.preempted(cycle.seats))
+        cycle.refused.start = preempted.start
+        if not attempt.min_resources:  # otherwise its next try must reserve what those add
+            cycle.refused.awaited = cycle.victims
         gangs = _say_who_must_end(cycle, preempted.victims)
         victims = [each for each in cycle.victims if not (each.terminating or each.uid in self._deleting)]
         if victims:

@@ -106,7 +106,7 @@ class GangQueue:
         entry.preempts_below = attempt.priority if entry.candidate.may_preempt else None
         if refused.reserved:
             self._lockstep = 0
-        if refused.start is not None or refused.reserved:
+        if (refused.start is not None and not refused.awaited) or refused.reserved:
             self._planned[info] = entry
         else:
             self._planned.pop(info, None)

@@ -63,14 +63,15 @@ async def test_a_victim_beyond_the_shortlist_is_found_if_that_keeps_a_budget(sim
 
 
 @scenario()
-async def test_victims_are_chosen_once_and_a_waiting_preemptor_sets_no_timer(sim, record):
+async def test_victims_are_chosen_once_and_a_waiting_preemptor_is_not_retried(sim, record):
     sim.server.create(b.nodes(3, gpus=8), [running(f"low-{i}", f"n{i}") for i in range(3)])
     await sim.settle()
     choices = record(Engine, "preempt")
     sim.server.create(vips(3))
-    await sim.settle(10)
+    await sim.settle(1)
+    assert sim.estimate("vip-0") is not None
     matches = record(Engine, "match")
-    await sim.settle(15)
+    await sim.settle(25)
     assert (len(choices), matches) == (3, [])
     sim.remove(*sim.evicted())
     await sim.settle()
