@@ -60,7 +60,7 @@ def equivalence_class(attempt: Attempt, refused: Refused) -> bytes | None:
 
     The run time counts only where a reservation is in the way.
     """
-    if attempt.urgent or not refused.general:
+    if attempt.urgent or refused.awaited or not refused.general:
         return None
     ask = (ask_of(attempt), refused.verdict)
     if refused.verdict is Verdict.NEVER:

@@ -102,7 +102,7 @@ class GangQueue:
             self.sweep_by(-math.inf)
         self._activate_all(self._blocked.add(entry, attempt, refused))
         entry.refused = refused
-        entry.plannable = not (refused.verdict.is_hopeless or entry.candidate.optional)
+        entry.plannable = not (refused.verdict.is_hopeless or entry.candidate.optional or refused.awaited)
         entry.preempts_below = attempt.priority if entry.candidate.may_preempt else None
         if refused.reserved:
             self._lockstep = 0

@@ -73,9 +73,10 @@ async def test_victims_are_chosen_once_and_a_waiting_preemptor_is_not_retried(si
     matches = record(Engine, "match")
     await sim.settle(25)
     assert (len(choices), matches) == (3, [])
-    sim.remove(*sim.evicted())
+    node = sim.server.pod("vip-2").status.nominated_node_name
+    sim.remove(f"low-{node.removeprefix('n')}")
     await sim.settle()
-    assert (len(choices), len(sim.placed("vip"))) == (3, 3)
+    assert (len(choices), sim.placed("vip")) == (3, {"vip-2": node})
 
 
 @scenario()
