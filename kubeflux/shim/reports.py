@@ -37,6 +37,8 @@ class Report:
     victims: Sequence[Victim] = field(default=(), compare=False)
     nodes: int = field(default=0, compare=False)
     """How many it will have at its start."""
+    latest: float | None = None
+    """Nine gangs in ten have started by this time."""
 
     @classmethod
     def of(cls, cycle: CycleState) -> "Report":
