@@ -46,6 +46,7 @@ class Engine:
         self.ledger = allocations.ledger
         pods = BoundPods(cache, facets.of_pods).store
         self._ends = ends = Ends(context, allocations, pods)
+        self.run_times = ends.run_times
         self._mirror = mirror = Mirror(context, store, allocations, pods, ends.of, facets.of_nodes)
         self.compiler = compiler = Compiler(context, facets)
         self.backfill = backfill = Backfill(context)

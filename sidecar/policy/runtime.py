@@ -1,6 +1,9 @@
 """When a pod is expected to end. The books take every end from here."""
 
 import math
+from enum import StrEnum
+
+from msgspec import Struct
 
 from fluxion.pack.model import NEVER, UNKNOWN
 from kuberuntime.store import Store
@@ -12,6 +15,44 @@ from sidecar.state.context import Context
 from sidecar.state.records import BoundPod, PodInfo
 
 _STUCK_AFTER = 300.0
+
+
+class Basis(StrEnum):
+    STATED = "stated"
+    LEARNED = "learned"
+    UNKNOWN = "unknown"
+
+
+class RunTime(Struct, frozen=True, gc=False):
+    """Seconds from start to end, or None where nobody knows. A stated time is a promise, and a learned one a guess."""
+
+    limit: float | None = None
+    """As stated."""
+    likely: float | None = None
+    """What forecasts go by. Never above the limit."""
+    careful: float | None = None
+    """What reserved room is lent on. The limit, if there is one."""
+    runs: int = 0
+    """How many finished runs `likely` was learned from."""
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.LEARNED if self.runs else Basis.STATED if self.limit else Basis.UNKNOWN
+
+
+class RunTimes:
+    """The one source of run times."""
+
+    def __init__(self, timings: Timings) -> None:
+        self._timings = timings
+
+    def of_attempt(self, attempt: Attempt) -> RunTime:
+        return RunTime(attempt.runtime, attempt.runtime, attempt.runtime)
+
+    def of_pod(self, info: PodInfo) -> RunTime:
+        """What `info.end` rests on."""
+        limit = run_limit(self._timings.runtime(info.pod), info.pod.deadline) if info.pod else None
+        return RunTime(limit, limit, limit)
 
 
 def end_of_attempt(attempt: Attempt, start: float) -> float:
@@ -29,6 +70,7 @@ class Ends:
         self._stuck_at: dict[str, float] = {}  # of the terminating pods, by uid
         self._next_stuck = math.inf
         self._timings = Timings(context.cache, pods, lambda pod: self._review(pod.uid))
+        self.run_times = RunTimes(self._timings)
         pods.subscribe(lambda old, new: old and not new and self._stuck_at.pop(old.uid, None))
 
     def of(self, pod: BoundPod) -> float:
