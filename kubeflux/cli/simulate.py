@@ -28,6 +28,7 @@ def simulate(
 ) -> None:
     """Replay a job log through the real queue and matcher, on a simulated clock."""
     import csv
+    import gc
     import gzip
 
     from kubeflux.config import load_config
@@ -50,6 +51,7 @@ def simulate(
         )
         for row in rows
     ]
+    gc.set_threshold(200_000, 20, 100)
     outcomes = replay(jobs, Cluster(nodes, gpus), runtimes.value, load_config(config))
     waits = [each.start - each.job.submit for each in outcomes if each.start is not None]
     print(

@@ -80,7 +80,9 @@ class Core:
         )
         planned = max(config.backfill.depth, config.backfill.estimates) * config.backfill.enabled
         self.queue = GangQueue(order_for(config, self.profiles.sort_key), planned)
-        self.attempts = Attempts(config, self.profiles, self._nodes(cache), session.identity, clock)
+        self.attempts = Attempts(
+            config, self.profiles, self._nodes(cache), lambda: self.refusals.edition, session.identity, clock
+        )
         self.reviewer = Reviewer(
             gangs,
             self.queue,
@@ -130,10 +132,11 @@ class Shim:
         clock: Callable[[], float] = time.time,
         guests: Mapping[str, object] = {},
         publisher: Publisher | None = None,
+        announce_binds: bool = True,
     ) -> None:
         """`guests` are other schedulers whose gangs we place, each with the plugin that waits for its consent.
 
-        Without a `publisher`, reports are written to the pods.
+        Without a `publisher`, reports are written to the pods. `announce_binds` writes an Event for each bind.
         """
         wake, tasks, timeout = asyncio.Event(), asyncio.TaskGroup(), parse_duration(config.gangs.timeout)
         self.backlog = backlog = Backlog(concurrency=min(config.client.concurrency, 16), trickle=2)
@@ -159,7 +162,7 @@ class Shim:
         )
         self.profiles, self.refusals = core.profiles, core.refusals
         gate = asyncio.Semaphore(config.client.concurrency)
-        tools = BindingTools(api, gangs, session, recorders, clock, gate, timeout)
+        tools = BindingTools(api, gangs, session, recorders if announce_binds else {}, clock, gate, timeout)
         self.binder = binder = Binder(tools, core.profiles, backlog, tasks, core.reviewer.fail, wake.set)
         recovery = Recovery(
             api, cache, gangs, session, disruptor, devices.sweep, tasks, wake.set, timeout, clock

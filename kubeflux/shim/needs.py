@@ -1,7 +1,7 @@
 """What a gang needs now, given which of its members are bound, waiting or missing."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kubeflux.framework import Gang
 from kubeflux.shim.cache import GangCache, GangInfo
@@ -13,6 +13,7 @@ from kuberuntime.objects.meta import parse_time
 from sidecar.api.annotations import EXPECTED_RUNTIME, duration_in
 from sidecar.api.phrases import counted
 from sidecar.api.runtime import run_limit
+from sidecar.api.wire import Part, Shape
 
 
 @dataclass(slots=True)
@@ -45,6 +46,15 @@ class Need:
         return list(chosen)
 
 
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    """What PreFilter made of a candidate's pods. Its attempts share this, so none may change it."""
+
+    shapes: list[Shape]
+    tree: Part
+    edition: int
+
+
 @dataclass(slots=True)
 class Candidate:
     """A gang with enough members waiting."""
@@ -58,6 +68,7 @@ class Candidate:
     """When its oldest waiting pod was made."""
     survivors: list[str]
     """The uids of its live members, if those are too few to run."""
+    compiled: Compiled | None = field(default=None, init=False)
 
     @property
     def only_late(self) -> bool:

@@ -6,7 +6,7 @@ from itertools import count
 from kubeflux.config import Config
 from kubeflux.framework import Node, Pod
 from kubeflux.shim.cycle import CycleState
-from kubeflux.shim.needs import Candidate, Need
+from kubeflux.shim.needs import Candidate, Compiled, Need
 from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.runtime import Profile
 from kubeflux.workloads.templates import spread_of
@@ -21,29 +21,30 @@ class Attempts:
         config: Config,
         profiles: Profiles,
         nodes: Collection[Node],
+        edition: Callable[[], int],
         identity: str,
         clock: Callable[[], float],
     ) -> None:
-        """`nodes` are for users' Filter and Score plugins."""
+        """`nodes` are for users' Filter and Score plugins. `edition` changes with what built-in ones would say."""
         self.drain_after = parse_duration(config.backfill.drain_after)
         self._preemption = config.preemption.enabled
         self._profiles, self._nodes, self._clock = profiles, nodes, clock
+        self._edition = edition
         self._keys = (HoldKey(HoldKind.ATTEMPT, f"{identity}-{number}") for number in count(1))
 
     async def prefilter(self, candidate: Candidate) -> CycleState:
         """May raise Rejected."""
         gang, info, now = candidate.gang, candidate.info, self._clock()
         cycle, profile = CycleState(gang, candidate=candidate), self._profiles.of(info)
-        shapes = _Shapes(cycle, profile, self._nodes)
-        tree = await shapes.part(candidate.need)
-        tree.beside = list(dict.fromkeys(candidate.need.beside))  # a gang stays close even unasked
-        tree.minimum = max(tree.minimum, len(candidate.declared.late) + (not candidate.only_late))
+        compiled = candidate.compiled
+        if compiled is None or compiled.edition != self._edition() or profile.has_own_filters:
+            compiled = candidate.compiled = await self._compile(cycle, profile)
         may_preempt = self._preemption and profile.name in self._profiles.own and candidate.may_preempt
         cycle.attempt = Attempt(
             info.hold.key if info.hold else next(self._keys),
             info.id,
-            shapes.shapes,
-            tree,
+            compiled.shapes,
+            compiled.tree,
             gang.priority,
             candidate.runtime,
             service=any(pod.spec.restart_policy == "Always" for pod in gang.pods),
@@ -59,6 +60,13 @@ class Attempts:
             ttl=info.hold.ttl if info.hold else None,
         )
         return cycle
+
+    async def _compile(self, cycle: CycleState, profile: Profile) -> Compiled:
+        candidate, shapes, edition = cycle.candidate, _Shapes(cycle, profile, self._nodes), self._edition()
+        tree = await shapes.part(candidate.need)
+        tree.beside = list(dict.fromkeys(candidate.need.beside))  # a gang stays close even unasked
+        tree.minimum = max(tree.minimum, len(candidate.declared.late) + (not candidate.only_late))
+        return Compiled(shapes.shapes, tree, edition)
 
 
 class _Shapes:

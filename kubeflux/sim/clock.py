@@ -1,6 +1,7 @@
 """An event loop whose time jumps to the next timer."""
 
 import asyncio
+import math
 import selectors
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -16,7 +17,8 @@ class _JumpingSelector(selectors.SelectSelector):
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         if timeout is None:
             raise RuntimeError("every task waits, and no timer is set")
-        self.now += timeout and timeout + 1e-9
+        # After 194 days a float has no nanoseconds, and a timer that is due exactly now would never fire.
+        self.now = math.nextafter(self.now + (timeout and timeout + 1e-9), math.inf)
         return []
 
 

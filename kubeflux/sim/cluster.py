@@ -56,9 +56,13 @@ class SimCluster:
 
     def start_shim(self) -> None:
         self.cache = cache = Watches(self.server, partial(self.watch_lag, "shim"))
-        self.api, sidecar = cast(Api, _ApiClient(self, cache)), cast(Allocator, _SidecarClient(self, cache))
-        self.shim = Shim(self.config, self.api, cache, sidecar, now, publisher=self._publisher)
+        self.api = cast(Api, _ApiClient(self, cache))
+        self.shim = self._make_shim(cache)
         self._run("shim", cache, self.shim.backlog.run, self.shim.scheduler.run)
+
+    def _make_shim(self, cache: Watches) -> Shim:
+        sidecar = cast(Allocator, _SidecarClient(self, cache))
+        return Shim(self.config, self.api, cache, sidecar, now, publisher=self._publisher)
 
     def set_topology(self, topology: Topology) -> None:
         self.topology = topology
@@ -137,6 +141,19 @@ class SimCluster:
     def remove(self, *names: str) -> None:
         for name in names:
             self.server.remove(kinds.POD, f"default/{name}")
+
+
+class DirectCluster(SimCluster):
+    """For long runs: one process, as in `kubeflux run`, whose requests take no time. Binds get no Events."""
+
+    def _make_shim(self, cache: Watches) -> Shim:
+        assert self.allocator is not None
+        return Shim(
+            self.config, self.api, cache, self.allocator, now, publisher=self._publisher, announce_binds=False
+        )
+
+    async def call_server(self, sender: Watches, request: partial[T]) -> T:
+        return request()
 
 
 class _ApiClient:

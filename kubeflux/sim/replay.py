@@ -14,7 +14,7 @@ from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.reports import Report
 from kubeflux.sim import manifests
 from kubeflux.sim.clock import EPOCH, now, simulate
-from kubeflux.sim.cluster import SimCluster
+from kubeflux.sim.cluster import DirectCluster
 from kubeflux.sim.jobs import Cluster, Job, Outcome
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
@@ -66,7 +66,7 @@ class _Replay:
     ) -> None:
         self._cluster, self._runtimes, self._on_start = cluster, runtimes, on_start
         self._scheduler = config.profiles[0].scheduler_name
-        self._sim = SimCluster(msgspec.to_builtins(config), self)
+        self._sim = DirectCluster(msgspec.to_builtins(config), self)
         self._server = self._sim.server
         self._server.on_bind = self._on_bind
         self._waiting: dict[str, _Submitted] = {}

@@ -25,6 +25,7 @@ class KubeletRefusals:
         self._duration, self._wake, self._clock = duration, wake, clock
         # By gang, and by owner, since a lone pod's successor is a new gang.
         self._avoided: dict[GangId | str, set[str]] = {}
+        self.edition = 0
         for info in gangs.by_id.values():
             for pod in info.pods.values():
                 self._on_pod(info, None, pod)
@@ -50,10 +51,12 @@ class KubeletRefusals:
 
     def avoid(self, name: GangId | str, node: str, seconds: float) -> None:
         self._avoided.setdefault(name, set()).add(node)
+        self.edition += 1
         asyncio.get_running_loop().call_later(seconds, self._forgive, name, node)
 
     def _forgive(self, name: GangId | str, node: str) -> None:
         self._avoided.get(name, set()).discard(node)
+        self.edition += 1
         if not self._avoided.get(name):
             self._avoided.pop(name, None)
         self._wake()
