@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from kuberuntime.objects import apps, core, dra, gangs, storage, topology
+from kuberuntime.objects import apps, core, dra, gangs, kubeflux, storage, topology
 from kuberuntime.objects.meta import Object, ObjectMeta
 
 T = TypeVar("T")
@@ -207,4 +207,8 @@ NODE_RESOURCE_TOPOLOGY = register(
     "noderesourcetopologies",
     topology.NodeResourceTopology,
     namespaced=False,
+)
+
+NODE_RESERVATION = register(
+    "kubeflux.io/v1alpha1", "NodeReservation", "nodereservations", kubeflux.NodeReservation, namespaced=False
 )

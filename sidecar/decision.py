@@ -15,6 +15,7 @@ from fluxion.pack import Plan, model
 from fluxion.pack.model import Refusal, Terms
 from sidecar.api.wire import Attempt, Preempt, Refused, Verdict, Victim
 from sidecar.facets.base import CompilesPods, Unmet
+from sidecar.facets.calendar import Calendar
 from sidecar.facets.compiler import Compiler
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.precedence import Precedence
@@ -24,7 +25,7 @@ from sidecar.policy.search import ABOVE_ALL, Search
 from sidecar.state.allocations import Allocations, AlreadyBound
 from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
-from sidecar.wording import word_refusal, word_reservation, word_survivors
+from sidecar.wording import word_refusal, word_reservation, word_survivors, word_windows
 
 
 class Ask(Enum):
@@ -70,6 +71,7 @@ class Decider:
     _backfill: Backfill
     _preemption: Preemption
     _precedence: Precedence
+    _calendar: Calendar
 
     @contextmanager
     def decide(self, attempt: Attempt, ask: Ask | Preempt) -> Iterator[Decision]:
@@ -111,7 +113,9 @@ class Decider:
 
     def terms(self, attempt: Attempt) -> Terms:
         now, priority = self._context.clock(), ABOVE_ALL if attempt.urgent else attempt.priority
-        return Terms(now, end_of_attempt(attempt, now), priority, self._context.settings.search_budget)
+        closures = self._calendar.closures(_namespace(attempt), attempt.runtime)
+        budget = self._context.settings.search_budget
+        return Terms(now, end_of_attempt(attempt, now), priority, budget, closures)
 
     @contextmanager
     def _without(self, assumed: list[PodInfo]) -> Iterator[None]:
@@ -154,6 +158,8 @@ class Decider:
         search.settle_for_easy_fits()
         if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
             refused.cause, refused.message = "reserved", word_reservation(ahead, bool(attempt.runtime))
+        elif search.terms.closures:
+            self._blame_windows(search, refused)
         if attempt.preempt and attempt.urgent and attempt.optional:
             refused.awaited, refused.start = self._preemption.awaited(search)
         refused.preemptible = attempt.preempt and (
@@ -167,6 +173,19 @@ class Decider:
             waits.forecast, waits.later = True, self._backfill.forecast(search, refused)
         return waits
 
+    def _blame_windows(self, search: Search, refused: Refused) -> None:
+        attempt = search.attempt
+        windows = self._calendar.in_the_way(_namespace(attempt), attempt.runtime, search.terms.now)
+        if not (windows := [each for each in windows if search.could_use_any(each.nodes)]):
+            return
+        said = word_windows(windows, search.terms.now, bool(attempt.runtime))
+        if search.fits_but_for_windows():
+            refused.cause, refused.message = "reserved", said
+            return
+        refused.message += f"; {said}"
+        if attempt.preempt and self._precedence.may_take_any(attempt):
+            refused.general = False  # a shorter gang of the same shapes might preempt on those nodes
+
     def _word(self, search: Search, refusal: Refusal) -> tuple[str, str]:
         limits = search.compiled.limits
         own = search.plan_of_pods() if limits else refusal
@@ -176,3 +195,8 @@ class Decider:
 
     def _refused(self, verdict: Verdict, cause: str = "", message: str = "") -> Refused:
         return Refused(verdict, cause, message, self._context.events.revision)
+
+
+def _namespace(attempt: Attempt) -> str:
+    """That of its pods, which the name of a hold need not show."""
+    return attempt.shapes[0].namespace if attempt.shapes else ""

@@ -53,11 +53,12 @@ class Engine:
         precedence = precedence_for(context, allocations)
         preemption = Preemption(context, allocations, ends, precedence)
         self.decider = decider = Decider(
-            context, allocations, compiler, facets.compiling, backfill, preemption, precedence
+            context, allocations, compiler, facets.compiling, backfill, preemption, precedence, facets.calendar
         )
         self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)
-        self._explainer = Explainer(context, decider, backfill, Remedies(context, decider, backfill, mirror))
+        remedies = Remedies(context, decider, backfill, mirror, facets.calendar)
+        self._explainer = Explainer(context, decider, backfill, remedies)
 
     def open(self, request: wire.Open) -> wire.Opened:
         opened = self.sessions.open(request)

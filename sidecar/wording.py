@@ -9,6 +9,7 @@ from kuberuntime.objects.meta import format_time
 from kuberuntime.quantity import format_amount
 from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
+from sidecar.facets.calendar import Window
 from sidecar.facets.compiler import Compiled
 from sidecar.policy.backfill import Planned
 from sidecar.state.records import PodInfo
@@ -23,6 +24,17 @@ def word_reservation(ahead: Sequence[tuple[GangId, Planned]], has_runtime: bool)
         return f"the free room is reserved for {whom}"
     lasting = "would not end by then" if has_runtime else "has no expected run time"
     return f"the free room is reserved from {format_time(start)} for {whom}, and this gang {lasting}"
+
+
+def word_windows(windows: Sequence[Window], now: float, has_runtime: bool) -> str:
+    first, *others = sorted(windows, key=lambda each: (each.start, each.name))
+    said = f"NodeReservation {first.name} keeps {counted(len(first.nodes), 'node')}"
+    if first.start <= now:
+        said += f" until {format_time(first.end)}"
+    else:
+        lasting = "would not end by then" if has_runtime else "states no run time"
+        said += f" from {format_time(first.start)} to {format_time(first.end)}, and this gang {lasting}"
+    return f"{said} (also in the way: {listed([each.name for each in others])})" if others else said
 
 
 def word_survivors(pods: Sequence[PodInfo]) -> str:

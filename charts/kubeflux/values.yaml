@@ -17,6 +17,7 @@ topology:
   key: topology  # the file's name in the ConfigMap
 
 crds:
+  kubeflux: true  # the group kubeflux.io. Turn it off if `kubeflux crds`, or another release, has installed it
   podGroup: false  # leave these off where scheduler-plugins, or an exporter, has installed them
   nodeResourceTopology: false
 

@@ -79,6 +79,8 @@ class PoolBook:
         """The seats, laid out as `plan.nodes`. Raises ValueError if the books have changed since the plan."""
     def room(self, shape: int, node: int, terms: Terms) -> tuple[int, Cause | str | None]:
         """For how many such pods the node has room, and the cause that allows no more."""
+    def admits_any(self, shape: int, nodes: Iterable[int]) -> bool:
+        """Whether one of the nodes passes all the shape's filters."""
 
     # Time. A seat past its end is taken to end a moment from now; it is never free for `plan`.
     def earliest(self, request: Request, terms: Terms) -> Plan | None:

@@ -13,13 +13,15 @@ from fluxion.pack.reservations cimport Reservations
 from fluxion.pack.search cimport Plan, find_plan, refusal
 from fluxion.pack.tables cimport (
     JOURNAL, MAX_LAYERS, NONE, Amount, Pool, Counter, Rule, Seat, Shape, NodeFilter, Tables, drop_view,
-    free_filter, includes, set_verdict,
+    free_filter, includes, set_verdict, verdict_of,
 )
-from fluxion.pack.timeline cimport Timeline
+from fluxion.pack.timeline cimport Timeline, close_nodes
 from fluxion.pack.view cimport Cause
 from fluxion.pack.work cimport Move
 
 from functools import partial
+
+from msgspec.structs import replace
 
 from fluxion.pack.model import MAX_AMOUNT
 from fluxion.pack.request import Slot
@@ -289,6 +291,7 @@ cdef class PoolBook(Tables):
 
     cdef Layout _lay_out(self, request, terms):
         cdef Layout layout = Layout(self, request, terms, self.reservations)
+        close_nodes(layout.work, terms.closures, terms.now)
         for shape in layout.minimums:
             self.viewed[shape] = self.viewed.pop(shape, None)
         while len(self.viewed) > max(KEPT_VIEWS, len(layout.minimums)):
@@ -333,10 +336,25 @@ cdef class PoolBook(Tables):
         return seats
 
     def room(self, int shape, int node, terms):
+        if terms.closures:  # callers ask of every node, so only this one is vetoed
+            own = [replace(each, nodes=(node,)) for each in terms.closures if node in each.nodes]
+            terms = replace(terms, closures=tuple(own))
         cdef Layout layout = self._lay_out(Slot(shape, 0, 1), terms)
         cdef Cause cause
         cdef int room = layout.work.limit(0, self._node(node), &cause)
         return room, cause_name(layout.work, 0, node, cause)
+
+    def admits_any(self, int number, nodes):
+        cdef Shape* shape = self.shape(slab_check(&self.shapes, number))
+        cdef int node, place
+        for node in nodes:
+            self._node(node)
+            for place in range(shape.filters.size):
+                if verdict_of(self.filter(shape.filters.at[place]), node):
+                    break
+            else:
+                return True
+        return False
 
     # Time
 
@@ -347,7 +365,7 @@ cdef class PoolBook(Tables):
 
     def earliest(self, request, terms):
         reserved = self.reservations.periods(self)
-        cdef Plan plan = self._timeline().earliest(self._lay_out(request, terms), self.levels, reserved)
+        cdef Plan plan = self._timeline().earliest(self._lay_out(request, terms), self.levels, reserved, terms.closures)
         if plan is not None:
             plan.changes = -1
         return plan

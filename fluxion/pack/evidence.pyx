@@ -15,7 +15,7 @@ from fluxion.pack.view cimport (
 )
 from fluxion.pack.work cimport Work, everywhere
 
-from fluxion.pack.model import RESERVED, Shortfall
+from fluxion.pack.model import CLOSED, RESERVED, Shortfall
 
 
 cdef object cause_name(Work work, int leaf, int node, Cause cause):
@@ -30,7 +30,9 @@ cdef object cause_name(Work work, int leaf, int node, Cause cause):
         return (<Layer>tables.layers[cause.detail]).cause
     if cause.kind == BY_RULE:
         return tables.rule_causes[work.parts[leaf].shape][cause.detail]
-    return RESERVED if cause.kind == BY_RESERVATION else None
+    if cause.kind == BY_RESERVATION:
+        return CLOSED if cause.detail else RESERVED
+    return None
 
 
 cdef bint _helped(Work work, int leaf, const Rule* rule) noexcept nogil:

@@ -1,5 +1,6 @@
 """What goes into a gang's search, and what comes out."""
 
+from collections.abc import Collection
 from enum import Enum, IntEnum
 from math import inf
 
@@ -36,6 +37,7 @@ class Cause(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 RESERVED = Cause("reserved", "room reserved for a gang ahead")
+CLOSED = Cause("window", "a NodeReservation in the way")
 
 
 class Rule(Struct, frozen=True, gc=False):
@@ -49,6 +51,14 @@ class Rule(Struct, frozen=True, gc=False):
     min_domains: int = 0
 
 
+class Closure(Struct, frozen=True):
+    """A time in which a gang may not start on some nodes, whatever its priority."""
+
+    since: float
+    until: float
+    nodes: Collection[int]
+
+
 class Terms(Struct, frozen=True, gc=False):
     """Who asks, when, and for how long: what decides which reservations stand in the way."""
 
@@ -59,6 +69,7 @@ class Terms(Struct, frozen=True, gc=False):
     """Reservations of a lower priority are ignored."""
     budget: int = 200_000
     """Steps of backtracking."""
+    closures: tuple[Closure, ...] = ()
 
 
 class Verdict(Enum):

@@ -2,6 +2,10 @@ from libc.stdint cimport uint8_t
 
 from fluxion.pack.tables cimport Shape, Tables
 
+cdef enum:  # the bits of `Part.vetoed`
+    BARS_RESERVED = 1
+    IS_CLOSED = 2
+
 ctypedef struct Asker:  # decides which reservations count
     double now, end
     int priority
@@ -19,4 +23,4 @@ cdef class Reservations:
     cdef int veto(self, Tables tables, const Shape* shape, int priority, double end, uint8_t** vetoed) except -1
 
 
-cdef int unreserved_room(Tables tables, const Shape* shape, int node, Asker asker) noexcept nogil
+cdef int unreserved_room(Tables tables, const Shape* shape, int node, Asker asker, int room) noexcept nogil

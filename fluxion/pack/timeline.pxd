@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 from fluxion.pack.layout cimport Layout
 from fluxion.pack.search cimport Plan
 from fluxion.pack.tables cimport Tables
+from fluxion.pack.work cimport Work
 
 ctypedef struct Ending:
     double end
@@ -21,6 +22,9 @@ cdef class Timeline:
     cdef void pass_to(self, int count) noexcept nogil
     cdef int ended_by(self, double moment) noexcept nogil
     cdef bint fits_idle(self, Layout layout) except -1
-    cdef Plan earliest(self, Layout layout, list levels, list reserved)
+    cdef Plan earliest(self, Layout layout, list levels, list reserved, tuple closures)
     cdef bint _fits(self, Layout layout, int count, double start, double duration) except -1
     cdef int _fewest(self, Layout layout, int low, int high, double start, double duration) except -2
+
+
+cdef int close_nodes(Work work, tuple closures, double start) except -1

@@ -1,21 +1,23 @@
 """Finds when a gang will fit, by supposing that seats end, one after another, and searching.
 
 Room only grows as seats end, so the first fit can be found by bisection, but reservations break that: a
-reservation gives room when it ends, and takes room once the gang would run into it. Those moments cut time into
-stretches, and within each stretch bisection holds.
+reservation gives room when it ends, and takes room once the gang would run into it. Closures do the same. Those
+moments cut time into stretches, and within each stretch bisection holds.
 
 Seats of UNKNOWN end come after all timed seats, and seats that NEVER end come last, oldest first. So a plan names,
 and drains behind, the fewest seats that must go.
 """
 
 from libc.math cimport INFINITY, nextafter
+from libc.stdint cimport uint8_t
 from libc.stdlib cimport free, qsort
 
 from fluxion.memory cimport slab_has, zeroed
 from fluxion.pack.layout cimport Layout
+from fluxion.pack.reservations cimport IS_CLOSED
 from fluxion.pack.search cimport Plan, find_plan, place_minimum
 from fluxion.pack.tables cimport NONE, Seat, Tables
-from fluxion.pack.work cimport Work
+from fluxion.pack.work cimport Part, Work
 
 from fluxion.pack import model
 
@@ -101,7 +103,7 @@ cdef class Timeline:
             layout.work.idle = False
             self.pass_to(0)
 
-    cdef Plan earliest(self, Layout layout, list levels, list reserved):
+    cdef Plan earliest(self, Layout layout, list levels, list reserved, tuple closures):
         """`reserved` has the start and end of each reservation."""
         cdef Work work = layout.work
         cdef double now = work.now, duration = work.end - now if work.end < UNKNOWN else work.end
@@ -110,11 +112,14 @@ cdef class Timeline:
         breaks = {now + MOMENT, UNKNOWN}
         for start, end in reserved:
             breaks.update([end, nextafter(start - duration, INFINITY)])
+        for closure in closures:
+            breaks.update([closure.since, closure.until])
         starts = [now, *sorted([moment for moment in breaks if now + MOMENT <= moment <= UNKNOWN])]
         try:
             for start, until in zip(starts, [*starts[1:], None]):
                 low = 0 if start == now else self.ended_by(min(start, nextafter(UNKNOWN, 0)))
                 high = 0 if start == now else self.size if until is None else self.ended_by(nextafter(until, 0))
+                close_nodes(work, closures, start)
                 count = self._fewest(layout, low, high, start, duration)
                 if count != NONE:
                     self._fits(layout, count, start, duration)
@@ -161,3 +166,25 @@ cdef Plan _with_wait(Timeline timeline, Plan plan):
             if timeline.tables.seat_at(timeline.endings[place].seat).node in nodes:
                 plan.after.append(timeline.endings[place].seat)
     return plan
+
+
+cdef int close_nodes(Work work, tuple closures, double start) except -1:
+    """Veto the nodes that are closed to a gang which starts then, and open those that no longer are."""
+    if not closures:
+        return 0
+    cdef list closed = [each.nodes for each in closures if each.since <= start < each.until]
+    cdef Part* part
+    cdef int number, node
+    for number in range(work.n_parts):
+        part = &work.parts[number]
+        if part.shape == NONE or (part.vetoed == NULL and not closed):
+            continue
+        if part.vetoed == NULL:
+            part.vetoed = <uint8_t*>zeroed(work.tables.span, 1)
+        for node in range(work.tables.span):
+            part.vetoed[node] &= ~IS_CLOSED
+        for nodes in closed:
+            for node in nodes:
+                if 0 <= node < work.tables.span:
+                    part.vetoed[node] |= IS_CLOSED
+    return 0

@@ -5,7 +5,7 @@ from libc.stdlib cimport free
 
 from fluxion.memory cimport Stack, heapify, new_stack, regrow, stack_clear, stack_push, zeroed
 from fluxion.pack.layer cimport NO_WAY, Layer
-from fluxion.pack.reservations cimport Asker, unreserved_room
+from fluxion.pack.reservations cimport IS_CLOSED, Asker, unreserved_room
 from fluxion.pack.tables cimport (
     AT_MOST, MAX_LAYERS, MAX_ROOM, NEEDS, NONE, SKEW, Counter, Index, Rule, Seat, Shape, View,
 )
@@ -36,14 +36,15 @@ cdef class Work:
             allowed = _allowed_by(self, &shape.rules[place], node) if room else 0
             if allowed < room:
                 room, cause[0] = allowed, Cause(BY_RULE, place)
-        if room and not self.idle:
-            allowed = MAX_ROOM
-            if self.tables.nodes[node].first_reservation != NONE:  # spares most nodes a call
-                allowed = unreserved_room(
-                    self.tables, shape, node, Asker(self.now, self.end, self.priority, self.is_estimate)
-                )
-            if self.parts[leaf].vetoed != NULL and self.parts[leaf].vetoed[node]:
-                allowed = 0
+        if not room or self.idle:
+            return room
+        if self.parts[leaf].vetoed != NULL and self.parts[leaf].vetoed[node]:
+            cause[0] = Cause(BY_RESERVATION, self.parts[leaf].vetoed[node] & IS_CLOSED)
+            return 0
+        if self.tables.nodes[node].first_reservation != NONE:  # spares most nodes a call
+            allowed = unreserved_room(
+                self.tables, shape, node, Asker(self.now, self.end, self.priority, self.is_estimate), room
+            )
             if allowed < room:
                 room, cause[0] = allowed, Cause(BY_RESERVATION, 0)
         return room

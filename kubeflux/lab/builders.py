@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kuberuntime import keys, kinds
+from kuberuntime.objects.meta import format_time
 from sidecar.api import annotations as api
 
 Manifest = dict[str, Any]
@@ -178,6 +179,13 @@ def job(
 
 def namespace(name: str, labels: Strings = None) -> Manifest:
     return manifest("v1", "Namespace", name, labels=labels)
+
+
+def node_reservation(name: str, start: float, end: float, labels: Strings = None, **spec: Any) -> Manifest:
+    """Times are seconds since 1970."""
+    spec |= {"start": format_time(start), "end": format_time(end), "nodeSelector": {"matchLabels": labels or {}}}
+    kind = kinds.NODE_RESERVATION
+    return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}
 
 
 def priority_class(name: str, value: int, **fields: Any) -> Manifest:

@@ -40,5 +40,7 @@ class Settings(Section, frozen=True):
     """Steps of backtracking for one gang."""
     hold_ttl: Duration = "10m"
     """How long room on a live cluster is held for a client that names no time."""
+    window_horizon: Duration = "24h"
+    """How long before a NodeReservation a gang that states no run time is kept off its nodes."""
     numa: Numa = Numa()
     limits: Limits = Limits()

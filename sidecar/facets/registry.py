@@ -1,6 +1,7 @@
 """Every facet. A new constraint or limit is one file in this package, and a line here."""
 
 from sidecar.facets.base import Assigns, CompilesPods, Facet, KeepsTime, LimitsGangs, Writes
+from sidecar.facets.calendar import Calendar
 from sidecar.facets.devices.facet import Devices
 from sidecar.facets.inter_pod import InterPodRules
 from sidecar.facets.levels import Levels
@@ -18,6 +19,7 @@ class Facets:
     def __init__(self, context: Context) -> None:
         self.levels = Levels(context)
         self.numa, self.devices, self.pins = NumaFacet(context), Devices(context), Pins(context)
+        self.calendar = Calendar(context, self.pins.is_daemon)
         self.all: list[Facet] = [
             self.levels,
             NodeRules(context),
@@ -28,6 +30,7 @@ class Facets:
             Nominees(context),
             MinResources(context),
             self.pins,
+            self.calendar,
         ]
         for index, facet in enumerate(self.all):
             facet.index = index

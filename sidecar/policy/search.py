@@ -1,5 +1,6 @@
 """One attempt, compiled: the only caller of the matcher's searches. None of them changes the books."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -33,6 +34,15 @@ class Search:
 
     def fits_but_for_reservations(self) -> bool:
         return self.book.plan_minimum(self.compiled.gate, replace(self.terms, priority=ABOVE_ALL)) is not None
+
+    def fits_but_for_windows(self) -> bool:
+        """And for reservations, since either makes a refusal depend on the gang's run time."""
+        terms = replace(self.terms, priority=ABOVE_ALL, closures=())
+        return self.book.plan_minimum(self.compiled.gate, terms) is not None
+
+    def could_use_any(self, nodes: Collection[int]) -> bool:
+        """Whether some pod of the gang is not ruled out from all of these nodes by its filters."""
+        return any(self.book.admits_any(recipe.id, nodes) for recipe, _ in self.compiled.slots)
 
     def plan(self) -> Plan | Refusal:
         """The minimum, and as many more pods as there is room for."""

@@ -57,14 +57,16 @@ class Bookings:
                         named[pick.node.name if pick.node else "", pick.vertex.inner] += pick.amount or 1
                     if pick.node:
                         named[pick.node.name, ANYTHING] += 1
-        return Vacancy(
-            self._engine, Terms(start, start + seconds, 0, self._context.settings.search_budget), named
-        )
+        closures = self._engine.facets.calendar.closures("", seconds)
+        terms = Terms(start, start + seconds, 0, self._context.settings.search_budget, closures)
+        return Vacancy(self._engine, terms, named)
 
     def earliest(self, seconds: float, fits: Callable[[float], bool]) -> float | None:
         """Room only grows with time, but for the moments at which the job would begin to overlap a reservation."""
         periods = [(each.start, each.end) for each in self._engine.backfill.plans.values() if each.firm]
         periods += [(hold.start, hold.end) for hold in self._reserved]
+        closures = self._engine.facets.calendar.closures("", seconds)
+        periods += [(each.since + seconds, each.until) for each in closures]
         ends = {pod.end for pod in self._context.by_seat.values()} | {end for _, end in periods}
         soonest = self._context.clock() + 1
         moments = sorted({math.ceil(max(end, soonest)) for end in ends if end < UNKNOWN})

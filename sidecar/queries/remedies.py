@@ -16,6 +16,7 @@ from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Part, Shape
 from sidecar.decision import Ask, Decider, Fits, Waits
 from sidecar.facets.min_resources import excess
+from sidecar.facets.calendar import Calendar
 from sidecar.policy.backfill import Backfill, is_worth_keeping
 from sidecar.policy.runtime import end_of_attempt
 from sidecar.queries.clones import Clones, PlainClones
@@ -42,9 +43,9 @@ _RELAXATIONS: dict[str, Callable[[Shape], Shape]] = {
 
 
 class Remedies:
-    def __init__(self, context: Context, decider: Decider, backfill: Backfill, mirror: Mirror) -> None:
+    def __init__(self, context: Context, decider: Decider, backfill: Backfill, mirror: Mirror, calendar: Calendar) -> None:
         self._context, self._decider, self._backfill, self._mirror = context, decider, backfill, mirror
-        self._book, self._fits = context.book, decider.fits
+        self._book, self._fits, self._calendar = context.book, decider.fits, calendar
 
     def find(self, attempt: Attempt, waits: Waits, ahead: list[Attempt] | None) -> list[str]:
         """New room goes first to the gangs `ahead`, so without them nothing is said of new room."""
@@ -105,6 +106,7 @@ class Remedies:
 
     def _shorter(self, attempt: Attempt) -> Iterator[str]:
         starts = [planned.start for _, planned in self._backfill.in_the_way(attempt.priority)]
+        starts += [start for start in self._calendar.starts() if start > self._context.clock()]
         minutes = int((min(starts, default=UNKNOWN) - self._context.clock()) // 60)
         if 0 < minutes < 10**7 and self._fits(replace(attempt, runtime=minutes * 60.0)):
             yield f"fits with a kubeflux.io/expected-runtime of {minutes}m or less"

@@ -69,7 +69,11 @@ def fields(schema, path=""):
     return found | (fields(schema["items"], f"{path}[]") if "items" in schema else set())
 
 
-@pytest.mark.parametrize("ours", crds.load(), ids=lambda definition: definition["spec"]["names"]["kind"])
+@pytest.mark.parametrize(
+    "ours",
+    [each for each in crds.load() if each not in crds.own()],
+    ids=lambda definition: definition["spec"]["names"]["kind"],
+)
 def test_our_definitions_have_the_community_fields(shared, ours):
     published = [
         each
