@@ -35,6 +35,151 @@ data:
     leaderElection:
       namespace: kube-system
 ---
+# Source: kubeflux/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: nodereservations.kubeflux.io
+spec:
+  group: kubeflux.io
+  names:
+    kind: NodeReservation
+    listKind: NodeReservationList
+    plural: nodereservations
+    singular: nodereservation
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.start
+      name: Start
+      type: string
+    - jsonPath: .spec.end
+      name: End
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.overrunning
+      name: Overrunning
+      type: integer
+    - jsonPath: .spec.namespaces
+      name: Namespaces
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps nodes free for a time. kubeflux starts work on them only
+          if it will end before then.
+        properties:
+          spec:
+            properties:
+              end:
+                format: date-time
+                type: string
+              namespaces:
+                description: Who may use the nodes meanwhile. Empty means nobody,
+                  as for maintenance.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 1000
+                type: array
+              nodeSelector:
+                description: The nodes, by their labels. An empty selector takes every
+                  node.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and the other operators
+                          take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values)
+                          && size(self.values) > 0)
+                    maxItems: 100
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              start:
+                format: date-time
+                type: string
+            required:
+            - start
+            - end
+            - nodeSelector
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .end
+              message: end must be after start
+              rule: self.end > self.start
+          status:
+            properties:
+              nodes:
+                description: How many the selector takes.
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
+              overrunning:
+                description: How many gangs will not have left by the start.
+                type: integer
+              overruns:
+                description: The 20 of those gangs that end last.
+                items:
+                  properties:
+                    end:
+                      description: Absent if nobody knows.
+                      type: string
+                    gang:
+                      type: string
+                    pods:
+                      type: integer
+                  type: object
+                type: array
+              phase:
+                description: Upcoming, Active or Ended.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
 # Source: kubeflux/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -74,6 +219,8 @@ rules:
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
   - {apiGroups: [scheduler.grove.io], resources: [podgangs/status], verbs: [patch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, patch]}
+  - {apiGroups: [kubeflux.io], resources: [nodereservations], verbs: [list, watch]}
+  - {apiGroups: [kubeflux.io], resources: [nodereservations/status], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
 ---
 # Source: kubeflux/templates/rbac.yaml

@@ -53,7 +53,14 @@ class Engine:
         precedence = precedence_for(context, allocations)
         preemption = Preemption(context, allocations, ends, precedence)
         self.decider = decider = Decider(
-            context, allocations, compiler, facets.compiling, backfill, preemption, precedence, facets.calendar
+            context,
+            allocations,
+            compiler,
+            facets.compiling,
+            backfill,
+            preemption,
+            precedence,
+            facets.calendar,
         )
         self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)

@@ -183,7 +183,11 @@ def namespace(name: str, labels: Strings = None) -> Manifest:
 
 def node_reservation(name: str, start: float, end: float, labels: Strings = None, **spec: Any) -> Manifest:
     """Times are seconds since 1970."""
-    spec |= {"start": format_time(start), "end": format_time(end), "nodeSelector": {"matchLabels": labels or {}}}
+    spec |= {
+        "start": format_time(start),
+        "end": format_time(end),
+        "nodeSelector": {"matchLabels": labels or {}},
+    }
     kind = kinds.NODE_RESERVATION
     return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}
 

@@ -5,7 +5,7 @@ It writes nothing itself, so a dry run takes the same steps with other collabora
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from typing import Protocol
 
@@ -52,6 +52,9 @@ class Scheduling:
     _reports: Reports
     _binds: Binds
     _clock: Callable[[], float]
+    _split: set[Entry] = field(
+        default_factory=set
+    )  # being bound in part; the rest rejoins the queue afterwards
 
     def begin(self) -> None:
         """A new session knows nothing of the last one's refusals, so every waiting gang is tried afresh."""
@@ -157,6 +160,13 @@ class Scheduling:
             if late:
                 info.life.awaits(late)
             self._binds.start(entry, cycle, placed)
+            if len(cycle.seats) < len(entry.candidate.gang.pods):
+                self._split = {entry, *self._split.intersection(self._binds.entries())}
+
+    def _is_behind_a_split_gang(self, entry: Entry) -> bool:
+        if self._split:
+            self._split.intersection_update(self._binds.entries())
+        return any(each < entry for each in self._split)
 
     async def _refused(self, entry: Entry, cycle: CycleState, refused: Refused) -> None:
         info, cycle.refused = entry.candidate.info, refused
@@ -176,7 +186,7 @@ class Scheduling:
         except Rejected as error:
             self._reviewer.fail(info, error)
             return
-        now = self._clock()
+        now, was_told = self._clock(), entry.refused is not None
         self._queue.park(entry, cycle.attempt, refused)
         if chooses:
             life.looked_for_victims(now)
@@ -197,5 +207,10 @@ class Scheduling:
             self._queue.sweep_by(max(refused.start + 1, now + _RECHECK))
         elif refused.behind and not cycle.attempt.drain:
             self._queue.sweep_by(entry.candidate.since + self._attempts.drain_after)
-        self._reports.report(info, Report.of(cycle))
+        if was_told and refused.reserved and not life.nominated and self._is_behind_a_split_gang(entry):
+            self._queue.sweep_by(
+                now + 1
+            )  # the rest of that gang may take the reservation, so none is promised yet
+        else:
+            self._reports.report(info, Report.of(cycle))
         self._reviewer.refused(info)

@@ -15,8 +15,8 @@ from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Part, Shape
 from sidecar.decision import Ask, Decider, Fits, Waits
-from sidecar.facets.min_resources import excess
 from sidecar.facets.calendar import Calendar
+from sidecar.facets.min_resources import excess
 from sidecar.policy.backfill import Backfill, is_worth_keeping
 from sidecar.policy.runtime import end_of_attempt
 from sidecar.queries.clones import Clones, PlainClones
@@ -43,7 +43,9 @@ _RELAXATIONS: dict[str, Callable[[Shape], Shape]] = {
 
 
 class Remedies:
-    def __init__(self, context: Context, decider: Decider, backfill: Backfill, mirror: Mirror, calendar: Calendar) -> None:
+    def __init__(
+        self, context: Context, decider: Decider, backfill: Backfill, mirror: Mirror, calendar: Calendar
+    ) -> None:
         self._context, self._decider, self._backfill, self._mirror = context, decider, backfill, mirror
         self._book, self._fits, self._calendar = context.book, decider.fits, calendar
 

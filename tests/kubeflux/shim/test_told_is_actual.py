@@ -68,6 +68,35 @@ class Dra(Plain):
         self.server.remove(kinds.RESOURCE_CLAIM, pod.metadata.key)
 
 
+class Volumes(Plain):
+    """Attachments are what is scarce."""
+
+    def __init__(self, server, rng):
+        self.server = server
+        server.create(b.nodes(NODES))
+        for node in (f"n{i}" for i in range(NODES)):
+            driver = {"name": "disk", "nodeID": node, "allocatable": {"count": GPUS}}
+            server.create(b.manifest("storage.k8s.io/v1", "CSINode", node, spec={"drivers": [driver]}))
+
+    def submit(self, name, size, gpus, asks):
+        self.server.create(b.pod_group(name, size, annotations=asks))
+        for member in (f"{name}-{rank}" for rank in range(size)):
+            disks = [f"{member}-{number}" for number in range(gpus)]
+            self.server.create([each for disk in disks for each in bound_disk(disk)])
+            mounts = [{"name": disk, "persistentVolumeClaim": {"claimName": disk}} for disk in disks]
+            self.server.create(b.pod(member, group=name, volumes=mounts))
+
+
+def bound_disk(name):
+    spec = {
+        "csi": {"driver": "disk", "volumeHandle": name},
+        "claimRef": {"namespace": "default", "name": name},
+    }
+    done = {"pv.kubernetes.io/bind-completed": "yes"}
+    yield b.manifest("v1", "PersistentVolume", name, spec=spec, status={"phase": "Bound"})
+    yield b.manifest("v1", "PersistentVolumeClaim", name, "default", None, done, spec={"volumeName": name})
+
+
 class Waves(Plain):
     def __init__(self, server, rng):
         super().__init__(server, rng)
@@ -104,16 +133,7 @@ async def waits(workload, seed):
     return {gang: (round(wait), round(started[gang] - when)) for gang, (when, wait) in told.items()}
 
 
-REST_OF_A_WAVE = pytest.mark.xfail(
-    reason="while a part of a wave is being bound, its rest is out of the queue, and then takes the reservation",
-    strict=True,
-    raises=AssertionError,
-)
-
-
-@pytest.mark.parametrize(
-    "workload", [Plain, MinResources, Numa, Dra, pytest.param(Waves, marks=REST_OF_A_WAVE)]
-)
+@pytest.mark.parametrize("workload", [Plain, MinResources, Numa, Dra, Volumes, Waves])
 def test_a_reserved_gang_starts_when_it_was_told(workload):
     """A start that is shown is not rewritten for a move of under 5 %."""
     found = [(seed, *each) for seed in range(12) for each in simulate(waits(workload, seed)).values()]
@@ -121,3 +141,25 @@ def test_a_reserved_gang_starts_when_it_was_told(workload):
     assert [
         (seed, told, waited) for seed, told, waited in found if abs(waited - told) > SLACK + told / 20
     ] == []
+
+
+@pytest.mark.parametrize("workload", [Plain, Numa, Dra, Volumes])
+def test_small_pods_share_a_nodes_future_and_borrow_only_what_is_not_reserved(workload):
+    async def run():
+        sim = SimCluster()
+        cluster, hour = workload(sim.server, random.Random(0)), {b.EXPECTED_RUNTIME: "1h"}
+        sim.start()
+        cluster.submit("old", NODES, 6, hour)
+        await sim.settle()
+        cluster.submit("big", NODES, 7, hour)
+        await sim.settle()
+        for number in range(NODES + 1):
+            cluster.submit(f"long{number}", 1, 1, {b.EXPECTED_RUNTIME: "9h"})
+        await sim.settle()
+        assert len(set(sim.placed("long").values())) == len(sim.placed("long")) == NODES
+        for number in range(12):
+            cluster.submit(f"small{number}", 1, 1, {b.EXPECTED_RUNTIME: "5h"})
+        await sim.settle()
+        assert [round(sim.estimate(f"small{number}-0") / 3600) for number in range(12)] == [2] * 12
+
+    simulate(run())
