@@ -38,7 +38,7 @@ class Compiler:
         self._facets, self._limits = facets.compiling, facets.limits
         self._no_keys: tuple[Hashable, ...] = (None,) * len(facets.all)
         self._recipes: dict[_Name, Recipe] = {}  # least lately used first
-        self._expiries: deque[tuple[float, _Name]] = deque()
+        self._expiries: deque[tuple[float, _Name, Recipe]] = deque()
 
     def compile(self, attempt: Attempt) -> Compiled:
         """The result holds until the next call. May raise Unmet."""
@@ -105,7 +105,8 @@ class Compiler:
         if (recipe := self._recipes.pop(name, None)) is None:
             recipe = self._make(shape, keys)
             if recipe.rules or recipe.marks:
-                self._expiries.append((self._context.clock() + _BRIEFLY, name))
+                self._expiries.append((self._context.clock() + _BRIEFLY, name, recipe))
+        recipe.refused = False  # until this attempt is refused too
         self._recipes[name] = recipe
         return recipe
 
@@ -124,9 +125,13 @@ class Compiler:
         return recipe
 
     def _trim(self) -> None:
-        while self._expiries and self._expiries[0][0] < self._context.clock():
-            name = self._expiries.popleft()[1]
-            if (recipe := self._recipes.get(name)) and not (recipe.pins or recipe.refused):
+        while self._expiries and self._expiries[0][0] < (now := self._context.clock()):
+            _, name, recipe = self._expiries.popleft()
+            if self._recipes.get(name) is not recipe:
+                continue
+            if recipe.pins or recipe.refused:
+                self._expiries.append((now + _BRIEFLY, name, recipe))
+            else:
                 self._drop(name)
         excess = len(self._recipes) - self._context.settings.limits.shapes
         if excess > 0:

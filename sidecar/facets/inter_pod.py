@@ -50,6 +50,8 @@ class _Counter:
     users: int = 0
     awaited: bool = False
     """A waiting pod may fit once the count rises."""
+    refuses: bool = False
+    """A pod with a rule on it was refused, so a change of labels may help that pod."""
 
 
 class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
@@ -60,6 +62,8 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
         self._counters: dict[Hashable, _Counter] = {}
         self._selectors: LabelIndex[_Counter] = LabelIndex(context.pods)
         self._borrowed: list[_Counter] = []
+        # A counter may be dropped while its gang still waits. Then any change of the kind wakes the queue, once.
+        self._wake_on_seat = self._wake_on_labels = False
         self._namespaces = context.cache.digest(kinds.NAMESPACE, lambda namespace: namespace.metadata.labels)
         self._namespaces.subscribe(lambda _old, _new: self._recount())
 
@@ -105,7 +109,8 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
 
     def refused(self, recipe: Recipe) -> None:
         wanted = {rule.counter for rule in recipe.rules if rule.bound in (Bound.NEEDS, Bound.SKEW)}
-        for counter in self._borrowed if wanted else ():
+        for counter in self._borrowed if recipe.rules else ():
+            counter.refuses = True
             counter.awaited |= counter.id in wanted
 
     def _rules(self, shape: Shape) -> Iterator[tuple[_Counter, partial[Rule]]]:
@@ -217,6 +222,8 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
             if counter.users:
                 continue
             del self._counters[counter.name]
+            self._wake_on_seat |= counter.awaited
+            self._wake_on_labels |= counter.refuses
             if counter.terms:
                 self._selectors.remove(counter)
             self._book.drop_counter(counter.id)
@@ -261,6 +268,8 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
     def seated(self, info: PodInfo) -> None:
         for tag in self._tags_of(info):
             self._book.mark(info.seat, self._of_tag(tag).id)
+        if self._wake_on_seat:
+            self._wake_all()
         if self._selectors:
             self._selectors.add_pod(info)
             self._enrol(info, list(self._selectors.owners_for(info.labels)))
@@ -274,7 +283,11 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
 
     def changed(self, info: PodInfo, old: BoundPod) -> None:
         assert info.pod is not None
-        if self._selectors and (old.labels, old.terminating) != (info.labels, info.pod.terminating):
+        if (old.labels, old.terminating) == (info.labels, info.pod.terminating):
+            return
+        if self._wake_on_labels:
+            self._wake_all()
+        if self._selectors:
             self._selectors.remove_pod(info, old.labels)
             self._selectors.add_pod(info)
             self._enrol(
@@ -309,7 +322,12 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
         if affected:
             for info in self.context.pods.values():
                 self._enrol(info, affected)
-            self.context.events.reshaped()
+        if affected or self._wake_on_labels:
+            self._wake_all()
+
+    def _wake_all(self) -> None:
+        self._wake_on_seat = self._wake_on_labels = False
+        self.context.events.reshaped()
 
 
 def _tags(
