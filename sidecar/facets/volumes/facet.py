@@ -82,6 +82,8 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._inline_users: set[str] = set()  # the uids of the pods that name an in-tree disk directly
         self._attachments: dict[str, int] = {}
         self._in_attempt: Counter[str] = Counter()
+        self._attempt: Attempt | None = None
+        self._binding: dict[str, PodInfo] = {}  # the assumed pod that chose the volume of each unbound claim
         self._stale: set[str] = set()  # pods whose mounts must be booked again
         self._claims, self._classes = (
             cache.store(kinds.PERSISTENT_VOLUME_CLAIM),
@@ -99,6 +101,7 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     # Compiling
 
     def begin(self, attempt: Attempt) -> None:
+        self._attempt = attempt
         names = (name for leaf in attempt.tree.leaves() for member in leaf.members for name in member.volumes)
         self._in_attempt = Counter(names) if len(self._claims) else self._in_attempt
         if self._in_attempt:
@@ -136,6 +139,8 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             raise Unmet("volume", f"PersistentVolumeClaim {key} is not bound yet")
         if any(is_promised(volume, claim) for volume in self._offers.volumes.lookup("claim", key)):
             raise Unmet("volume", f"PersistentVolumeClaim {key} is being bound")
+        if (first := self._binding.get(key)) and self._attempt and first.gang != self._attempt.gang:
+            raise Unmet("volume", f"PersistentVolumeClaim {key} is being bound for another pod", for_now=True)
         self._awaited.add(("class", storage.metadata.name), member.uid)
         self._offers.settle()
         where = _Where(node=claim.metadata.annotations.get(SELECTED_NODE, ""))
@@ -183,8 +188,14 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
                     names, self._binder.picks(ticket, self._demands[assumed.recipe]), strict=True
                 ):
                     seat.volumes[name] = "" if pick.device is None else self._offers.names[pick.device]
+                if not (self._attempt and self._attempt.ttl):  # nothing is bound for a hold
+                    self._note_binding(assumed, seat)
+
+    def _note_binding(self, assumed: PodInfo, seat: Seat) -> None:
+        self._binding.update({f"{assumed.namespace}/{name}": assumed for name in seat.volumes})
 
     def restore(self, assumed: PodInfo, seat: Seat) -> None:
+        self._note_binding(assumed, seat)
         if chosen := [self._offers.number(name) for name in seat.volumes.values() if name]:
             self._binder.set_allocation(allocation := self._binder.add_allocation(), chosen)
             self._book.attach(assumed.seat, self._binder, self._binder.join([allocation]))
@@ -239,6 +250,8 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._stale.discard(uid)
         self._inline_users.discard(uid)
         for key in claims:
+            if (first := self._binding.get(key)) and (first.uid == uid or first.pod):
+                del self._binding[key]
             self._users.get(key, set()).discard(uid)
             if not self._users.get(key):
                 self._users.pop(key, None)
