@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from kubeflux.framework import Gang
 from kubeflux.shim.cache import GangCache, GangInfo
@@ -10,6 +11,7 @@ from kubeflux.workloads.model import Declaration, Incomplete, Role
 from kubeflux.workloads.succeeded import has_succeeded
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
+from kuberuntime.pod_resources import pod_requests
 from sidecar.api.annotations import EXPECTED_RUNTIME, duration_in
 from sidecar.api.phrases import counted
 from sidecar.api.runtime import run_limit
@@ -55,7 +57,7 @@ class Compiled:
     edition: int
 
 
-@dataclass(slots=True)
+@dataclass
 class Candidate:
     """A gang with enough members waiting."""
 
@@ -84,6 +86,14 @@ class Candidate:
     def may_preempt(self) -> bool:
         polite = any(pod.spec.preemption_policy == "Never" for pod in self.gang.pods)
         return self.declared.may_preempt and not (self.optional or polite)
+
+    @cached_property
+    def wants_devices(self) -> bool:
+        """By a claim, or as an extended resource such as nvidia.com/gpu."""
+        return any(
+            pod.spec.resource_claims or any("/" in name for name in pod_requests(pod))
+            for pod in self.gang.pods
+        )
 
     @property
     def urgent(self) -> bool:

@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 7
+VERSION = 8
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -419,6 +419,8 @@ class Changes(Message):
     """Of the nodes that pods have left, and those that have come or changed."""
     vacated: list[str] = []
     """The names of those nodes."""
+    woken: list[str] = []
+    """Uids of waiting pods whose claims or volumes have changed."""
 
 
 class Allocator(Protocol):

@@ -28,8 +28,8 @@ class Awaited:
                 del self._pods[what]
 
     def changed(self, what: Hashable) -> None:
-        """Wakes the queue if a pod that has no seat asked for the object. The pod asks again when it is tried."""
+        """Wakes the pods that asked for the object and have no seat. Each asks again when it is tried."""
         if waiting := [uid for uid in self._pods.get(what, ()) if uid not in self._context.pods]:
             for uid in waiting:
                 self.forget(uid)
-            self._context.events.reshaped()
+            self._context.events.woken(waiting)

@@ -45,6 +45,11 @@ class ClusterEvents:
         self.vacated(node)
         self._unsent.reshaped = self.revision
 
+    def woken(self, uids: list[str]) -> None:
+        """Something has changed that only these waiting pods depend on."""
+        self._unsent.woken += uids
+        self._advance()
+
     def moved(self) -> None:
         """Room was taken from outside, or an end moved."""
         self._unsent.moved = self._advance()

@@ -29,6 +29,7 @@ class GangQueue:
         self._heard = Changes()
         self._room: Room = {}  # freed since the last sweep
         self._vacated: set[str] = set()  # the nodes that have it
+        self._woken: set[str] = set()  # the uids of pods whose claims or volumes changed since the last sweep
         self._untried: dict[Entry, None] = {}
         self._unreserved: list[Entry] = []  # they had room kept, or were first in line, when the sweep began
         self._retried_for = 0.0
@@ -68,10 +69,22 @@ class GangQueue:
         return entry
 
     def pop_overtakers(self, most: int) -> list[Entry]:
-        """New gangs that may start ahead of their turn, since retries are taking long and room is kept again."""
-        if self._retried_for < _PATIENCE or self.replan or any(each.active for each in self._unreserved):
+        """New gangs that may start ahead of their turn, since retries are taking long and room is kept again.
+
+        None takes devices before a gang of higher priority that has been woken for them.
+        """
+        if self._retried_for < _PATIENCE or self.replan or not self._untried:
             return []
-        entries = heapq.nsmallest(most, self._untried)
+        if any(each.active for each in self._unreserved):
+            return []
+        due = (each.candidate for each in self._entries.values() if each.active and each.refused)
+        bar = max((each.gang.priority for each in due if each.wants_devices), default=-math.inf)
+        harmless = (
+            each
+            for each in self._untried
+            if each.candidate.gang.priority >= bar or not each.candidate.wants_devices
+        )
+        entries = heapq.nsmallest(most, harmless)
         for entry in entries:
             entry.active = False
             del self._untried[entry]
@@ -118,7 +131,8 @@ class GangQueue:
         for priority, free in changes.room.items():
             widen(self._room, priority, free)
         self._vacated.update(changes.vacated)
-        if len(self._vacated) > _MOST_VACATED:
+        self._woken.update(changes.woken)
+        if changes.woken or len(self._vacated) > _MOST_VACATED:
             self.sweep_by(-math.inf)
         if self._blocked and (changes.freed, changes.moved) != (heard.freed, heard.moved):
             self.sweep_by(-math.inf)
@@ -156,11 +170,12 @@ class GangQueue:
         for alike in self._blocked:
             head = alike[0]
             assert head.refused is not None
-            if head.refused.cause == "reserved" or (self._is_stale(head.refused) and self._may_gain(head)):
+            gains = self._is_stale(head.refused) and self._may_gain(head)
+            if gains or head.refused.cause == "reserved" or self._is_woken(head):
                 self.activate(head)
             if head.plannable:
                 (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
-        self._room, self._vacated, self._retried_for = {}, set(), 0.0
+        self._room, self._vacated, self._woken, self._retried_for = {}, set(), set(), 0.0
         self._unreserved = [each for each in self._planned.values() if each.refused and each.refused.reserved]
         for entries in plannable, endless:
             first = heapq.nsmallest(self._most_planned, entries, key=attrgetter("rank"))
@@ -179,6 +194,10 @@ class GangQueue:
 
     def _is_stale(self, refused: Refused) -> bool:
         return refused.revision < (self._heard.reshaped if refused.verdict.is_hopeless else self._heard.freed)
+
+    def _is_woken(self, entry: Entry) -> bool:
+        """A gang with claims or volumes is alone in its class, so it is a head."""
+        return bool(self._woken) and any(pod.uid in self._woken for pod in entry.candidate.need.all_waiting())
 
     def _may_gain(self, entry: Entry) -> bool:
         """Whether what came free since the last sweep could be of use to it."""

@@ -7,7 +7,7 @@ import pytest
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from sidecar.facets import inter_pod
-from tests.support.manifests import running
+from tests.support.manifests import owned, running, using
 from tests.support.sim.scenarios import scenario
 
 NO_PLANS = {"backfill": {"enabled": False}}
@@ -152,3 +152,64 @@ async def test_a_long_job_is_read_without_most_of_its_finished_pods(sim):
     sim.remove(*sim.placed())
     await sim.settle(120)
     assert not list(sim.shim.gangs)
+
+
+@scenario(NO_PLANS)
+async def test_a_claim_wakes_only_the_gang_that_awaits_it(sim):
+    sim.server.create(b.nodes(1), b.device_class(), b.resource_slice("n0"))
+    sim.server.create(b.pod(f"p{i}", **using(f"c{i}")) for i in range(5))
+    sim.server.create(b.pod("vast", cpu=999))
+    await sim.settle()
+    tried = tries(sim)
+    sim.server.create(b.resource_claim("c3"))
+    await sim.settle()
+    assert (tried, sim.placed()) == (["p3"], {"p3": "n0"})
+
+
+@scenario(NO_PLANS)
+async def test_a_new_gang_leaves_freed_gpus_to_a_higher_priority_whose_retry_is_due(sim):
+    sim.server.create(b.nodes(2, gpus=8), running("a", "n0", priority=9), running("b", "n1", priority=9))
+    await sim.settle()
+    polite = {"gpus": 8, "priority": 5, "preemptionPolicy": "Never"}
+    sim.server.create(*[b.gang(f"g{i:02}", 2, cpu=f"{i + 1}m", **polite) for i in range(60)])
+    await sim.settle()
+    sim.server.create(b.pod("due", **polite))
+    await sim.settle()
+    tried = tries(sim, seconds_each=0.03)
+    sim.remove("a")
+    await asyncio.sleep(0.1)
+    sim.server.create(b.pod("fits"), b.pod("rival", gpus=8))
+    await sim.settle(4)
+    assert tried.index("fits") < tried.index("g20")
+    assert set(sim.placed()) == {"b", "fits", "due"}
+
+
+@scenario()
+async def test_a_job_with_anti_affinity_that_had_to_wait_leaves_no_counter(sim):
+    sim.server.create(b.gang("a", 2, labels={"job": "a"}, affinity=apart_from(job_in("a"))), b.nodes(1))
+    await sim.settle(90)
+    sim.server.create(b.pod("meanwhile"))
+    await sim.settle()
+    sim.server.create(b.node("second"))
+    await sim.settle()
+    sim.remove("a-0", "a-1")
+    await sim.settle(90)
+    sim.server.create(b.pod("later"))
+    await sim.settle()
+    (rules,) = (each for each in sim.allocator.engine.facets.all if isinstance(each, inter_pod.InterPodRules))
+    assert not rules._counters
+
+
+@scenario()
+async def test_shelved_pods_count_towards_a_minimum_that_was_raised(sim):
+    sim.server.create(b.nodes(1), b.job("sweep", 2, 1000))
+    uid = sim.server.get(kinds.JOB, "default/sweep").uid
+    sim.server.create(owned(b.pod(f"done{i}"), "batch/v1", "Job", "sweep", uid) for i in range(10))
+    await sim.settle()
+    for i in range(10):
+        sim.server.set_phase(f"done{i}", "Succeeded")
+    await sim.settle()
+    sim.server.patch(kinds.JOB, "default/sweep", {"spec": {"parallelism": 8}})
+    sim.server.create(owned(b.pod("next"), "batch/v1", "Job", "sweep", uid))
+    await sim.settle()
+    assert sim.placed("next")
