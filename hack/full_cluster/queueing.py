@@ -45,6 +45,27 @@ async def mixed(meter: Meter, scale: float) -> None:
     await _deep_queue(meter, scale, rules)
 
 
+async def ports(meter: Meter, scale: float) -> None:
+    """2,000 unlike gangs wait, each pod with a host port."""
+    port = {"containerPort": 29500, "hostPort": 29500}
+    await _deep_queue(meter, scale, lambda _: {"initContainers": [_sidecar(port)]})
+
+
+async def zones(meter: Meter, scale: float) -> None:
+    """2,000 unlike gangs wait for a NUMA zone for each pod."""
+    await _deep_queue(meter, scale, lambda _: {}, numa=True)
+
+
+async def elastic(meter: Meter, scale: float) -> None:
+    """2,000 unlike gangs wait that could start with two pods."""
+    await _deep_queue(meter, scale, lambda _: {"minimum": 2})
+
+
+async def min_resources(meter: Meter, scale: float) -> None:
+    """2,000 unlike gangs wait whose minResources asks for more than their pods."""
+    await _deep_queue(meter, scale, lambda _: {}, group={"minResources": {"cpu": "600"}})
+
+
 async def leftovers(meter: Meter, scale: float) -> None:
     """500 short jobs with anti-affinity by matchExpressions come and go. Plain pods should cost the same after."""
     sim, nodes = meter.cluster(), int(1000 * scale)
@@ -73,10 +94,14 @@ async def old_array(meter: Meter, scale: float) -> None:
     await _array(meter, int(20_000 * scale))
 
 
-async def _deep_queue(meter: Meter, scale: float, rules: Callable[[Json], Json]) -> None:
+async def _deep_queue(
+    meter: Meter, scale: float, rules: Callable[[Json], Json], group: Json | None = None, numa: bool = False
+) -> None:
     """Every node has one GPU free, and each pod needs 4 or 8. A running pod ends twice a second."""
     sim, nodes, chance = meter.cluster(), int(5000 * scale), random.Random(0)
     sim.server.create([b.node(f"n{i}", gpus=8, cpu=64, rack=f"r{i // 32}") for i in range(nodes)])
+    halves = [{b.GPU: (free, 4), "cpu": 32} for free in (0, 1)]
+    sim.server.create(b.nrt(f"n{i}", halves) for i in range(nodes * numa))
     by_end: dict[int, list[tuple[str, str, Json]]] = {}
     for i in range(nodes):
         for j in range(7):
@@ -90,7 +115,9 @@ async def _deep_queue(meter: Meter, scale: float, rules: Callable[[Json], Json])
             shape = rules({"matchLabels": {b.GROUP_LABEL: name}})
             shape["asks"] = shape.get("asks", {}) | {b.EXPECTED_RUNTIME: f"{chance.randrange(600, 9000)}s"}
             shape |= {"cpu": chance.randrange(4, 32), "memory": f"{chance.randrange(8, 200)}Gi"}
-            sim.server.create(b.gang(name, chance.choice([2, 4, 8, 16]), gpus=chance.choice([4, 8]), **shape))
+            gang = b.gang(name, chance.choice([2, 4, 8, 16]), gpus=chance.choice([4, 8]), **shape)
+            gang[0]["spec"] |= group or {}
+            sim.server.create(gang)
             await asyncio.sleep(0.01)
         await sim.settle(12)
     async with meter.span("churn"):
@@ -140,6 +167,10 @@ async def _array(meter: Meter, finished: int) -> None:
             await sim.settle(0.3)
             make(index + 100)
             await meter.until(lambda index=index: meter.bound(f"s-{index + 100}"))
+
+
+def _sidecar(port: Json) -> Json:
+    return b.container("proxy", restartPolicy="Always", ports=[port])
 
 
 def _anti_affinity(selector: Json) -> Json:
