@@ -243,6 +243,8 @@ rules:
     resources: [leases]
     resourceNames: [kubeflux, kubeflux-dispatch]
     verbs: [get, list, watch, update]
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeflux-history], verbs: [get, update]}
 ---
 # Source: kubeflux/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -88,6 +88,11 @@ class Config(Section, frozen=True):
     def lease(self) -> str:
         return self.leader_election.name or self.profiles[0].scheduler_name
 
+    @property
+    def history(self) -> str:
+        """The key of the ConfigMap with the learned run times."""
+        return f"{self.leader_election.namespace}/{self.lease}-history"
+
     def named(self, names: list[str] | None) -> "Config":
         """With a profile for each of these names, and no other. A new name gets the first profile's settings."""
         if not names:

@@ -8,11 +8,10 @@ from kubeflux.config import Config, parse_config
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, NotFound
-from kuberuntime.kinds import Json, Kind
+from kuberuntime.kinds import Json
 from sidecar.api.annotations import CONFIG, INSTALLED_TOPOLOGY
+from sidecar.api.history import StoredHistory, read_history
 from sidecar.api.topology import Topology, topology_of
-
-_CONFIG_MAP: Kind[Json] = kinds.register("v1", "ConfigMap", "configmaps", dict)
 
 
 async def installed_config(api: Api) -> Config | None:
@@ -31,7 +30,7 @@ async def installed_topology(api: Api) -> Topology | None:
         return None
     source = f"ConfigMap {meta.namespace}/{name}"
     try:
-        holder = await api.get(_CONFIG_MAP, f"{meta.namespace}/{name}")
+        holder = await api.get(kinds.CONFIG_MAP, f"{meta.namespace}/{name}")
     except NotFound:
         holder = {}
     if not (text := holder.get("data", {}).get(key) or b64decode(holder.get("binaryData", {}).get(key, ""))):
@@ -39,9 +38,16 @@ async def installed_topology(api: Api) -> Topology | None:
     return topology_of(parse_graph(text, source), source)
 
 
+async def installed_history(api: Api, config: Config) -> StoredHistory | None:
+    try:
+        return read_history(await api.get(kinds.CONFIG_MAP, config.history))
+    except NotFound:
+        return None
+
+
 async def _config_map(api: Api) -> Json | None:
     """Anyone can label a ConfigMap in a namespace of their own, so one in kube-system goes first."""
-    labelled = await api.list(_CONFIG_MAP, labels=f"{CONFIG}=true")
+    labelled = await api.list(kinds.CONFIG_MAP, labels=f"{CONFIG}=true")
     return min(labelled, key=lambda each: kinds.metadata_of(each).namespace != "kube-system", default=None)
 
 

@@ -148,6 +148,7 @@ POD_DISRUPTION_BUDGET = register(
 )
 LEASE = register("coordination.k8s.io/v1", "Lease", "leases", core.Lease)
 EVENT: Kind[Json] = register("events.k8s.io/v1", "Event", "events", dict)
+CONFIG_MAP: Kind[Json] = register("v1", "ConfigMap", "configmaps", dict)
 CRD = register(
     "apiextensions.k8s.io/v1",
     "CustomResourceDefinition",

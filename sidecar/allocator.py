@@ -63,7 +63,8 @@ class Allocator:
 
     def _commit(self, fits: Fits, owner: str, hold: PodHold | None = None) -> Placed:
         attempt, terms, plan = fits.search.attempt, fits.search.terms, fits.plan
-        seats = self._context.book.commit(plan, terms.end, attempt.priority)
+        end = fits.search.run_time.booked_end(terms.now)
+        seats = self._context.book.commit(plan, end, attempt.priority)
         chosen = [
             (member, recipe, self._context.vertices[node], seat)
             for (recipe, members), nodes, taken in zip(
@@ -77,9 +78,9 @@ class Allocator:
         if hold is None:
             expires = terms.now + attempt.ttl if attempt.ttl else None
             hold = self._allocations.ledger.open({}, attempt.key, owner, expires)
-        hold.start, hold.end = terms.now, terms.end
+        hold.start, hold.end = terms.now, end
         assume, priority, gang = self._allocations.assume, attempt.priority, attempt.gang
-        assumed = [assume(hold, *each, priority, terms.end, gang) for each in chosen]
+        assumed = [assume(hold, *each, priority, end, gang) for each in chosen]
         placed = [(each, Seat(each.uid, each.node.name)) for each in assumed]
         for facet in self._facets.assigning:
             facet.fill(placed)

@@ -20,7 +20,7 @@ from sidecar.facets.compiler import Compiler
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.precedence import Precedence
 from sidecar.policy.preemption import Preemption
-from sidecar.policy.runtime import end_of_attempt
+from sidecar.policy.runtime import RunTime, RunTimes
 from sidecar.policy.search import ABOVE_ALL, Search
 from sidecar.state.allocations import Allocations, AlreadyBound
 from sidecar.state.context import Context
@@ -72,6 +72,7 @@ class Decider:
     _preemption: Preemption
     _precedence: Precedence
     _calendar: Calendar
+    _run_times: RunTimes
 
     @contextmanager
     def decide(self, attempt: Attempt, ask: Ask | Preempt) -> Iterator[Decision]:
@@ -82,8 +83,9 @@ class Decider:
         decision: Decision
         with ExitStack() as suppositions:
             try:
+                compiled, run_time = self._compiler.compile(attempt), self._run_times.of_attempt(attempt)
                 search = Search(
-                    self._context.book, attempt, self._compiler.compile(attempt), self.terms(attempt)
+                    self._context.book, attempt, compiled, self.terms(attempt, run_time), run_time
                 )
                 if replaced := self._allocations.usable_by(attempt):
                     suppositions.enter_context(self._without(replaced))
@@ -111,11 +113,12 @@ class Decider:
         with self.decide(attempt, Ask.WHETHER) as decision:
             return isinstance(decision, Fits)
 
-    def terms(self, attempt: Attempt) -> Terms:
+    def terms(self, attempt: Attempt, run_time: RunTime) -> Terms:
+        """Reserved room is lent only to a gang that will have ended in time by a careful guess."""
         now, priority = self._context.clock(), ABOVE_ALL if attempt.urgent else attempt.priority
         closures = self._calendar.closures(_namespace(attempt), attempt.runtime)
         budget = self._context.settings.search_budget
-        return Terms(now, end_of_attempt(attempt, now), priority, budget, closures)
+        return Terms(now, run_time.careful_end(now), priority, budget, closures)
 
     @contextmanager
     def _without(self, assumed: list[PodInfo]) -> Iterator[None]:
@@ -157,7 +160,8 @@ class Decider:
             return waits
         search.settle_for_easy_fits()
         if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
-            refused.cause, refused.message = "reserved", word_reservation(ahead, bool(attempt.runtime))
+            refused.cause, refused.message = "reserved", word_reservation(ahead, search.run_time)
+            refused.guessed = search.run_time.careful
         elif search.terms.closures:
             self._blame_windows(search, refused)
         if attempt.preempt and attempt.urgent and attempt.optional:

@@ -8,15 +8,17 @@ from fluxion.store import Store
 from kuberuntime.cache import Cache
 from sidecar.allocator import Allocator
 from sidecar.api import wire
+from sidecar.api.history import StoredHistory
 from sidecar.api.settings import Settings
 from sidecar.api.topology import Topology
 from sidecar.decision import Decider
 from sidecar.facets.compiler import Compiler
 from sidecar.facets.registry import Facets
 from sidecar.policy.backfill import Backfill
+from sidecar.policy.ends import Ends
+from sidecar.policy.history import History
 from sidecar.policy.precedence import precedence_for
 from sidecar.policy.preemption import Preemption, are_alike
-from sidecar.policy.runtime import Ends
 from sidecar.queries.census import census
 from sidecar.queries.explain import Explainer
 from sidecar.queries.remedies import Remedies
@@ -38,6 +40,7 @@ class Engine:
         settings: Settings,
         clock: Callable[[], float] = time.time,
         topology: Topology | None = None,
+        history: StoredHistory | None = None,
     ) -> None:
         store, network, self.events = Store(), Network(topology or Topology()), ClusterEvents()
         self.context = context = Context(cache, PoolBook(store), settings, clock, self.events, network)
@@ -45,11 +48,14 @@ class Engine:
         self.allocations = allocations = Allocations(context, facets.of_pods)
         self.ledger = allocations.ledger
         pods = BoundPods(cache, facets.of_pods).store
-        self._ends = ends = Ends(context, allocations, pods)
+        self.history = History()
+        if history and settings.learn_runtimes:
+            self.history.adopt(history)
+        self._ends = ends = Ends(context, allocations, pods, self.history)
         self.run_times = ends.run_times
         self._mirror = mirror = Mirror(context, store, allocations, pods, ends.of, facets.of_nodes)
         self.compiler = compiler = Compiler(context, facets)
-        self.backfill = backfill = Backfill(context)
+        self.backfill = backfill = Backfill(context, ends.run_times)
         precedence = precedence_for(context, allocations)
         preemption = Preemption(context, allocations, ends, precedence)
         self.decider = decider = Decider(
@@ -61,6 +67,7 @@ class Engine:
             preemption,
             precedence,
             facets.calendar,
+            ends.run_times,
         )
         self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)
@@ -75,6 +82,7 @@ class Engine:
     def match(self, request: wire.Match) -> wire.Matched:
         self.sessions.check(request.session)
         self._mirror.drop_stand_ins()
+        self._ends.revise()
         if request.replan:
             self.backfill.clear()
         outcomes, until = [], self.context.clock() + _SLICE
@@ -102,10 +110,12 @@ class Engine:
 
     def explain(self, request: wire.Explain) -> wire.Explained:
         self.sessions.check(request.session)
+        self._ends.revise()
         return self._explainer.explain(request.attempt, request.ahead)
 
     def census(self, request: wire.Census) -> wire.Counted:
         self.sessions.check(request.session)
+        self._ends.revise()
         return census(self.context, request.schedulers)
 
     def set_topology(self, topology: Topology) -> None:

@@ -28,6 +28,8 @@ class Sessions:
         self.current = ""
         self.owner = ""
         """Of the holds that are taken in the current session."""
+        self.history = ""
+        """Where the last shim wants learned run times kept."""
         self._context, self._allocations, self._ledger = context, allocations, allocations.ledger
         self._mirror, self._compiler, self._facets = mirror, compiler, facets
         self._epoch, self._opened = uuid.uuid4().hex[:12], 0
@@ -45,7 +47,7 @@ class Sessions:
         if len(self._serials) > _KEPT_SHIMS:
             del self._serials[next(iter(self._serials))]
         fenced = set(request.fenced if request.fenced_in == self.current else ())
-        self._opened += 1
+        self._opened, self.history = self._opened + 1, request.history
         self.current, self.owner = f"{self._epoch}-{self._opened}", f"shim {request.shim}"
         self._context.events.take()
         restated = {seat.uid for each in request.restated for seat in each.seats}

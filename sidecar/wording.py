@@ -12,17 +12,20 @@ from sidecar.api.phrases import counted, listed
 from sidecar.facets.calendar import Window
 from sidecar.facets.compiler import Compiled
 from sidecar.policy.backfill import Planned
+from sidecar.policy.runtime import RunTime
 from sidecar.state.records import PodInfo
 
 _CAUSES_SHOWN = 5
 
 
-def word_reservation(ahead: Sequence[tuple[GangId, Planned]], has_runtime: bool) -> str:
+def word_reservation(ahead: Sequence[tuple[GangId, Planned]], run_time: RunTime) -> str:
     start = min(planned.start for _, planned in ahead)
     whom = listed([gang for gang, _ in ahead])
     if start >= UNKNOWN:
         return f"the free room is reserved for {whom}"
-    lasting = "would not end by then" if has_runtime else "has no expected run time"
+    lasting = "would not end by then" if run_time.limit else "has no expected run time"
+    if run_time.runs and not run_time.limit:
+        lasting = f"might not end by then, going by {counted(run_time.runs, 'earlier run')}"
     return f"the free room is reserved from {format_time(start)} for {whom}, and this gang {lasting}"
 
 

@@ -23,6 +23,7 @@ from kuberuntime.cache import StaticCache
 from kuberuntime.objects.meta import format_time
 from sidecar.api import wire
 from sidecar.api.annotations import parse_duration
+from sidecar.api.history import StoredHistory
 from sidecar.api.ids import GangId
 from sidecar.api.topology import Topology
 from sidecar.engine import Engine
@@ -33,7 +34,12 @@ _ESTIMATES = 64
 
 class DryRun:
     def __init__(
-        self, cache: StaticCache, config: Config, now: float, topology: Topology | None = None
+        self,
+        cache: StaticCache,
+        config: Config,
+        now: float,
+        topology: Topology | None = None,
+        history: StoredHistory | None = None,
     ) -> None:
         def clock() -> float:
             return now
@@ -42,7 +48,7 @@ class DryRun:
         self._timeout, self._started = parse_duration(config.gangs.timeout), False
         names = [each.scheduler_name for each in config.profiles]
         self.gangs = GangCache(cache, names, clock, watched=False)
-        self._allocator = _Allocator(Engine(cache, config.sidecar, clock, topology), config)
+        self._allocator = _Allocator(Engine(cache, config.sidecar, clock, topology, history), config)
         self._session, noted = Session(self._allocator, _nothing), _Noted(cache, now)
         reports = Reports(noted, clock)
         core = Core(

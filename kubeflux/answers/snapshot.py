@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from graphs.model import MAX_DEPTH
 from jobspec.source import MIB, StrPath, read_bytes, source_name, to_utf8
 from kubeflux.config import Config, parse_config
-from kubeflux.installation import installed_config, installed_topology
+from kubeflux.installation import installed_config, installed_history, installed_topology
 from kubeflux.workloads.registry import KINDS
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
@@ -23,6 +23,7 @@ from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import format_time, parse_time
 from kuberuntime.objects.storage import DEFAULT_CLASS_KEYS
 from sidecar.api.annotations import PLACEMENT
+from sidecar.api.history import StoredHistory
 from sidecar.api.topology import Topology
 
 log = structlog.get_logger()
@@ -45,6 +46,7 @@ class _File(msgspec.Struct, rename="camel"):
     config: dict[str, Any] = {}
     items: list[msgspec.Raw] = []
     topology: Topology | msgspec.UnsetType = msgspec.UNSET
+    history: StoredHistory | msgspec.UnsetType = msgspec.UNSET
 
 
 class _Header(msgspec.Struct, rename="camel"):
@@ -62,6 +64,7 @@ class Snapshot:
     topology: Topology | None = None
     forbidden: dict[Kind[Any], str] = field(default_factory=dict)
     """The refusal for each optional kind that could not be read. A file does not keep it."""
+    history: StoredHistory | None = None
 
     def cache(self) -> StaticCache:
         cache = StaticCache()
@@ -83,8 +86,8 @@ class Snapshot:
             replace(profile, plugins=()) for profile in self.config.profiles
         )  # arguments may be secret
         config = msgspec.to_builtins(replace(self.config, profiles=plain))
-        topology = self.topology or msgspec.UNSET
-        file = _File("KubefluxSnapshot", VERSION, format_time(self.taken), config, items, topology)
+        topology, history = self.topology or msgspec.UNSET, self.history or msgspec.UNSET
+        file = _File("KubefluxSnapshot", VERSION, format_time(self.taken), config, items, topology, history)
         return msgspec.json.encode(file) + b"\n"
 
 
@@ -122,7 +125,18 @@ async def take_snapshot(client: Client, config: Config | None, topology: Topolog
     config = config or await _installed_config(client, objects)
     with suppress(ApiError):  # not everyone may read ConfigMaps
         topology = topology or await installed_topology(client)
-    return Snapshot(taken, config, objects, client.credentials.namespace, topology, forbidden)
+    history = await _learned(client, config)
+    return Snapshot(taken, config, objects, client.credentials.namespace, topology, forbidden, history)
+
+
+async def _learned(client: Client, config: Config) -> StoredHistory | None:
+    try:
+        return await installed_history(client, config)
+    except ValueError as error:
+        log.error("the learned run times are damaged; carrying on without them", error=str(error))
+    except ApiError:
+        pass  # not everyone may read ConfigMaps
+    return None
 
 
 async def _installed_config(client: Client, objects: list[tuple[Kind[Any], Any]]) -> Config:
@@ -159,7 +173,8 @@ def load_snapshot(path: StrPath, config: Config | None) -> Snapshot:
         except ValueError as error:
             raise ValueError(f"{name}: items[{number}]: {error}") from None
     topology = None if file.topology is msgspec.UNSET else _checked(file.topology, name)
-    return Snapshot(taken, config or parse_config(file.config, f"{name}: config"), objects, topology=topology)
+    config = config or parse_config(file.config, f"{name}: config")
+    return Snapshot(taken, config, objects, topology=topology, history=file.history or None)
 
 
 def _checked(topology: Topology, name: str) -> Topology:

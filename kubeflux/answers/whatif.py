@@ -31,7 +31,10 @@ async def what_if(
         for source, documents in manifests
         for each in read_manifests(source, documents, namespace, now, skipped.append)
     ]
-    before = {row.gang: row for row in await DryRun(snapshot.cache(), config, now, topology).waiting()}
+    before = {
+        row.gang: row
+        for row in await DryRun(snapshot.cache(), config, now, topology, snapshot.history).waiting()
+    }
     cache, names = snapshot.cache(), [profile.scheduler_name for profile in config.profiles]
     for like, count in _totals(added).items():
         domains = topology.domains()[topology.homes[like]] if like in topology.homes else {}
@@ -40,7 +43,7 @@ async def what_if(
     submitted = changes.submit(cache, read, names)
     if manifests and not submitted.sources:
         submitted.notes.append("The manifests make no pod that waits to be scheduled.")
-    dry_run = DryRun(cache, config, now, topology)
+    dry_run = DryRun(cache, config, now, topology, snapshot.history)
     _refuse_unreadable(dry_run.gangs, submitted.sources)
     uids = [*submitted.sources, *(f"{IMAGINED}{pod.metadata.key}" for pod in evicted)]
     brought = {info.id for uid in uids if (info := dry_run.gangs.info_of(uid))}

@@ -60,7 +60,9 @@ class Asker:
         from kubeflux.answers.dry_run import DryRun
 
         found = await self._source.read()
-        return await question(DryRun(found.cache(), found.config, found.taken, found.topology)), found.taken
+        return await question(
+            DryRun(found.cache(), found.config, found.taken, found.topology, found.history)
+        ), found.taken
 
     async def _tunnel(self) -> "LiveScheduler | None":
         from kubeflux import logs

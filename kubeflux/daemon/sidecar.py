@@ -15,6 +15,7 @@ from kuberuntime.cache import Cache
 from sidecar.engine import Engine
 from sidecar.public.cluster_backend import ClusterBackend
 from sidecar.public.graph_backend import GraphBackend
+from sidecar.rpc.history_keeper import HistoryKeeper
 from sidecar.rpc.local import LocalAllocator
 from sidecar.rpc.server import Server
 
@@ -54,6 +55,9 @@ def add_cluster_sidecar(
     daemon.manager.add("gRPC", server.run)
     daemon.manager.add("ledger", get_ready)
     daemon.manager.add("topology writer", partial(allocator.write, api))
+    if daemon.config.sidecar.learn_runtimes:
+        keeper = HistoryKeeper(api, engine, allocator.opened)
+        daemon.manager.add("run-time history", keeper.run, keeper.flush)
     if file:
         daemon.manager.add("topology file", partial(file.follow, engine))
     metrics.HOLDS.set_function(engine.count_holds)

@@ -144,7 +144,7 @@ class Shim:
             each.scheduler_name: EventRecorder(api, backlog, each.scheduler_name) for each in config.profiles
         }
         self.gangs = gangs = GangCache(cache, [*recorders, *guests], clock)
-        self.session = session = Session(allocator, wake.set)
+        self.session = session = Session(allocator, wake.set, config.history)
         self.reports = reports = Reports(
             publisher or PodReporter(api, backlog, gangs, recorders, clock), clock
         )

@@ -14,13 +14,13 @@ Release: TypeAlias = Callable[[Iterable[str]], object]
 
 
 class Session:
-    def __init__(self, allocator: Allocator, wake: Callable[[], object]) -> None:
-        """`wake` is called when there is something to `flush`."""
+    def __init__(self, allocator: Allocator, wake: Callable[[], object], history: str = "") -> None:
+        """`wake` is called when there is something to `flush`. For `history`, see `wire.Open`."""
         self.held: dict[str, tuple[Attempt, Seat]] = {}
         """By pod uid: the assumed pods that no sidecar has seen bound."""
         self.id = ""
         self.identity = uuid.uuid4().hex[:12]
-        self._allocator, self._wake = allocator, wake
+        self._allocator, self._wake, self._history = allocator, wake, history
         self._opens = 0
         self._lost: set[str] = set()
         self._released: set[str] = set()
@@ -102,7 +102,9 @@ class Session:
     async def _open(self, fenced: list[str], fenced_in: str) -> wire.Opened:
         self._opens += 1
         opened = await self._allocator.open(
-            wire.Open(self.identity, self._opens, self._restated(), fenced, fenced_in, wire.VERSION)
+            wire.Open(
+                self.identity, self._opens, self._restated(), fenced, fenced_in, wire.VERSION, self._history
+            )
         )
         wire.check_versions(wire.VERSION, opened.version)
         return opened

@@ -42,5 +42,7 @@ class Settings(Section, frozen=True):
     """How long room on a live cluster is held for a client that names no time."""
     window_horizon: Duration = "24h"
     """How long before a NodeReservation a gang that states no run time is kept off its nodes."""
+    learn_runtimes: bool = True
+    """Learn run times from the pods that finish, and guess at those that state none."""
     numa: Numa = Numa()
     limits: Limits = Limits()

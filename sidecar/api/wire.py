@@ -218,6 +218,8 @@ class Refused(Message, tag=True):
     """Nor does an end help unless it is on one of these nodes. None if it may be on any."""
     awaited: list[Victim] = []
     """The gang has preempted, and that choice stands: these victims have yet to end."""
+    guessed: float | None = None
+    """If reserved room is all that it lacks: the careful run time that was too long."""
 
 
 # The calls
@@ -241,6 +243,8 @@ class Open(Message):
     fenced_in: str = ""
     """The session that named those orphans. After any other, they may have been assumed anew."""
     version: int = 1
+    history: str = ""
+    """The key of the ConfigMap that keeps this scheduler's learned run times."""
 
 
 class Orphan(Message):

@@ -10,7 +10,7 @@ from fluxion.pack import Plan
 from fluxion.pack.model import NEVER, UNKNOWN
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt, Match, Refused
-from sidecar.policy.runtime import end_of_attempt
+from sidecar.policy.runtime import RunTimes
 from sidecar.policy.search import Search
 from sidecar.state.context import Context
 from sidecar.state.records import Recipe
@@ -30,10 +30,11 @@ class Planned(Struct):
 
 
 class Backfill:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, run_times: RunTimes) -> None:
         self.plans: dict[GangId, Planned] = {}
         """By gang, in the order that they were made."""
         self._book, self._by_seat, self._pods = context.book, context.by_seat, context.pods
+        self._run_times = run_times
         self._looks = 0
 
     def has_turn(self, match: Match) -> bool:
@@ -63,7 +64,7 @@ class Backfill:
         self._looks += not refused.endless  # or enough of those would hide the gangs that can be planned
         if plan is None or not is_worth_keeping(attempt, plan, firm):
             return
-        recipes, end = [recipe for recipe, _ in search.compiled.slots], end_of_attempt(attempt, plan.at)
+        recipes, end = [recipe for recipe, _ in search.compiled.slots], search.run_time.booked_end(plan.at)
         for recipe in recipes:
             recipe.pins += 1
         reservation = self._book.reserve(plan, end, attempt.priority, firm)

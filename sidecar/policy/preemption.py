@@ -13,9 +13,9 @@ from sidecar.api.wire import Attempt, Preempt, Victim
 from sidecar.policy.budgets import Budgets
 from sidecar.policy.candidates import Candidates, Groups, going_anyway
 from sidecar.policy.choice import Trial, choose_among, fewest_beside
+from sidecar.policy.ends import Ends
 from sidecar.policy.lineup import Lineup
 from sidecar.policy.precedence import Precedence, stays
-from sidecar.policy.runtime import Ends
 from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
 from sidecar.state.allocations import Allocations

@@ -1,6 +1,5 @@
-"""When a pod is expected to end. The books take every end from here."""
+"""How long a gang or a pod will run. A stated time is a promise, and a learned one is a guess."""
 
-import math
 from enum import StrEnum
 
 from msgspec import Struct
@@ -9,12 +8,14 @@ from fluxion.pack.model import NEVER, UNKNOWN
 from kuberuntime.store import Store
 from sidecar.api.runtime import run_limit
 from sidecar.api.wire import Attempt
+from sidecar.policy.history import History
+from sidecar.policy.likeness import Likeness, size_of, team_of, workload_of
+from sidecar.policy.runs import Runs
 from sidecar.policy.timings import Timings
-from sidecar.state.allocations import Allocations
 from sidecar.state.context import Context
 from sidecar.state.records import BoundPod, PodInfo
 
-_STUCK_AFTER = 300.0
+_SHORTEST_REPRIEVE = 60.0
 
 
 class Basis(StrEnum):
@@ -24,7 +25,7 @@ class Basis(StrEnum):
 
 
 class RunTime(Struct, frozen=True, gc=False):
-    """Seconds from start to end, or None where nobody knows. A stated time is a promise, and a learned one a guess."""
+    """Seconds from start to end, or None where nobody knows."""
 
     limit: float | None = None
     """As stated."""
@@ -34,74 +35,70 @@ class RunTime(Struct, frozen=True, gc=False):
     """What reserved room is lent on. The limit, if there is one."""
     runs: int = 0
     """How many finished runs `likely` was learned from."""
+    service: bool = False
 
     @property
     def basis(self) -> Basis:
         return Basis.LEARNED if self.runs else Basis.STATED if self.limit else Basis.UNKNOWN
 
+    def booked_end(self, start: float) -> float:
+        """What the books hold. Room is promised and lent by them, so history shortens no stated time there."""
+        return end_after(start, self.limit or self.likely, self.service)
+
+    def careful_end(self, start: float) -> float:
+        return end_after(start, self.careful, self.service)
+
 
 class RunTimes:
     """The one source of run times."""
 
-    def __init__(self, timings: Timings) -> None:
-        self._timings = timings
+    def __init__(self, context: Context, pods: Store[BoundPod], timings: Timings, history: History) -> None:
+        self._clock, self._timings, self._history = context.clock, timings, history
+        self._runs = Runs(context, pods, history, self.limit_of).by_pod
 
     def of_attempt(self, attempt: Attempt) -> RunTime:
-        return RunTime(attempt.runtime, attempt.runtime, attempt.runtime)
+        leaves = [leaf for leaf in attempt.tree.leaves() if leaf.members] if self._history else []
+        if attempt.service or not leaves:
+            return _stated(attempt.runtime, attempt.service)
+        shapes, team = attempt.shapes, team_of(leaves[0].members[0].labels)
+        size = size_of((shapes[leaf.shape or 0].requests, len(leaf.members)) for leaf in leaves)
+        workload = workload_of(attempt.gang.name)
+        return self._guessed(Likeness(attempt.gang.namespace, team, workload, size, attempt.runtime), 0.0)
 
     def of_pod(self, info: PodInfo) -> RunTime:
-        """What `info.end` rests on."""
-        limit = run_limit(self._timings.runtime(info.pod), info.pod.deadline) if info.pod else None
-        return RunTime(limit, limit, limit)
+        """At its present age. Nothing is known of a pod that is only assumed."""
+        if (pod := info.pod) is None:
+            return RunTime()
+        limit, run = self.limit_of(pod), self._runs.get(pod.uid)
+        if run is None or not self._history:
+            return _stated(limit, pod.service)
+        return self._guessed(run.likeness(limit), max(self._clock() - pod.started, 0.0))
+
+    def limit_of(self, pod: BoundPod) -> float | None:
+        return run_limit(self._timings.runtime(pod), pod.deadline)
+
+    def _guessed(self, likeness: Likeness, age: float) -> RunTime:
+        limit, guess = likeness.limit, self._history.guess(likeness, age)
+        if guess is None:
+            return _stated(limit, False)
+        likely = guess.likely
+        if age and (at_first := self._history.guess(likeness)) and age >= at_first.likely:
+            # Each miss costs a replan, so a job that is late is not expected again at once.
+            likely = max(likely, age + min(age, max(_SHORTEST_REPRIEVE, age / 10)))
+        if limit is None:
+            return RunTime(None, likely, max(likely, guess.careful), guess.runs)
+        # Runs that took about as long as they stated are no reason to doubt it.
+        return RunTime(limit, likely, limit, guess.runs) if likely < 0.9 * limit else _stated(limit, False)
 
 
 def end_of_attempt(attempt: Attempt, start: float) -> float:
-    return _end(start, attempt.runtime, attempt.service)
+    """By what it states alone."""
+    return end_after(start, attempt.runtime, attempt.service)
 
 
-def _end(start: float, limit: float | None, service: bool) -> float:
-    return start + limit if limit and start < UNKNOWN else NEVER if service and not limit else UNKNOWN
+def end_after(start: float, seconds: float | None, service: bool) -> float:
+    return start + seconds if seconds and start < UNKNOWN else NEVER if service and not seconds else UNKNOWN
 
 
-class Ends:
-    def __init__(self, context: Context, allocations: Allocations, pods: Store[BoundPod]) -> None:
-        self._pods, self._allocations = context.pods, allocations
-        self._clock, self._events = context.clock, context.events
-        self._stuck_at: dict[str, float] = {}  # of the terminating pods, by uid
-        self._next_stuck = math.inf
-        self._timings = Timings(context.cache, pods, lambda pod: self._review(pod.uid))
-        self.run_times = RunTimes(self._timings)
-        pods.subscribe(lambda old, new: old and not new and self._stuck_at.pop(old.uid, None))
-
-    def of(self, pod: BoundPod) -> float:
-        """After its expected run time, and no later than a deadline or the end of its grace period."""
-        limit, deadline = run_limit(self._timings.runtime(pod), pod.deadline), self._timings.deadline(pod)
-        end = _end(pod.started, limit, pod.service)
-        if pod.deleted_by is not None and self._clock() < (stuck_at := pod.deleted_by + _STUCK_AFTER):
-            end, self._stuck_at[pod.uid] = min(end, pod.deleted_by), stuck_at
-            if stuck_at < self._next_stuck:
-                self._next_stuck = stuck_at
-                self._events.alarm()
-        return min(end, deadline) if deadline else end
-
-    def leaving(self) -> list[PodInfo]:
-        """The terminating pods that can be counted on to go."""
-        now, pods = self._clock(), self._pods
-        return [pods[uid] for uid, due in self._stuck_at.items() if now < due and uid in pods]
-
-    def is_leaving(self, pod: PodInfo) -> bool:
-        return pod.uid in self._stuck_at and self._clock() < self._stuck_at[pod.uid]
-
-    def tick(self, now: float) -> float | None:
-        """A pod that stays long after its grace period may stay for good, so nobody counts on it any more."""
-        if now >= self._next_stuck:
-            for uid in [uid for uid, due in self._stuck_at.items() if due <= now]:
-                del self._stuck_at[uid]
-                self._review(uid)
-                self._events.freed()  # so that a gang that waited for the pod looks for other room
-            self._next_stuck = min(self._stuck_at.values(), default=math.inf)
-        return self._next_stuck if self._next_stuck < math.inf else None
-
-    def _review(self, uid: str) -> None:
-        if (info := self._pods.get(uid)) and info.pod:
-            self._allocations.set_end(info, self.of(info.pod))
+def _stated(limit: float | None, service: bool) -> RunTime:
+    return RunTime(limit, limit, limit, service=service)

@@ -9,6 +9,7 @@ from fluxion.pack import Plan, PoolBook
 from fluxion.pack.model import RESERVED, Refusal, Terms, Verdict
 from sidecar.api.wire import Attempt
 from sidecar.facets.compiler import Compiled
+from sidecar.policy.runtime import RunTime
 
 _MOST_NAMED = 64  # nodes in a refusal
 
@@ -23,6 +24,7 @@ class Search:
     attempt: Attempt
     compiled: Compiled
     terms: Terms
+    run_time: RunTime
 
     def settle_for_easy_fits(self) -> None:
         """For searches that come by the hundred. A plan that they find is as safe, if not as soon or as cheap."""

@@ -18,7 +18,6 @@ from sidecar.decision import Ask, Decider, Fits, Waits
 from sidecar.facets.calendar import Calendar
 from sidecar.facets.min_resources import excess
 from sidecar.policy.backfill import Backfill, is_worth_keeping
-from sidecar.policy.runtime import end_of_attempt
 from sidecar.queries.clones import Clones, PlainClones
 from sidecar.state.context import Context
 from sidecar.state.mirror import Mirror
@@ -75,11 +74,12 @@ class Remedies:
         """True if the gang takes a reservation."""
         with self._decider.decide(attempt, Ask.WHEN) as decision:
             if isinstance(decision, Fits):
-                for seats in self._book.commit(decision.plan, decision.search.terms.end, attempt.priority):
+                end = decision.search.run_time.booked_end(decision.search.terms.now)
+                for seats in self._book.commit(decision.plan, end, attempt.priority):
                     for seat in seats:
                         undo.callback(self._book.free, seat)
-            elif (plan := decision.later) and is_worth_keeping(attempt, plan, firm=True):
-                end = end_of_attempt(attempt, plan.at)
+            elif decision.search and (plan := decision.later) and is_worth_keeping(attempt, plan, firm=True):
+                end = decision.search.run_time.booked_end(plan.at)
                 undo.callback(self._book.unreserve, self._book.reserve(plan, end, attempt.priority))
                 return True
         return False

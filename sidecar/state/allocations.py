@@ -119,9 +119,9 @@ class Allocations:
         for follower in self._followers:
             follower.changed(info, old)
 
-    def set_end(self, info: PodInfo, end: float) -> None:
+    def set_end(self, info: PodInfo, end: float, quietly: bool = False) -> None:
         if end != info.end:
-            if abs(end - info.end) > 1:  # a bind takes a moment, and that is no news
+            if abs(end - info.end) > 1 and not quietly:  # a bind takes a moment, and that is no news
                 self._events.moved()
             info.end = end
             self._book.set_end(info.seat, end)

@@ -78,8 +78,13 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     {{- $first := (first (.Values.config.profiles | default list) | default dict).schedulerName | default "kubeflux" }}
-    resourceNames: [{{ (.Values.config.leaderElection | default dict).name | default $first }}, {{ $first }}-dispatch]
+    {{- $lease := (.Values.config.leaderElection | default dict).name | default $first }}
+    resourceNames: [{{ $lease }}, {{ $first }}-dispatch]
     verbs: [get, list, watch, update]
+  {{- if dig "sidecar" "learnRuntimes" true .Values.config }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $lease }}-history], verbs: [get, update]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -14,8 +14,8 @@ from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.graph_nodes import graph_snapshot
 from kubeflux.answers.snapshot import load_snapshot
 from kubeflux.cli.source import Source
-from kubeflux.installation import _CONFIG_MAP
 from kubeflux.lab import builders as b
+from kuberuntime import kinds
 from tests.support.chart import render
 from tests.support.commands import kubeflux
 from tests.support.snapshots import NOW, snapshot
@@ -98,10 +98,10 @@ async def test_the_charts_topology_reaches_the_sidecar_and_the_commands(cluster,
     assert {"name": "topology", "configMap": {"name": maps[1]["metadata"]["name"]}} in pod["volumes"]
     for each in maps:
         each["metadata"]["namespace"] = "default"
-        await cluster.client.create(_CONFIG_MAP, each)
+        await cluster.client.create(kinds.CONFIG_MAP, each)
     try:
         found = await Source(cluster.kubeconfig, None).read()
     finally:
         for each in maps:
-            await cluster.client.delete(_CONFIG_MAP, f"default/{each['metadata']['name']}")
+            await cluster.client.delete(kinds.CONFIG_MAP, f"default/{each['metadata']['name']}")
     assert list(found.topology.homes) == ["n0", "n1", "n2"]
