@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-MAX_JOBS = 1_000_000
 MAX_PODS = 10_000
 
 
@@ -14,13 +13,13 @@ class Job:
     duration: float
     pods: int = 1
     gpus_per_pod: int | None = None
-    """None: each pod takes a whole node."""
+    """None or 0: each pod takes a whole node."""
     user: str = ""
     team: str = ""
     name: str = ""
     requested: float | None = None
     id: str = ""
-    """The log's own number for it, else its line."""
+    line: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,5 +45,13 @@ class Outcome:
 
     job: Job
     start: float | None = None
+    end: float | None = None
     estimate: float | None = None
     latest: float | None = None
+    reclaimed: bool = False
+    """The scheduler ended it, for outstaying its stated time."""
+
+    @property
+    def wait(self) -> float:
+        assert self.start is not None
+        return self.start - self.job.submit

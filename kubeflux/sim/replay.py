@@ -23,10 +23,12 @@ from sidecar.api.annotations import POD_GROUP
 Runtimes = Literal["none", "requested", "exact"]
 Policy = Literal["kubeflux", "fifo", "first-fit"]
 
-TOLD_WITHIN = 5.0
+POLICIES: tuple[Policy, ...] = ("kubeflux", "fifo", "first-fit")
+_TOLD_WITHIN = 5.0
 _WARM_UP = 10.0  # the scheduler has opened its session by the first submission
 _ORIGIN = EPOCH + _WARM_UP
 _KEPT = 30.0  # how long finished pods stay
+_GRACE = 1.0  # how long deleted ones do
 _PATIENCE = 86400.0  # a job that an idle cluster has not started by then never starts
 
 
@@ -56,6 +58,7 @@ class _Submitted:
     group: str
     pods: list[str]
     unbound: int
+    ending: asyncio.TimerHandle | None = None
 
 
 class _Replay:
@@ -68,8 +71,9 @@ class _Replay:
         self._scheduler = config.profiles[0].scheduler_name
         self._sim = DirectCluster(msgspec.to_builtins(config), self)
         self._server = self._sim.server
-        self._server.on_bind = self._on_bind
+        self._server.on_bind, self._server.on_delete = self._on_bind, self._on_delete
         self._waiting: dict[str, _Submitted] = {}
+        self._running: dict[str, _Submitted] = {}
         self._none_waits = asyncio.Event()
         self._busy_until = 0.0
 
@@ -109,7 +113,7 @@ class _Replay:
         if submitted is None or report is None or report.start is None:
             return
         outcome = submitted.outcome
-        if now() - _ORIGIN <= outcome.job.submit + TOLD_WITHIN:
+        if now() - _ORIGIN <= outcome.job.submit + _TOLD_WITHIN:
             outcome.estimate = report.start - _ORIGIN
             outcome.latest = None if report.latest is None else report.latest - _ORIGIN
 
@@ -119,16 +123,25 @@ class _Replay:
         submitted.unbound -= 1
         if submitted.unbound:
             return
-        del self._waiting[name]
+        self._running[name] = self._waiting.pop(name)
         if not self._waiting:
             self._none_waits.set()
         start, duration = now(), submitted.outcome.job.duration
-        submitted.outcome.start, self._busy_until = start - _ORIGIN, max(self._busy_until, start + duration)
-        asyncio.get_running_loop().call_later(duration, self._finish, submitted, start)
+        submitted.outcome.start, submitted.outcome.end = start - _ORIGIN, start - _ORIGIN + duration
+        submitted.ending = asyncio.get_running_loop().call_later(duration, self._finish, name, start)
+        self._busy_until = max(self._busy_until, start + duration)
         self._on_start()
 
-    def _finish(self, submitted: _Submitted, start: float) -> None:
-        status = manifests.succeeded(start, now())
+    def _on_delete(self, pod: Pod) -> None:
+        """Its job ends there, as at a batch system's time limit."""
+        submitted = self._running.pop(pod.metadata.labels[POD_GROUP], None)
+        if submitted and submitted.ending:
+            submitted.ending.cancel()
+            submitted.outcome.end, submitted.outcome.reclaimed = now() + _GRACE - _ORIGIN, True
+            asyncio.get_running_loop().call_later(_GRACE, self._delete, submitted)
+
+    def _finish(self, name: str, start: float) -> None:
+        submitted, status = self._running.pop(name), manifests.succeeded(start, now())
         for key in submitted.pods:
             self._server.put(kinds.POD, replace(self._server.get(kinds.POD, key), status=status))
         asyncio.get_running_loop().call_later(_KEPT, self._delete, submitted)
