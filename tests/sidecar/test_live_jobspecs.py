@@ -10,6 +10,7 @@ from fluxion.results import NoFit
 from jobspec import Jobspec
 from jobspec.constraints import And, Hostlist, Not, Or, Properties, Ranks
 from jobspec.tree import Count, Request
+from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from sidecar.api.ids import GangId, HoldKey
@@ -260,3 +261,11 @@ def test_a_large_nodes_memory_can_be_taken_in_small_units():
     assert live.allocate(ask("slot", 1, small))
     assert verdict(live.allocate(ask("slot", 1, ask("memory", 64)))) == "not now"
     assert live.allocate(ask("slot", 1, Request("memory", Count(2**25 + 1, 2**25 + 1), unit="KB")))
+
+
+def test_a_jobspec_keeps_off_a_window_or_is_reserved_for_its_end():
+    live = Live(node("n0", labels=["old"]), node("n1"))
+    live.cache.put(b.node_reservation("repairs", 1050, 1080, {"old": "yes"}))
+    assert live.allocate(WHOLE).nodes == ["n1"]
+    job = live.allocate(WHOLE, or_reserve=True)
+    assert (job.reserved, job.start, job.nodes) == (True, 1080, ["n0"])

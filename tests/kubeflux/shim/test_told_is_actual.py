@@ -46,17 +46,23 @@ class Numa(Plain):
 
 
 class Dra(Plain):
-    def __init__(self, server, rng):
+    def __init__(self, server, rng, nodes=NODES):
         self.server = server
         server.create(
-            b.nodes(NODES), b.device_class(), [b.resource_slice(f"n{i}", GPUS) for i in range(NODES)]
+            b.nodes(nodes), b.device_class(), [b.resource_slice(f"n{i}", GPUS) for i in range(nodes)]
         )
 
-    def submit(self, name, size, gpus, asks):
+    def submit(self, name, size, gpus, asks, roles=1):
         self.server.create(b.pod_group(name, size, annotations=asks))
-        for member in (f"{name}-{rank}" for rank in range(size)):
+        for rank in range(size):
+            member = f"{name}-{rank}"
             self.server.create(
-                b.pod(member, group=name, resourceClaims=[{"name": "g", "resourceClaimName": member}])
+                b.pod(
+                    member,
+                    group=name,
+                    cpu=1 + rank % roles,
+                    resourceClaims=[{"name": "g", "resourceClaimName": member}],
+                )
             )
             claim = b.typed(b.resource_claim(member, b.device_request(count=gpus)))
             owner = OwnerReference("v1", "Pod", member, self.server.pod(member).uid, True)
@@ -161,5 +167,20 @@ def test_small_pods_share_a_nodes_future_and_borrow_only_what_is_not_reserved(wo
             cluster.submit(f"small{number}", 1, 1, {b.EXPECTED_RUNTIME: "5h"})
         await sim.settle()
         assert [round(sim.estimate(f"small{number}-0") / 3600) for number in range(12)] == [2] * 12
+
+    simulate(run())
+
+
+def test_a_gang_of_two_roles_with_devices_is_told_its_start_when_one_node_short():
+    async def run():
+        sim, nodes = SimCluster(), 16
+        cluster = Dra(sim.server, None, nodes)
+        sim.start()
+        cluster.submit("old", 1, GPUS, {b.EXPECTED_RUNTIME: "1h"})
+        await sim.settle()
+        cluster.submit("g", 2 * nodes, GPUS // 2, {b.EXPECTED_RUNTIME: "1h"}, roles=2)
+        await sim.settle()
+        assert "gave up" not in sim.why("g-0")
+        assert sim.estimate("g-0") == pytest.approx(3600, abs=SLACK)
 
     simulate(run())
