@@ -12,6 +12,11 @@ from kubeflux.shim.cache import GangCache
 from kubeflux.shim.views import Shift, WhatIf
 from kubeflux.workloads.model import Incomplete
 from kubeflux.workloads.templates import IMAGINED
+from kuberuntime import kinds
+from kuberuntime.cache import Cache
+from kuberuntime.objects.kubeflux import NodeReservation
+from kuberuntime.selectors import matches_labels
+from sidecar.api.phrases import counted
 from sidecar.api.topology import Topology
 from sidecar.queries.clones import Clones
 
@@ -41,7 +46,9 @@ async def what_if(
         Clones(cache, like, domains).resize(count)
     evicted = [pod for name in drained for pod in changes.drain(cache, name, names, now)]
     submitted = changes.submit(cache, read, names)
-    if manifests and not submitted.sources:
+    windows = [each.obj for each in read if each.kind is kinds.NODE_RESERVATION]
+    submitted.notes += [_describe_window(each, cache) for each in windows]
+    if manifests and not (submitted.sources or windows):
         submitted.notes.append("The manifests make no pod that waits to be scheduled.")
     dry_run = DryRun(cache, config, now, topology, snapshot.history)
     _refuse_unreadable(dry_run.gangs, submitted.sources)
@@ -66,6 +73,13 @@ async def what_if(
         sooner,
         [*skipped, *submitted.notes],
     )
+
+
+def _describe_window(window: NodeReservation, cache: Cache) -> str:
+    """A mistyped selector would otherwise look like a window that delays nobody."""
+    nodes = cache.store(kinds.NODE).values()
+    taken = sum(matches_labels(window.spec.node_selector, node.metadata.labels) for node in nodes)
+    return f"NodeReservation {window.metadata.name} takes {counted(taken, 'node')}."
 
 
 def _totals(added: Sequence[tuple[str, int]]) -> Counter[str]:

@@ -8,6 +8,8 @@ from msgspec import Struct
 Quantity: TypeAlias = str | int | float  # custom resources and manifests may hold bare numbers
 ResourceList: TypeAlias = dict[str, Quantity]
 
+_LAST_SECOND = 253_402_300_799  # of the year 9999, which users write for "for ever", and RFC 3339 cannot pass
+
 
 class Model(Struct, frozen=True, rename="camel", omit_defaults=True, repr_omit_defaults=True, gc=False):
     """Frozen, because cached objects and absent parts are shared; a tree, so the collector can skip it."""
@@ -98,5 +100,6 @@ def parse_time(text: str) -> float:
 
 def format_time(seconds: float, *, micro: bool = False) -> str:
     """Seconds since the epoch to RFC 3339. Leases and Events insist on microseconds."""
+    seconds = min(seconds, _LAST_SECOND)
     text = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds" if micro else "seconds")
     return text.removesuffix("+00:00") + "Z"

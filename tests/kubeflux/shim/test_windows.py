@@ -103,6 +103,15 @@ async def test_changes_count_at_once_and_after_a_restart(sim, change):
 
 
 @scenario()
+async def test_a_window_may_last_to_the_end_of_the_calendar(sim):
+    endless = window()
+    endless["spec"]["end"] = "9999-12-31T23:59:59Z"
+    sim.server.create(node(), endless, pod("first", "2h", gpus=8), pod("second", "2h", gpus=8))
+    await sim.settle()
+    assert all("NodeReservation repairs" in sim.why(name) for name in ("first", "second"))
+
+
+@scenario()
 async def test_a_window_on_other_nodes_is_not_blamed(sim):
     sim.server.create(node(), node("n1", "b"), window(), running("old", "n1", "1h"))
     sim.server.create(pod("p", "2h", gpus=8, nodeSelector={b.RACK: "b"}))
@@ -121,6 +130,7 @@ async def test_whatif_shows_whom_a_window_delays_and_a_snapshot_keeps_it(tmp_pat
     assert [(each.gang, each.after) for each in answer.delayed] == [
         ("Pod default/p", format_time(at + 5 * HOUR))
     ]
+    assert answer.notes == ["NodeReservation repairs takes 1 node."]
     kept = [(kinds.NODE_RESERVATION, b.typed(every_node))]
     (tmp_path / "s.json").write_bytes(Snapshot(at, Config(), kept).dump())
     assert load_snapshot(tmp_path / "s.json", None).objects == kept
