@@ -37,4 +37,15 @@ NODES = Gauge("kubeflux_nodes", "Nodes in the sidecar's graph.")
 WATCH_LAG = Gauge(
     "kubeflux_watch_silence_seconds", "The longest that any watch has not heard from the API server."
 )
+FORECASTS = Counter(
+    "kubeflux_forecasts", "Gangs that were told a start and have started, by its basis.", ["basis"]
+)
+FORECASTS_KEPT = Counter(
+    "kubeflux_forecasts_kept", "Of those, the ones that started by their first latest start.", ["basis"]
+)
+FORECASTS_CLOSE = Counter(
+    "kubeflux_forecasts_close",
+    "Of those, the ones that waited half to twice as long as first told.",
+    ["basis"],
+)
 UNSENT = Gauge("kubeflux_unsent_reports", "Conditions and Events that are yet to be written.")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sidecar.api.wire import Attempt, Match, Placed, Preempt, Preempted, Refused, Seat
 from sidecar.decision import Ask, Decider, Fits
 from sidecar.facets.registry import Facets
+from sidecar.forecast.grounds import SearchedGrounds
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.preemption import Preemption
 from sidecar.state.allocations import Allocations, PodHold
@@ -21,6 +22,7 @@ class Allocator:
     _decider: Decider
     _backfill: Backfill
     _preemption: Preemption
+    _grounds: SearchedGrounds
 
     def allocate(self, attempt: Attempt, owner: str, match: Match | None = None) -> Placed | Refused:
         """Place the gang and hold its room, or say why not. With `match`, a refusal may get a start."""
@@ -38,6 +40,8 @@ class Allocator:
                     recipe.refused = True
                     for facet in self._facets.compiling:
                         facet.refused(recipe)
+                if decision.later and decision.refused.start is not None:
+                    decision.refused.grounds = self._grounds.of(attempt, decision.later)
                 if match and decision.forecast:
                     self._backfill.keep(search, decision.later, match, decision.refused)
             return decision.refused

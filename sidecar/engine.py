@@ -14,6 +14,9 @@ from sidecar.api.topology import Topology
 from sidecar.decision import Decider
 from sidecar.facets.compiler import Compiler
 from sidecar.facets.registry import Facets
+from sidecar.forecast.grounds import SearchedGrounds
+from sidecar.forecast.play import Play
+from sidecar.forecast.pools import Pools
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.ends import Ends
 from sidecar.policy.history import History
@@ -53,7 +56,11 @@ class Engine:
             self.history.adopt(history)
         self._ends = ends = Ends(context, allocations, pods, self.history)
         self.run_times = ends.run_times
-        self._mirror = mirror = Mirror(context, store, allocations, pods, ends.of, facets.of_nodes)
+        self._pools = Pools(context)
+        self._play: Play | None = None
+        self._mirror = mirror = Mirror(
+            context, store, allocations, pods, ends.of, [*facets.of_nodes, self._pools]
+        )
         self.compiler = compiler = Compiler(context, facets)
         self.backfill = backfill = Backfill(context, ends.run_times)
         precedence = precedence_for(context, allocations)
@@ -69,7 +76,8 @@ class Engine:
             facets.calendar,
             ends.run_times,
         )
-        self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption)
+        grounds = SearchedGrounds(context, backfill, self.run_times)
+        self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption, grounds)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)
         remedies = Remedies(context, decider, backfill, mirror, facets.calendar)
         self._explainer = Explainer(context, decider, backfill, remedies)
@@ -112,6 +120,17 @@ class Engine:
         self.sessions.check(request.session)
         self._ends.revise()
         return self._explainer.explain(request.attempt, request.ahead)
+
+    def forecast(self, request: wire.Forecast) -> wire.Forecasted:
+        self.sessions.check(request.session)
+        if request.afresh or self._play is None:
+            self._play = Play(self.context, self._pools, self.run_times)
+        starts, until = [], self.context.clock() + _SLICE / 2
+        for queued in request.gangs:
+            starts.append(self._play.add(queued))
+            if self.context.clock() > until:
+                break
+        return wire.Forecasted(starts)
 
     def census(self, request: wire.Census) -> wire.Counted:
         self.sessions.check(request.session)

@@ -1,7 +1,7 @@
 """The scheduler's own steps over a cache, until every gang has had its turn. What would be written is only noted."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -24,12 +24,9 @@ from kuberuntime.objects.meta import format_time
 from sidecar.api import wire
 from sidecar.api.annotations import parse_duration
 from sidecar.api.history import StoredHistory
-from sidecar.api.ids import GangId
 from sidecar.api.topology import Topology
 from sidecar.engine import Engine
 from sidecar.rpc.local import LocalAllocator
-
-_ESTIMATES = 64
 
 
 class DryRun:
@@ -54,6 +51,7 @@ class DryRun:
         core = Core(
             config, cache, self.gangs, self._session, reports, noted, noted, self._tasks, _nothing, clock
         )
+        self._forecaster = core.forecaster
         self._scheduling, self._read_model = core.scheduling(noted), core.read_model(noted)
 
     async def status(self) -> Status:
@@ -65,9 +63,7 @@ class DryRun:
         await self._open()
         return await self._read_model.running()
 
-    async def waiting(self, wanted: Collection[GangId] = ()) -> list[Waiting]:
-        """The `wanted` gangs get an estimate however far back they stand."""
-        self._allocator.wanted = wanted
+    async def waiting(self) -> list[Waiting]:
         await self._schedule()
         return self._read_model.waiting()
 
@@ -98,6 +94,7 @@ class DryRun:
         async with self._tasks:
             while await self._scheduling.step():
                 pass
+        await self._forecaster.play()
 
 
 class _Noted:
@@ -128,12 +125,11 @@ class _Noted:
 
 
 class _Allocator(LocalAllocator):
-    """Gives more estimates than the scheduler does. Far back in the queue, one refusal answers for its class."""
+    """Far back in the queue, one refusal answers for its class."""
 
     def __init__(self, engine: Engine, config: Config) -> None:
         super().__init__(engine)
-        self.wanted: Collection[GangId] = ()
-        self._estimates = max(config.backfill.estimates, config.backfill.depth, _ESTIMATES)
+        self._estimates = max(config.backfill.estimates, config.backfill.depth)
         self._turns = 0
         self._refusals: dict[bytes, tuple[bytes, wire.Refused]] = {}  # by ask, since the books last changed
 
@@ -147,9 +143,8 @@ class _Allocator(LocalAllocator):
         return wire.Matched(outcomes)
 
     async def _outcome(self, request: wire.Match, attempt: wire.Attempt) -> wire.Placed | wire.Refused:
-        request.estimates = 2**31 if attempt.gang in self.wanted else self._estimates
         self._turns, ask = self._turns + 1, ask_of(attempt)
-        if self._turns > request.estimates and ask in self._refusals:
+        if self._turns > self._estimates and ask in self._refusals:
             key, refused = self._refusals[ask]
             if equivalence_class(attempt, refused) == key:
                 return refused

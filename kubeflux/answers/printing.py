@@ -4,6 +4,7 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
+from kubeflux.shim.reports import word_grounds
 from kubeflux.shim.views import Explanation, Running, Waiting, WhatIf
 from kubeflux.text import printable
 from kuberuntime.objects.meta import parse_time
@@ -41,11 +42,12 @@ def queue_lines(waiting: Sequence[Waiting], running: Sequence[Running], now: flo
             str(each.priority),
             each.cause,
             when(each.start, now) + "*" * each.reserved,
+            when(each.latest_start, now) if each.latest_start else "-",
         )
         for each in waiting
     ]
     yield from (
-        _table(("#", "WAITING", "PODS", "PRIORITY", "CAUSE", "START"), rows, 1)
+        _table(("#", "WAITING", "PODS", "PRIORITY", "CAUSE", "START", "LATEST"), rows, 1)
         if rows
         else ["Nothing waits."]
     )
@@ -102,6 +104,11 @@ def _outcome(gang: Waiting, now: float) -> Iterator[str]:
             f"Expected start: {gang.start} ({when(gang.start, now)}){after}."
             + " Room is reserved." * gang.reserved
         )
+        if gang.latest_start:
+            yield from _wrap(
+                f"Latest start, nine times in ten: {gang.latest_start} ({when(gang.latest_start, now)}), "
+                f"{word_grounds(gang.basis, gang.runs)}."
+            )
     elif gang.behind and not gang.placement:
         yield from _wrap(f"The start is unknown: no run time is stated for {listed(gang.behind)}.")
     yield from _section("Placement", list(_by_node(gang.placement)))

@@ -54,7 +54,7 @@ async def what_if(
     _refuse_unreadable(dry_run.gangs, submitted.sources)
     uids = [*submitted.sources, *(f"{IMAGINED}{pod.metadata.key}" for pod in evicted)]
     brought = {info.id for uid in uids if (info := dry_run.gangs.info_of(uid))}
-    after, new = await dry_run.waiting(brought), set(map(str, brought))
+    after, new = await dry_run.waiting(), set(map(str, brought))
     shifts = [
         Shift(row.gang, before[row.gang].start, row.start)
         for row in after

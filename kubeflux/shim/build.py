@@ -13,6 +13,7 @@ from kubeflux.shim.binding_cycle import BindingTools
 from kubeflux.shim.cache import GangCache
 from kubeflux.shim.deadlines import Deadlines
 from kubeflux.shim.disruption import Disruptor
+from kubeflux.shim.forecaster import Forecaster
 from kubeflux.shim.holds import Holds
 from kubeflux.shim.plugins import basics
 from kubeflux.shim.plugins.devices import DynamicResources
@@ -80,6 +81,7 @@ class Core:
         )
         planned = max(config.backfill.depth, config.backfill.estimates) * config.backfill.enabled
         self.queue = GangQueue(order_for(config, self.profiles.sort_key), planned)
+        self.forecaster = Forecaster(self.queue, session, reports, clock)
         self.attempts = Attempts(
             config, self.profiles, self._nodes(cache), lambda: self.refusals.edition, session.identity, clock
         )
@@ -96,7 +98,8 @@ class Core:
 
     def scheduling(self, binds: Binds) -> Scheduling:
         deciding = (self._gangs, self.queue, self.profiles, self.reviewer, self.attempts)
-        return Scheduling(self._config.backfill, *deciding, self._session, self._reports, binds, self._clock)
+        telling = (self._reports, self.forecaster)
+        return Scheduling(self._config.backfill, *deciding, self._session, *telling, binds, self._clock)
 
     def read_model(self, binds: Binds) -> ReadModel:
         return ReadModel(
@@ -169,6 +172,7 @@ class Shim:
         )
         scheduling, self.read_model = core.scheduling(binder), core.read_model(binder)
         self.scheduler = Scheduler(
-            scheduling, core.queue, binder, recovery, self.read_model, session, backlog, tasks, wake, clock
+            *(scheduling, core.queue, core.forecaster, binder, recovery, self.read_model),
+            *(session, backlog, tasks, wake, clock),
         )
         self.holds = Holds(cache, gangs, core.profiles, core.attempts, session, reports)

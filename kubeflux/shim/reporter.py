@@ -1,4 +1,4 @@
-"""Writes a waiting gang's report to its pods: a condition, an annotation and an Event. The writes yield to binds."""
+"""Writes a waiting gang's report to its pods: a condition, two annotations and an Event. The writes yield to binds."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -13,7 +13,7 @@ from kuberuntime.backlog import Backlog
 from kuberuntime.events import EventRecorder
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import find_condition, format_time
-from sidecar.api.annotations import ESTIMATED_START
+from sidecar.api.annotations import ESTIMATED_START, LATEST_START
 
 
 class PodReporter:
@@ -65,12 +65,12 @@ class PodReporter:
         meta, spec = pod.metadata, pod.spec
         if self._gangs.node_of(pod) or spec.scheduling_gates or meta.deletion_timestamp or pod.finished:
             return None
-        start = None if report.start is None else format_time(report.start)
+        start, latest = (None if at is None else format_time(at) for at in (report.start, report.latest))
         if spec.scheduler_name not in self._recorders:
             return None
-        wanted = ("False", report.reason, report.text, start, report.nominated.get(meta.uid, ""))
+        wanted = ("False", report.reason, report.text, start, latest, report.nominated.get(meta.uid, ""))
         old = find_condition(pod.status.conditions, "PodScheduled")
-        shown = (meta.annotations.get(ESTIMATED_START), pod.status.nominated_node_name)
+        shown = (*map(meta.annotations.get, (ESTIMATED_START, LATEST_START)), pod.status.nominated_node_name)
         if old is not None and (old.status, old.reason, old.message, *shown) == wanted:
             return None
         condition = {
@@ -83,6 +83,9 @@ class PodReporter:
             condition["lastTransitionTime"] = format_time(self._clock())
         return {
             # Without the version, a late write would mark a bound pod as unscheduled.
-            "metadata": {"resourceVersion": meta.resource_version, "annotations": {ESTIMATED_START: start}},
+            "metadata": {
+                "resourceVersion": meta.resource_version,
+                "annotations": {ESTIMATED_START: start, LATEST_START: latest},
+            },
             "status": {"conditions": [condition], "nominatedNodeName": report.nominated.get(meta.uid)},
         }

@@ -10,6 +10,7 @@ from functools import partial
 import structlog
 
 from kubeflux.shim.binding import Binder
+from kubeflux.shim.forecaster import Forecaster
 from kubeflux.shim.queue.gang_queue import GangQueue
 from kubeflux.shim.recovery import Recovery
 from kubeflux.shim.scheduling import Scheduling
@@ -27,6 +28,7 @@ class Scheduler:
 
     _scheduling: Scheduling
     _queue: GangQueue
+    _forecaster: Forecaster
     _binder: Binder
     _recovery: Recovery
     _read_model: ReadModel
@@ -70,6 +72,7 @@ class Scheduler:
         self._scheduling.begin()
         async with asyncio.TaskGroup() as session:
             session.create_task(self._session.follow(partial(self._on_changes, session)))
+            session.create_task(self._forecaster.run())
             while True:
                 self._wake.clear()
                 if self._stopping or not await self._scheduling.step():

@@ -14,6 +14,7 @@ from kubeflux.config import Backfill
 from kubeflux.framework import Status
 from kubeflux.shim.cache import GangCache
 from kubeflux.shim.cycle import CycleState, Rejected
+from kubeflux.shim.forecaster import Forecaster
 from kubeflux.shim.prefilter import Attempts
 from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.queue.gang_queue import GangQueue
@@ -50,6 +51,7 @@ class Scheduling:
     _attempts: Attempts
     _session: Session
     _reports: Reports
+    _forecaster: Forecaster
     _binds: Binds
     _clock: Callable[[], float]
     _split: set[Entry] = field(
@@ -149,7 +151,7 @@ class Scheduling:
         late = entry.candidate.declared.late.intersection(seat.uid for seat in placed.seats)
         cycle.seats = {seat.uid: seat for seat in placed.seats if seat.uid not in late}
         self._queue.placed(entry)
-        self._reports.clear(info)
+        self._reports.clear(info, started=True)
         if info.hold is not None:
             self._session.release(info.life.satisfied())
             info.hold.on_answer(placed)
@@ -188,6 +190,7 @@ class Scheduling:
             return
         now, was_told = self._clock(), entry.refused is not None
         self._queue.park(entry, cycle.attempt, refused)
+        far = self._backfill.enabled and self._forecaster.hear(entry, cycle.attempt, refused)
         if chooses:
             life.looked_for_victims(now)
         if life.nominated and cycle.attempt.preempt and not cycle.seats:
@@ -212,5 +215,5 @@ class Scheduling:
                 now + 1
             )  # the rest of that gang may take the reservation, so none is promised yet
         else:
-            self._reports.report(info, Report.of(cycle))
+            self._reports.report(info, Report.of(cycle, far))
         self._reviewer.refused(info)

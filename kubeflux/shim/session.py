@@ -69,6 +69,9 @@ class Session:
     async def explain(self, attempt: Attempt, ahead: list[Attempt] | None) -> wire.Explained:
         return await self._allocator.explain(wire.Explain(self.id, attempt, ahead))
 
+    async def forecast(self, gangs: list[wire.Queued], afresh: bool) -> list[wire.Start]:
+        return (await self._allocator.forecast(wire.Forecast(self.id, gangs, afresh))).starts
+
     async def census(self, schedulers: list[str] | None) -> wire.Counted:
         return await self._allocator.census(wire.Census(self.id, schedulers))
 

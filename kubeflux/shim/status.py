@@ -100,7 +100,7 @@ class ReadModel:
             said = await self._session.explain(await self._attempt(entry), await self._blocked_among(ahead))
             found.needs, found.removed, found.notes = said.needs, said.removed, said.notes
             found.nearest_miss, found.remedies = said.nearest_miss, said.remedies
-            if row.start is None and not row.placement:  # too far back to have been given an estimate
+            if row.start is None and not row.placement:  # with backfill off, nobody is given an estimate
                 row.behind, row.nodes = list(map(str, said.behind)), said.nodes
                 _set_times(row, said.start, entry.candidate.runtime)
         return found
@@ -145,6 +145,9 @@ class ReadModel:
             )
             row.message = f"it fits {after}{part}"
         _set_times(row, start, candidate.runtime)
+        if report.start is not None:
+            row.latest_start, row.approximate = _time(report.latest), report.far
+            row.basis, row.runs = report.grounds.basis, report.grounds.runs
         return row
 
     def _outside(self, info: GangInfo) -> Waiting | None:

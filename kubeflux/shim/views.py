@@ -22,6 +22,14 @@ class Waiting(Struct, rename="camel"):
     placement: dict[str, str] = {}
     """Each pod's node, if it fits now or once its victims have gone."""
     victims: list[str] = []
+    latest_start: str | None = None
+    """Nine gangs in ten have started by then."""
+    basis: str = "unknown"
+    """The run times that the start rests on: "stated", "learned" or "unknown"."""
+    runs: int = 0
+    """How many finished runs they were learned from."""
+    approximate: bool = False
+    """It stands too far back for a search of its own."""
 
 
 class Running(Struct, rename="camel"):

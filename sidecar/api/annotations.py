@@ -22,6 +22,7 @@ INSTALLED_TOPOLOGY = "kubeflux.io/topology"  # an annotation on it: CONFIGMAP/KE
 # What we write on pods
 PLACEMENT = "kubeflux.io/placement"
 ESTIMATED_START = "kubeflux.io/estimated-start"
+LATEST_START = "kubeflux.io/latest-start"
 HOLD = "kubeflux.io/hold"  # a label
 COLLECTED = "kubeflux.io/collected"
 DISRUPTED_BY = "kubeflux.io/disrupted-by"  # a label, so that marked pods can be watched without watching all

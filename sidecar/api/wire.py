@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 8
+VERSION = 9
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -192,6 +192,15 @@ class Victim(Message):
     """Its whole gang goes. Otherwise it is an extra, or was going before any preemptor named it."""
 
 
+class Grounds(Struct, frozen=True):
+    """What a start rests on."""
+
+    basis: str = "stated"
+    """Or "learned", or "unknown" for a guess that no finished run supports."""
+    runs: int = 0
+    """How many it was learned from."""
+
+
 class Refused(Message, tag=True):
     verdict: Verdict
     cause: str
@@ -218,6 +227,7 @@ class Refused(Message, tag=True):
     """Nor does an end help unless it is on one of these nodes. None if it may be on any."""
     awaited: list[Victim] = []
     """The gang has preempted, and that choice stands: these victims have yet to end."""
+    grounds: Grounds = Grounds()
     guessed: float | None = None
     """If reserved room is all that it lacks: the careful run time that was too long."""
 
@@ -366,6 +376,36 @@ class Explained(Message):
     notes: list[str] = []
 
 
+class Queued(Message):
+    attempt: Attempt
+    start: float | None = None
+    """As a search has found it."""
+    only: list[str] = []
+    """If there are any, the only nodes that will do."""
+    intricate: bool = False
+    """It waits for more than amounts: for devices, zones, a domain, or a rule between pods."""
+
+
+class Forecast(Message):
+    """Gangs in queue order, behind those of the calls before. It changes nothing in the books."""
+
+    session: str
+    gangs: list[Queued]
+    afresh: bool = False
+    """They are the head of the queue."""
+
+
+class Start(Message):
+    at: float | None = None
+    grounds: Grounds = Grounds()
+
+
+class Forecasted(Message):
+    """The starts stop once the call has taken long."""
+
+    starts: list[Start]
+
+
 class Census(Message):
     """Asks for these schedulers' bound pods, and for all others that will end."""
 
@@ -435,6 +475,7 @@ class Allocator(Protocol):
     async def preempt(self, request: Preempt) -> Preempted: ...
     async def release(self, request: Release) -> None: ...
     async def explain(self, request: Explain) -> Explained: ...
+    async def forecast(self, request: Forecast) -> Forecasted: ...
     async def census(self, request: Census) -> Counted: ...
     async def answer(self, request: Answer) -> None: ...
     def changes(self, session: str) -> AsyncIterator[Changes]: ...

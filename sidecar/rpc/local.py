@@ -45,6 +45,9 @@ class LocalAllocator:
     async def explain(self, request: wire.Explain) -> wire.Explained:
         return self.engine.explain(request)
 
+    async def forecast(self, request: wire.Forecast) -> wire.Forecasted:
+        return self.engine.forecast(request)
+
     async def census(self, request: wire.Census) -> wire.Counted:
         return self.engine.census(request)
 

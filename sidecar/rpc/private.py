@@ -45,6 +45,7 @@ def allocator_handler(allocator: "LocalAllocator") -> grpc.GenericRpcHandler:
         "Preempt": unary(allocator.preempt, wire.Preempt),
         "Release": unary(allocator.release, wire.Release),
         "Explain": unary(allocator.explain, wire.Explain),
+        "Forecast": unary(allocator.forecast, wire.Forecast),
         "Census": unary(allocator.census, wire.Census),
         "Ask": unary(allocator.ask, wire.Question),
         "Answer": unary(allocator.answer, wire.Answer),
@@ -73,6 +74,9 @@ class RemoteAllocator:
 
     async def explain(self, request: wire.Explain) -> wire.Explained:
         return await self._call("Explain", request, wire.Explained)
+
+    async def forecast(self, request: wire.Forecast) -> wire.Forecasted:
+        return await self._call("Forecast", request, wire.Forecasted)
 
     async def census(self, request: wire.Census) -> wire.Counted:
         return await self._call("Census", request, wire.Counted)

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
 from kubeflux.shim.cache import GangInfo
@@ -36,6 +36,7 @@ class GangQueue:
         self._sweep_at = math.inf
         self._paused_until = -math.inf
         self._lockstep = 0
+        self.on_removal: Callable[[Entry], object] = lambda _: None
         self.replan = False
         """A sweep has begun, so the next batch must drop every reservation first."""
 
@@ -57,6 +58,7 @@ class GangQueue:
         if (entry := self._entries.pop(info, None)) is not None:
             entry.active = False
             self._untried.pop(entry, None)
+            self.on_removal(entry)
             self._activate_all(self._blocked.remove(entry))
             if self._planned.pop(info, None) is not None:
                 self.sweep_by(-math.inf)

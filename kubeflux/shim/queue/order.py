@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from kubeflux.config import Config
 from kubeflux.framework import Gang
 from kubeflux.shim.needs import Candidate
-from sidecar.api.wire import Refused
+from sidecar.api.wire import Queued, Refused
 
 
 @dataclass(slots=True, eq=False)
@@ -18,6 +18,8 @@ class Entry:
     active: bool = False
     """It is due for a try."""
     refused: Refused | None = None
+    queued: Queued | None = None
+    """Its part in the play of the queue, while it has one."""
     plannable: bool = False
     preempts_below: int | None = None
     equivalence_class: Hashable = None

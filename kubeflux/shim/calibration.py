@@ -1,0 +1,101 @@
+"""Learns how far off our starts are, and so by when nine gangs in ten have started.
+
+A miss is the ratio of a gang's wait to the wait that it was first told. A gang that still waits has missed by at least
+its ratio so far, and counts as that (Kaplan and Meier's estimator). Without those, a queue that has stalled would look
+punctual, since only its lucky gangs would have been heard from.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+from statistics import NormalDist
+
+_COVERED = 0.9
+_FLOOR = 60.0  # seconds added to both waits, so that a moment's delay is not a miss by a large factor
+_KEPT = 200  # gangs of each kind
+_STALE_AFTER = 3600.0
+_PRIOR = [NormalDist().inv_cdf((rank + 0.5) / 15) for rank in range(15)]
+"""Imagined gangs, whose misses are log-normal. Real ones soon outnumber them."""
+
+
+@dataclass(slots=True)
+class Promise:
+    """A gang's first estimate, and how it has turned out."""
+
+    made: float
+    wait: float
+    misses: "Misses"
+    ended: float | None = None
+    kept_waiting: bool = True
+    """It has not started, though it may have left the queue."""
+
+    def end(self, now: float, started: bool) -> None:
+        self.ended, self.kept_waiting = now, not started
+        self.misses.news += 1
+
+    def miss(self, now: float) -> tuple[float, bool]:
+        waited = (now if self.ended is None else self.ended) - self.made
+        return (max(waited, 0) + _FLOOR) / (self.wait + _FLOOR), self.kept_waiting
+
+
+class Misses:
+    """Of one kind of estimate."""
+
+    def __init__(self, spread: float) -> None:
+        self.news = 0
+        self._prior = [(math.exp(spread * each), False) for each in _PRIOR]
+        self._promises: deque[Promise] = deque(maxlen=_KEPT)
+        self._factors, self._at = (1.0, 1.0), -math.inf
+
+    def add(self, promise: Promise) -> None:
+        self._promises.append(promise)
+        self.news += 1
+
+    def factors(self, now: float) -> tuple[float, float]:
+        """The median miss, and the one that nine in ten stay within."""
+        if self.news * 16 > len(self._promises) or now > self._at + _STALE_AFTER:
+            misses = sorted([*self._prior, *(each.miss(now) for each in self._promises)])
+            self._factors = quantile(misses, 0.5), quantile(misses, _COVERED)
+            self.news, self._at = 0, now
+        return self._factors
+
+
+class Calibration:
+    def __init__(self) -> None:
+        self._kinds: dict[tuple[bool, bool, int], Misses] = {}
+
+    def times(self, start: float, guessed: bool, reserved: bool, now: float) -> tuple[float, float]:
+        """The estimated and the latest start. An estimate from stated run times is left as it is."""
+        wait = max(start - now, 0)
+        median, most = self._misses(wait, guessed, reserved).factors(now)
+        if guessed:
+            start = now + _stretched(wait, median)
+        return start, max(start, now + _stretched(wait, most))
+
+    def promise(self, start: float, guessed: bool, reserved: bool, now: float) -> Promise:
+        wait = max(start - now, 0)
+        promise = Promise(now, wait, self._misses(wait, guessed, reserved))
+        promise.misses.add(promise)
+        return promise
+
+    def _misses(self, wait: float, guessed: bool, reserved: bool) -> Misses:
+        """Short estimates miss by larger factors than long ones, so each power of four has its own record."""
+        kind = guessed, reserved, int(math.log(wait + _FLOOR, 4))
+        if kind not in self._kinds:
+            self._kinds[kind] = Misses(spread=1.2 if guessed else 0.0 if reserved else 0.3)
+        return self._kinds[kind]
+
+
+def quantile(misses: list[tuple[float, bool]], share: float) -> float:
+    """`misses` are in order, each with whether it is only a lower bound."""
+    beyond = 1.0
+    for rank, (miss, at_least) in enumerate(misses):
+        if not at_least:
+            beyond *= 1 - 1 / (len(misses) - rank)
+            if beyond <= 1 - share:
+                return miss
+    return misses[-1][0]
+
+
+def _stretched(wait: float, factor: float) -> float:
+    return max((wait + _FLOOR) * factor - _FLOOR, wait * factor)

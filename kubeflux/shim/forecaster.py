@@ -1,0 +1,126 @@
+"""Has the queue played forward, to give a start to the gangs that stand too far back for a search of their own.
+
+A new gang is added to the end of the last play. The whole queue is played afresh only once enough has changed, so a
+gang's coming costs about the same however many wait.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from operator import attrgetter
+
+from kubeflux.shim.queue.gang_queue import GangQueue
+from kubeflux.shim.queue.order import Entry
+from kubeflux.shim.reports import Reports
+from kubeflux.shim.session import Session
+from sidecar.api.wire import Attempt, Queued, Refused
+
+_CHUNK = 128  # gangs in one call
+_GATHERING = 0.2  # seconds, so that a burst is played at once and a sweep has ended
+_TURNOVER = 8  # the queue is played afresh when one gang in so many is new
+_DRIFT = 0.1  # or when a search differs from the play by this part of the wait
+_LONGEST_PAUSE = 600.0
+_BY_AMOUNTS = ("resources", "reserved")
+
+
+class Forecaster:
+    def __init__(
+        self, queue: GangQueue, session: Session, reports: Reports, clock: Callable[[], float]
+    ) -> None:
+        self._queue, self._session, self._reports, self._clock = queue, session, reports, clock
+        self._wake = asyncio.Event()
+        queue.on_removal = self._leaves
+        self._new: dict[Entry, None] = {}
+        self._played: dict[Entry, float | None] = {}
+        self._last: Entry | None = None
+        self._added = 0
+        self._played_at, self._due = -math.inf, math.inf
+
+    def hear(self, entry: Entry, attempt: Attempt, refused: Refused) -> bool:
+        """Of a gang that was refused. Returns whether its start is left to the play."""
+        unknown = refused.start is None and bool(refused.behind)
+        if (
+            entry.candidate.info not in self._queue
+            or not entry.plannable
+            or refused.endless
+            or refused.preemptible
+            or unknown
+        ):
+            entry.queued = None
+            if self._played.pop(entry, None) is not None:
+                self._outdated()
+            return False
+        intricate = refused.cause not in _BY_AMOUNTS
+        entry.queued = Queued(attempt, refused.start, refused.only or [], intricate)
+        if entry not in self._played:
+            if refused.start is None:
+                self._new[entry] = None
+                self._wake.set()
+            elif self._played:
+                self._outdated()
+        elif refused.start is not None and self._has_drifted(self._played[entry], refused.start):
+            self._outdated()
+        return refused.start is None
+
+    def _leaves(self, entry: Entry) -> None:
+        """A gang that goes long before its time leaves a gap in the play."""
+        entry.queued = None
+        self._new.pop(entry, None)
+        if (start := self._played.pop(entry, None)) is not None and start > self._clock() + _LONGEST_PAUSE:
+            self._outdated()
+
+    async def run(self) -> None:
+        """For one session."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None if self._due == math.inf else self._due - self._clock()):
+                    await self._wake.wait()
+            await asyncio.sleep(_GATHERING)
+            self._wake.clear()
+            await self.play()
+
+    async def play(self) -> None:
+        new, self._new = sorted(self._new), {}
+        self._added += len(new)
+        turned_over = bool(new) and self._added * _TURNOVER >= len(self._played)
+        if turned_over or self._clock() >= self._due:
+            await self._play_afresh()
+        elif new:
+            if self._last is not None and new[0] < self._last:  # it is told too late a start, for a while
+                self._outdated()
+            await self._extend(new, afresh=False)
+
+    async def _play_afresh(self) -> None:
+        self._played, self._last, self._added = {}, None, 0
+        self._played_at, self._due = self._clock(), math.inf
+        entries = [entry for entry in self._queue if entry.queued]
+        if any(entry.queued and entry.queued.start is None for entry in entries):
+            await self._extend(sorted(entries, key=attrgetter("rank")), afresh=True)
+
+    async def _extend(self, entries: Sequence[Entry], afresh: bool) -> None:
+        done = 0
+        while done < len(entries):
+            chunk = entries[done : done + _CHUNK]
+            asked = [(entry, entry.queued) for entry in chunk if entry.queued]
+            starts = await self._session.forecast([queued for _, queued in asked], afresh and not done)
+            for (entry, queued), start in zip(asked, starts, strict=False):
+                if entry.queued is None:
+                    continue
+                self._played[entry] = start.at
+                self._new.pop(entry, None)
+                self._last = entry if self._last is None else max(entry, self._last)
+                if queued.start is None and not self._reports.approximate(entry.candidate.info, start):
+                    self._outdated()
+            done += chunk.index(asked[len(starts)][0]) if len(starts) < len(asked) else len(chunk)
+            await asyncio.sleep(0)
+
+    def _has_drifted(self, played: float | None, searched: float) -> bool:
+        return played is None or abs(played - searched) > max((searched - self._clock()) * _DRIFT, 30)
+
+    def _outdated(self) -> None:
+        """The longer the queue, the more a play costs and the less one change matters to its far end."""
+        if self._due == math.inf:
+            pause = min(2 + (len(self._played) / 20) ** 2, _LONGEST_PAUSE)
+            self._due = max(self._played_at + pause, self._clock())
+            self._wake.set()

@@ -1,0 +1,146 @@
+"""Plays the queue forward on amounts alone: each gang in turn takes the first gap that is wide and long enough.
+
+A gang takes from the pool of its nodes, and from every wider pool, and must fit in them all. So gangs wait for each
+other only where they want the same resource of the same nodes. Which pod goes on which node is never asked.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+
+from msgspec.msgpack import encode
+
+from fluxion.pack.model import UNKNOWN
+from sidecar.api.wire import Attempt, Grounds, Part, Queued, Start
+from sidecar.forecast.grounds import first_guess
+from sidecar.forecast.pools import Footprint, Pool, Pools
+from sidecar.forecast.profile import Profile, earliest_in_all
+from sidecar.policy.runtime import RunTimes
+from sidecar.state.context import Context
+
+_SAMPLED = 16  # running pods, to tell whether a pool's ends are guessed
+
+
+@dataclass(slots=True)
+class Supply:
+    """One resource of one pool. Any other limit that gangs share is one more of these."""
+
+    profile: Profile
+    guess: Grounds | None = None
+    """Of the last end in it that was not stated."""
+
+
+@dataclass(slots=True)
+class _Turns:
+    """Alike gangs that wait for more than amounts, such as devices. Their searches show how many run at once."""
+
+    ends: list[float] = field(default_factory=list)
+    last: float = 0.0
+    full: bool = False
+    """One of them has had to wait for another."""
+
+    def opening(self) -> float:
+        return max(self.last, self.ends[0]) if self.full else self.last
+
+    def enter(self, start: float, end: float) -> None:
+        if self.ends and self.ends[0] <= start + 1:
+            heapq.heappop(self.ends)
+            self.full = True
+        heapq.heappush(self.ends, end)
+        self.last = start
+
+
+class Play:
+    def __init__(self, context: Context, pools: Pools, run_times: RunTimes) -> None:
+        pools.refresh()
+        self._clock, self._pools, self._run_times = context.clock, pools, run_times
+        self._began = context.clock()
+        self._supplies: defaultdict[Pool, dict[str, Supply]] = defaultdict(dict)
+        self._taken: defaultdict[Pool, list[tuple[float, float, Footprint, int]]] = defaultdict(list)
+        self._turns: defaultdict[bytes, _Turns] = defaultdict(_Turns)
+
+    def add(self, queued: Queued) -> Start:
+        """The gang stands behind all that were added before."""
+        attempt, run_time = queued.attempt, self._run_times.of_attempt(queued.attempt)
+        lasting = run_time.likely or math.inf
+        parts = [
+            (footprint, pods)
+            for shape, pods in _least(attempt.tree).items()
+            if (footprint := self._pools.footprint(attempt.shapes[shape], queued.only))
+        ]
+        needs = list(self._needs(parts))
+        turns = self._turns[_kind(attempt)] if queued.intricate else _Turns()
+        start = queued.start
+        if start is None and needs:
+            amounts = [(supply.profile, amount) for supply, amount in needs]
+            start = earliest_in_all(amounts, lasting, max(self._clock(), turns.opening()))
+        if start is None or start == math.inf:
+            return Start()
+        found = Start(start, next((supply.guess for supply, _ in needs if supply.guess), Grounds()))
+        guess, end = first_guess([run_time]), start + lasting
+        turns.enter(start, end)
+        for supply, amount in needs:
+            supply.profile.take(amount, start, end)
+            supply.guess = guess or supply.guess
+        for footprint, pods in parts:
+            self._taken[footprint.pool].append((start, end, footprint, pods))
+        return found
+
+    def _needs(self, parts: list[tuple[Footprint, int]]) -> Iterator[tuple[Supply, int]]:
+        """A resource is followed only once it is some gang's scarcest, or if it is an extended one, such as GPUs."""
+        for footprint, _ in parts:
+            supplies = self._supplies[footprint.pool]
+            for name in footprint.amounts:
+                if name not in supplies and (name == footprint.scarcest or "/" in name):
+                    supplies[name] = self._supply(footprint.pool, name)
+        totals: defaultdict[tuple[Pool, str], int] = defaultdict(int)
+        for footprint, pods in parts:
+            for pool in footprint.pool.wider:
+                for name in self._supplies[pool]:
+                    totals[pool, name] += footprint.amounts.get(name, 0) * pods
+        return ((self._supplies[pool][name], amount) for (pool, name), amount in totals.items() if amount)
+
+    def _supply(self, pool: Pool, name: str) -> Supply:
+        now, ending = self._began, []
+        changes: defaultdict[float, int] = defaultdict(int)
+        free = sum(node.allocatable.get(name, 0) for node in pool.nodes)
+        for node in pool.nodes:
+            for info in node.pods.values():
+                asks = info.pod or (info.recipe and info.recipe.shape)
+                if asks and (amount := asks.requests.get(name, name == "pods")):
+                    free -= amount
+                    if info.end < UNKNOWN:
+                        changes[max(info.end, now)] += amount
+                        ending.append(info)
+        changes[now] += free
+        for inner in pool.narrower:
+            for start, end, footprint, pods in self._taken.get(inner, ()):
+                changes[max(start, now)] -= footprint.amounts.get(name, 0) * pods
+                changes[max(end, now)] += footprint.amounts.get(name, 0) * pods
+        sample = heapq.nsmallest(_SAMPLED, ending, key=lambda info: info.end)
+        return Supply(Profile(now, changes), first_guess(map(self._run_times.of_pod, sample)))
+
+
+def _least(part: Part) -> dict[int, int]:
+    """How many pods of each shape it takes to meet the minimums."""
+    if part.shape is not None:
+        return {part.shape: part.minimum}
+    pods: defaultdict[int, int] = defaultdict(int)
+    members: defaultdict[int, int] = defaultdict(int)
+    for each in part.parts:
+        for shape, count in _least(each).items():
+            pods[shape] += count
+    for leaf in part.leaves():
+        members[leaf.shape or 0] += len(leaf.members)
+    for shape, count in members.items():
+        pods[shape] = min(count, pods[shape] + max(part.minimum - sum(pods.values()), 0))
+    return pods
+
+
+def _kind(attempt: Attempt) -> bytes:
+    leaves = attempt.tree.leaves()
+    claims = [len(member.claims) for leaf in leaves for member in islice(leaf.members, 1)]
+    return encode((attempt.shapes, attempt.tree.minimum, attempt.tree.required, claims))
