@@ -65,7 +65,7 @@ class Play:
     def add(self, queued: Queued) -> Start:
         """The gang stands behind all that were added before."""
         attempt, run_time = queued.attempt, self._run_times.of_attempt(queued.attempt)
-        lasting = run_time.likely or math.inf
+        lasting = run_time.limit or run_time.likely or math.inf  # as the books have it, and so the searches
         parts = [
             (footprint, pods)
             for shape, pods in _least(attempt.tree).items()
