@@ -68,16 +68,15 @@ class Report:
     @property
     def text(self) -> str:
         text = (self.subject + self.message)[:_MAX_MESSAGE]
-        ending = ", and room is reserved" if self.reserved else ""
         if self.start is not None:
             text += f". Expected to start at {format_time(self.start)}"
-            text += f", after {listed(self.behind)}" if self.behind else ""
             if self.latest is not None:
-                ending += f". Nine times in ten it starts by {format_time(self.latest)}, "
-                ending += word_grounds(self.grounds.basis, self.grounds.runs)
+                grounds = word_grounds(self.grounds.basis, self.grounds.runs)
+                text += f" (nine times in ten by {format_time(self.latest)}, {grounds})"
+            text += f", after {listed(self.behind)}" if self.behind else ""
         elif self.behind:
             text += f". The start is unknown: no run time is stated for {listed(self.behind)}"
-        return text + ending
+        return text + (", and room is reserved" if self.reserved else "")
 
     def gist(self) -> tuple[object, ...]:
         return (

@@ -4,11 +4,14 @@ import math
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from kubeflux import metrics
 from kubeflux.lab import builders as b
 from kubeflux.shim.calibration import Calibration
 from kubeflux.shim.estimate import Estimate
+from kuberuntime import kinds
+from kuberuntime.objects.meta import OwnerReference
 from sidecar.api.annotations import ESTIMATED_START, LATEST_START
 from sidecar.api.wire import Grounds, Start
 from sidecar.forecast.profile import Profile
@@ -71,13 +74,18 @@ async def test_far_starts_follow_priorities_and_departures(sim):
 
 
 @scenario(FEW_SEARCHES)
-async def test_gangs_that_wait_for_a_port_go_on_as_their_searches_began(sim):
-    port = {"containers": [b.container(ports=[{"containerPort": 80, "hostPort": 80}])]}
-    sim.server.create(b.nodes(2), hourly("a", 2, **port))
+async def test_gangs_that_wait_for_devices_go_on_as_their_searches_began(sim):
+    sim.server.create(b.node("n0"), b.device_class(), b.resource_slice("n0", 2))
+    for name in (f"p{i:02}" for i in range(10)):
+        claims = [{"name": "g", "resourceClaimName": name}]
+        sim.server.create(b.pod(name, annotations=lasting("1h"), resourceClaims=claims))
+        claim = b.typed(b.resource_claim(name))
+        owners = (OwnerReference("v1", "Pod", name, sim.server.pod(name).uid, True),)
+        sim.server.add(
+            kinds.RESOURCE_CLAIM, replace(claim, metadata=replace(claim.metadata, owner_references=owners))
+        )
     await sim.settle()
-    sim.server.create(hourly("p", 8, **port))
-    await sim.settle()
-    assert hours(sim, "p", 8) == [1, 1, 2, 2, 3, 3, 4, 4]
+    assert [round(sim.estimate(f"p{i:02}") / HOUR) for i in range(2, 10)] == [1, 1, 2, 2, 3, 3, 4, 4]
 
 
 def test_a_profile_gives_the_first_gap_that_is_wide_and_long_enough():
