@@ -51,7 +51,7 @@ class Forecaster:
             if self._played.pop(entry, None) is not None:
                 self._outdated()
             return False
-        intricate = refused.cause not in _BY_AMOUNTS
+        intricate = refused.cause not in _BY_AMOUNTS or attempt.tree.required is not None
         entry.queued = Queued(attempt, refused.start, refused.only or [], intricate)
         if entry not in self._played:
             if refused.start is None:

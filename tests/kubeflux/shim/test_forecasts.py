@@ -4,14 +4,11 @@ import math
 import random
 
 import pytest
-from msgspec.structs import replace
 
 from kubeflux import metrics
 from kubeflux.lab import builders as b
 from kubeflux.shim.calibration import Calibration
 from kubeflux.shim.estimate import Estimate
-from kuberuntime import kinds
-from kuberuntime.objects.meta import OwnerReference
 from sidecar.api.annotations import ESTIMATED_START, LATEST_START
 from sidecar.api.wire import Grounds, Start
 from sidecar.forecast.profile import Profile
@@ -74,18 +71,12 @@ async def test_far_starts_follow_priorities_and_departures(sim):
 
 
 @scenario(FEW_SEARCHES)
-async def test_gangs_that_wait_for_devices_go_on_as_their_searches_began(sim):
-    sim.server.create(b.node("n0"), b.device_class(), b.resource_slice("n0", 2))
-    for name in (f"p{i:02}" for i in range(10)):
-        claims = [{"name": "g", "resourceClaimName": name}]
-        sim.server.create(b.pod(name, annotations=lasting("1h"), resourceClaims=claims))
-        claim = b.typed(b.resource_claim(name))
-        owners = (OwnerReference("v1", "Pod", name, sim.server.pod(name).uid, True),)
-        sim.server.add(
-            kinds.RESOURCE_CLAIM, replace(claim, metadata=replace(claim.metadata, owner_references=owners))
-        )
+async def test_gangs_that_need_more_than_amounts_go_on_as_their_searches_began(sim):
+    sim.server.create([b.node(f"n{i}", gpus=8, rack=f"r{i // 3}") for i in range(6)])
+    asks = lasting("1h") | {b.REQUIRED_TOPOLOGY: b.RACK}
+    sim.server.create([each for i in range(10) for each in b.gang(f"g{i}", 2, gpus=8, asks=asks)])
     await sim.settle()
-    assert [round(sim.estimate(f"p{i:02}") / HOUR) for i in range(2, 10)] == [1, 1, 2, 2, 3, 3, 4, 4]
+    assert [round(sim.estimate(f"g{i}-0") / HOUR) for i in range(2, 10)] == [1, 1, 2, 2, 3, 3, 4, 4]
 
 
 def test_a_profile_gives_the_first_gap_that_is_wide_and_long_enough():
