@@ -164,7 +164,7 @@ class Decider:
             refused.guessed = search.run_time.careful
         elif search.terms.closures:
             self._blame_windows(search, refused)
-        if attempt.preempt and attempt.urgent and attempt.optional:
+        if attempt.urgent and attempt.optional and (attempt.preempt or not search.compiled.limits):
             refused.awaited, refused.start = self._preemption.awaited(search)
         refused.preemptible = attempt.preempt and (
             bool(refused.awaited) or self._preemption.could_help(search)

@@ -9,7 +9,6 @@ from kubeflux.lab import builders as b
 
 _GRACE = 30
 _GPUS = 8
-_RACK = ""
 
 
 async def lone_preemptors(meter: Meter, scale: float) -> None:
@@ -41,14 +40,14 @@ async def a_flood_of_preemptors(meter: Meter, scale: float) -> None:
 
 async def preemptors_that_need_a_rack(meter: Meter, scale: float) -> None:
     """20 gangs each need 16 whole nodes of one rack."""
-    asks = {REQUIRED: _RACK}
+    asks = {b.REQUIRED_TOPOLOGY: b.RACK}
     gangs = (b.gang(f"hi{i}", 16, asks=asks, gpus=_GPUS, priority=100) for i in range(int(20 * scale)))
     await _preempt(meter, scale, [each for gang in gangs for each in gang])
 
 
 async def preemptors_that_spread(meter: Meter, scale: float) -> None:
     """100 one-GPU pods spread evenly over the racks."""
-    rule = {"maxSkew": 1, "topologyKey": _RACK, "whenUnsatisfiable": "DoNotSchedule"}
+    rule = {"maxSkew": 1, "topologyKey": b.RACK, "whenUnsatisfiable": "DoNotSchedule"}
     spread = [rule | {"labelSelector": {"matchLabels": {"app": "hi"}}}]
     pods = _lone(int(100 * scale), gpus=1, labels={"app": "hi"}, topologySpreadConstraints=spread)
     await _preempt(meter, scale, pods)

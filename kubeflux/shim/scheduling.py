@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from kubeflux import metrics
 from kubeflux.config import Backfill
 from kubeflux.framework import Status
@@ -22,10 +24,11 @@ from kubeflux.shim.queue.order import Entry
 from kubeflux.shim.reports import Report, Reports
 from kubeflux.shim.review import Reviewer
 from kubeflux.shim.session import Session
-from sidecar.api.wire import Placed, Refused
+from sidecar.api.wire import Attempt, Placed, Refused
 
 _BATCH_PODS = 256
 _OVERTAKERS = 32
+_CHOOSING = 0.05  # seconds of one batch, after which its other preemptors wait for the next
 _REVIEWS = 256  # between pauses, so that a flood of changes holds up no bind
 _RECHECK = 15.0  # how often an estimate that has passed moves on
 
@@ -57,6 +60,10 @@ class Scheduling:
     _split: set[Entry] = field(
         default_factory=set
     )  # being bound in part; the rest rejoins the queue afterwards
+    _preemptor: Attempt | None = None
+    """The last to choose victims, if it did so in the last batch. More like it may be next."""
+    _batch_gangs: int = _BATCH_PODS
+    """Fewer while preemptors cut the batches short."""
 
     def begin(self) -> None:
         """A new session knows nothing of the last one's refusals, so every waiting gang is tried afresh."""
@@ -82,19 +89,22 @@ class Scheduling:
                 await asyncio.sleep(0)
         if self._binds.saturated:
             return False
-        if overtakers := self._queue.pop_overtakers(_OVERTAKERS):
+        if overtakers := self._queue.pop_overtakers(_BATCH_PODS if self._preemptor else _OVERTAKERS):
             await self._overtake(overtakers)
         began = self._clock()
         self._queue.sweep(began)
         batch = await self._next_batch()
         if not (batch or self._queue.replan):
             self._queue.rest()
+            self._preemptor, self._batch_gangs = None, _BATCH_PODS
             return False
         retried = sum(entry.refused is not None for entry, _ in batch)
         placed = await self._match(batch)
         if retried > placed:
             now = self._clock()
             self._queue.spent((now - began) * (retried - placed) / len(batch), now)
+        if self._preemptor:
+            self._queue.held_up(self._clock() - began)
         await asyncio.sleep(0)
         return True
 
@@ -104,7 +114,7 @@ class Scheduling:
             if cycle := await self._prefilter(entry):
                 batch.append((entry, cycle))
                 pods += len(entry.candidate.gang.pods)
-            if self._queue.ends_batch(entry):
+            if self._queue.ends_batch(entry) or len(batch) == self._batch_gangs:
                 break
         return batch
 
@@ -117,8 +127,14 @@ class Scheduling:
 
     async def _overtake(self, entries: list[Entry]) -> None:
         """Start those that fit. The others are planned for, and preempt, in their turn."""
-        batch = [(entry, cycle) for entry in entries if (cycle := await self._prefilter(entry))]
-        outcomes = await self._session.match([cycle.attempt for _, cycle in batch])
+        batch = []
+        for entry in entries:
+            if cycle := await self._prefilter(entry):
+                if self._preemptor and _competes(cycle.attempt, self._preemptor):
+                    self._queue.activate(entry)
+                else:
+                    batch.append((entry, cycle))
+        outcomes = await self._session.match([replace(cycle.attempt, preempt=False) for _, cycle in batch])
         for (entry, cycle), outcome in zip_longest(batch, outcomes):
             if isinstance(outcome, Placed):
                 self._placed(entry, cycle, outcome)
@@ -140,11 +156,27 @@ class Scheduling:
             if isinstance(outcome, Placed):
                 self._placed(entry, cycle, outcome)
         for entry, _ in batch[len(outcomes) :]:
-            self._queue.activate(entry)
-        for entry, cycle, outcome in answered:
-            if isinstance(outcome, Refused):
-                await self._refused(entry, cycle, outcome)
-        return sum(isinstance(outcome, Placed) for outcome in outcomes)
+            self._queue.put_back(entry)
+        refusals = [
+            (entry, cycle, outcome) for entry, cycle, outcome in answered if isinstance(outcome, Refused)
+        ]
+        handled = len(answered) - await self._act_on(refusals)
+        cut_short = self._preemptor and handled < len(batch)
+        self._batch_gangs = handled + 1 if cut_short else min(self._batch_gangs * 2, _BATCH_PODS)
+        return len(answered) - len(refusals)
+
+    async def _act_on(self, refusals: list[tuple[Entry, CycleState, Refused]]) -> int:
+        """Returns how many preemptors there was no time for."""
+        self._preemptor, until, postponed = None, self._clock() + _CHOOSING, 0
+        for entry, cycle, refused in refusals:
+            if refused.preemptible and not refused.awaited:
+                if self._preemptor and self._clock() > until:
+                    self._queue.activate(entry)
+                    postponed += 1
+                    continue
+                self._preemptor = cycle.attempt
+            await self._refused(entry, cycle, refused)
+        return postponed
 
     def _placed(self, entry: Entry, cycle: CycleState, placed: Placed) -> None:
         info = entry.candidate.info
@@ -217,3 +249,20 @@ class Scheduling:
         else:
             self._reports.report(info, Report.of(cycle, far))
         self._reviewer.refused(info)
+
+
+def _competes(attempt: Attempt, preemptor: Attempt) -> bool:
+    """Whether it might take free room that such a preemptor would add to its victims'.
+
+    A pod might, unless it is smaller than the preemptor's and asks for none of the same devices.
+    """
+    return any(
+        ours.requests == theirs.requests
+        or any(
+            "/" in name or ours.requests[name] > amount
+            for name, amount in theirs.requests.items()
+            if name in ours.requests
+        )
+        for ours in attempt.shapes
+        for theirs in preemptor.shapes
+    )

@@ -1,6 +1,7 @@
 """Which PodDisruptionBudgets cover a pod, found by the pod's labels and not by trying each."""
 
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
@@ -9,9 +10,14 @@ from kuberuntime.selectors import matches_labels
 from sidecar.policy.victims import Allowance, Unit
 from sidecar.state.records import PodInfo
 
+_STATUS_LAG = 10.0
+"""How long a budget's status may take to count a victim."""
+
 
 class Budgets:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._left: dict[str, tuple[int, float]] = {}  # by budget: what recent victims left, and until when
         self.loosenings = 0
         """How often a budget may have come to allow more."""
         self._store = cache.store(kinds.POD_DISRUPTION_BUDGET)
@@ -29,11 +35,30 @@ class Budgets:
             if matches_labels(budget.spec.selector, pod.labels)
         ]
 
+    def allowed(self, budget: PodDisruptionBudget) -> int:
+        shown = budget.status.disruptions_allowed
+        left, until = self._left.get(budget.metadata.key, (shown, 0.0))
+        return left if left < shown and self._clock() < until else shown
+
+    def spend(self, victims: Iterable[PodInfo]) -> None:
+        """The next preemptor comes sooner than the disruption controller counts these."""
+        spent = Counter(
+            budget.metadata.key
+            for pod in (victims if self else ())
+            for budget in self.covering(pod)
+            if pod.name not in budget.status.disrupted_pods
+        )
+        until = self._clock() + _STATUS_LAG
+        for key, count in spent.items():
+            if budget := self._store.get(key):
+                self._left[key] = max(self.allowed(budget) - count, 0), until
+
     def _on_budget(self, old: PodDisruptionBudget | None, new: PodDisruptionBudget | None) -> None:
         if old and not (
             new and new.spec == old.spec and new.status.disruptions_allowed <= old.status.disruptions_allowed
         ):
             self.loosenings += 1
+            self._left.pop(old.metadata.key, None)
 
 
 class Allowances:
@@ -62,7 +87,7 @@ class Allowances:
         return self._by_labels[key]
 
     def _allowance(self, budget: PodDisruptionBudget) -> Allowance:
-        unspent = Allowance(budget.status.disruptions_allowed, set())
+        unspent = Allowance(self._budgets.allowed(budget), set())
         return self._by_budget.setdefault(budget.metadata.key, unspent)
 
 

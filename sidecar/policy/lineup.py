@@ -111,6 +111,11 @@ class Lineup(FollowsPods):
             return [pod for uid in job.running.minimums[0].uids if (pod := self._pods.get(uid))]
         return [pod for pod in job.pods if pod.uid not in self._by_uid]
 
+    def reach(self, preemptor: Attempt) -> tuple[Hashable, ...]:
+        """The tiers that it may take from."""
+        self._file_all()
+        return tuple(self._precedence.within_reach(preemptor, self._shelves))
+
     def elastic(self, preemptor: Attempt) -> Iterator[Job]:
         """Those that may have extras."""
         self._file_all()

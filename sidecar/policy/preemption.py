@@ -44,7 +44,7 @@ class Preemption:
         self._pods, self._ledger = context.pods, allocations.ledger
         self._nodes = context.nodes
         self._ends, self._precedence, self._clock = ends, precedence, context.clock
-        self._lineup, self._budgets = Lineup(context, precedence), Budgets(context.cache)
+        self._lineup, self._budgets = Lineup(context, precedence), Budgets(context.cache, context.clock)
         allocations.follow(self._lineup)
         self._candidates = partial(
             Candidates, context, self._lineup, Groups(context), self._budgets, precedence
@@ -52,6 +52,7 @@ class Preemption:
         self._must_break: dict[Hashable, float] = {}  # until when, by what was asked
         self._patience = max(parse_duration(context.settings.numa.stale_after), _SHORTEST_PATIENCE)
         self._nominations: dict[GangId, _Nomination] = {}  # by preemptor
+        self._named: dict[str, Victim] = {}  # their victims, as of the latest choice
 
     def hear(self, asked: Preempt) -> None:
         """Of every request, even one that gets no further: the next says only what has changed since."""
@@ -134,12 +135,11 @@ class Preemption:
     @contextmanager
     def choose(self, asked: Preempt, search: Search) -> Iterator[tuple[Plan | None, list[Victim]]]:
         """While this lasts the victims are supposed gone, so that the plan can be committed."""
-        standing = (each for each in self._nominations.values() if self._ledger.find(each.hold))
-        named = {uid: victim for each in standing for uid, victim in each.victims.items()}
+        named = self._named = self._standing_victims()
         candidates, now = self._candidates(asked, named), search.terms.now
         going = candidates.going(self._ends.leaving())
         self._must_break = {ask: until for ask, until in self._must_break.items() if now < until}
-        ask = search.compiled.gate, asked.attempt.priority, self._budgets.loosenings
+        ask = search.compiled.gate, self._lineup.reach(asked.attempt), self._budgets.loosenings
         must_break = ask in self._must_break
         with Trial(search) as trial:
             trial.suppose_gone(going)
@@ -154,6 +154,16 @@ class Preemption:
             plan = None if units is None else trial.taking(units)
             yield plan, list(_victims(units, named).values()) if units and plan else []
 
+    def _standing_victims(self) -> dict[str, Victim]:
+        """Those of the nominations that stand, by uid. The other nominations are forgotten."""
+        named: dict[str, Victim] = {}
+        for gang, nomination in list(self._nominations.items()):
+            if self._ledger.find(nomination.hold):
+                named |= nomination.victims
+            else:
+                del self._nominations[gang]
+        return named
+
     def ended_by(self, victims: list[Victim]) -> float | None:
         now = self._clock()
         pods = (info.pod for each in victims if (info := self._pods.get(each.uid)))
@@ -161,9 +171,8 @@ class Preemption:
         return end if end > now else None
 
     def nominate(self, attempt: Attempt, victims: list[Victim]) -> None:
-        self._nominations = {
-            gang: each for gang, each in self._nominations.items() if self._ledger.find(each.hold)
-        }
+        new = (each.uid for each in victims if not (each.terminating or each.uid in self._named))
+        self._budgets.spend(filter(None, map(self._pods.get, new)))
         self._nominations[attempt.gang] = _Nomination(
             attempt.key, {each.uid: each for each in victims}, len(victims)
         )

@@ -60,6 +60,8 @@ def equivalence_class(attempt: Attempt, refused: Refused) -> bytes | None:
 
     The run time counts only where a reservation is in the way.
     """
+    if refused.awaited and refused.general and attempt.tree.minimum == 1 and not attempt.min_resources:
+        return encode((ask_of(attempt), attempt.priority))  # but for its own victims' nodes: see the sweep
     if attempt.urgent or refused.awaited or not refused.general:
         return None
     ask = (ask_of(attempt), refused.verdict)

@@ -70,6 +70,12 @@ class GangQueue:
             self._untried.pop(entry, None)
         return entry
 
+    def put_back(self, entry: Entry) -> None:
+        """Its batch ended before its turn, so a new gang is still new."""
+        self.activate(entry)
+        if entry.active and entry.refused is None:
+            self._untried[entry] = None
+
     def pop_overtakers(self, most: int) -> list[Entry]:
         """New gangs that may start ahead of their turn, since retries are taking long and room is kept again.
 
@@ -159,6 +165,10 @@ class GangQueue:
             max(self._paused_until, now) + seconds * (1 / _SWEEP_SHARE - 1), now + _LONGEST_PAUSE
         )
 
+    def held_up(self, seconds: float) -> None:
+        """So long went on choosing victims. New gangs may go between preemptors as they do between retries."""
+        self._retried_for += seconds
+
     @property
     def next_sweep(self) -> float:
         return max(self._sweep_at, self._paused_until)
@@ -175,6 +185,8 @@ class GangQueue:
             gains = self._is_stale(head.refused) and self._may_gain(head)
             if gains or head.refused.cause == "reserved" or self._is_woken(head):
                 self.activate(head)
+            if head.refused.awaited:
+                self._activate_all(filter(self._may_have_won, alike[1:]))
             if head.plannable:
                 (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
         self._room, self._vacated, self._woken, self._retried_for = {}, set(), set(), 0.0
@@ -211,6 +223,14 @@ class GangQueue:
         if only is not None and self._vacated.isdisjoint(only):
             return entry.candidate.urgent
         return holds_any(self._room, refused.wants, entry.preempts_below) or entry.candidate.urgent
+
+    def _may_have_won(self, preemptor: Entry) -> bool:
+        """Whether one of its victims may have ended since the last sweep."""
+        refused = preemptor.refused
+        assert refused is not None
+        return refused.revision < self._heard.freed_anywhere or any(
+            victim.node in self._vacated for victim in refused.awaited
+        )
 
     def _outranks_a_plan(self, entry: Entry) -> bool:
         return any(entry < planned for planned in self._planned.values())

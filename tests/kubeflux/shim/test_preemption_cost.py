@@ -1,8 +1,11 @@
 """What preemptors cost, counted in calls and in jobs read."""
 
+import asyncio
+
 import pytest
 
 from kubeflux.lab import builders as b
+from kubeflux.shim.session import Session
 from sidecar.engine import Engine
 from sidecar.policy import victims
 from tests.support.manifests import budget, running
@@ -96,3 +99,64 @@ async def test_the_sidecar_is_told_of_a_gang_when_it_changes_and_after_a_restart
     await sim.settle(10)
     assert (asked[2].changes_only, len(asked[2].running)) == (False, 1)
     assert sim.evicted() == ["low-0", "low-1", "low-2"]
+
+
+@pytest.fixture
+def slow_choices(monkeypatch):
+    """Each Preempt takes 30 ms of simulated time. Returns the preemptors' names, in order."""
+    asked, inner = [], Session.preempt
+
+    async def preempt(session, request):
+        asked.append(request.attempt.gang.name)
+        await asyncio.sleep(0.03)
+        return await inner(session, request)
+
+    monkeypatch.setattr(Session, "preempt", preempt)
+    return asked
+
+
+@scenario()
+async def test_a_small_pod_goes_between_preemptors_but_not_into_room_that_they_need(sim, slow_choices):
+    sim.server.create(b.nodes(30, gpus=8), [running(f"low-{i}", f"n{i}", gpus=7) for i in range(30)])
+    await sim.settle()
+    sim.server.create(vips(30), b.pod("small", cpu="1m"), b.pod("rival", gpus=1))
+    await asyncio.sleep(0.3)
+    assert sim.server.pod("small").spec.node_name and len(slow_choices) < 15
+    await sim.settle(5)
+    assert (len(sim.evicted()), len(slow_choices), sim.server.pod("rival").spec.node_name) == (30, 30, "")
+
+
+@scenario()
+async def test_a_victims_end_retries_its_own_preemptor_and_only_a_few_others(sim, record):
+    await fill(sim)
+    sim.server.create(vips(20))
+    await sim.settle(2)
+    node = sim.server.pod("vip-9").status.nominated_node_name
+    matches = record(Engine, "match")
+    sim.remove(f"low-{node.removeprefix('n')}")
+    await sim.settle(2)
+    assert sim.placed("vip") == {"vip-9": node}
+    assert sum(len(each.attempts) for each in matches) <= 4
+
+
+@scenario()
+async def test_waiting_preemptors_take_room_that_comes_free_elsewhere(sim):
+    sim.server.create(b.nodes(5, gpus=8), [running(f"low-{i}", f"n{i}") for i in range(5)])
+    sim.server.create(b.node("big", gpus=40), running("peer", "big", gpus=40, priority=9))
+    await sim.settle()
+    sim.server.create(vips(5), b.pod("late", gpus=8))
+    await sim.settle(2)
+    sim.remove("peer")
+    await sim.settle(2)
+    assert list(sim.placed("vip").values()) == ["big"] * 5
+
+
+@scenario()
+async def test_preemptors_in_a_row_do_not_each_spend_the_same_allowance(sim):
+    sim.server.create(budget("db", 1), b.nodes(4, gpus=8))
+    sim.server.create([running(f"db-{i}", f"n{i}", labels={"app": "db"}) for i in range(2)])
+    sim.server.create([running(f"dear-{i}", f"n{i}", priority=5) for i in (2, 3)])
+    await sim.settle()
+    sim.server.create(vips(2))
+    await sim.settle()
+    assert sorted(name.split("-")[0] for name in sim.evicted()) == ["db", "dear"]
