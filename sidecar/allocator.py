@@ -51,7 +51,8 @@ class Allocator:
         self._preemption.hear(request)
         with self._decider.decide(request.attempt, request) as decision:
             if not isinstance(decision, Fits):
-                return Preempted(lagging=decision.refused.preemptible)
+                unfinished = bool(decision.search and self._preemption.is_choosing(decision.search))
+                return Preempted(lagging=decision.refused.preemptible, unfinished=unfinished)
             placed, victims = self._commit(decision, owner), list(decision.victims)
         self._preemption.nominate(request.attempt, victims)
         if not decision.search.compiled.limits:

@@ -20,6 +20,8 @@ class CycleState(Cycle):
     seats: dict[str, Seat] = field(default_factory=dict)
     """By uid, from Reserve on."""
     victims: Sequence[Victim] = ()
+    choosing: bool = False
+    """Its victims are still being chosen, so it must have another turn."""
     bound: list[str] = field(default_factory=list)
 
 

@@ -4,6 +4,7 @@ It writes nothing itself, so a dry run takes the same steps with other collabora
 """
 
 import asyncio
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
@@ -176,6 +177,8 @@ class Scheduling:
                     continue
                 self._preemptor = cycle.attempt
             await self._refused(entry, cycle, refused)
+            if cycle.choosing:  # nobody behind it may choose first
+                until = -math.inf
         return postponed
 
     def _placed(self, entry: Entry, cycle: CycleState, placed: Placed) -> None:
@@ -219,6 +222,9 @@ class Scheduling:
             await profile.post_filter(cycle, Status.unschedulable(refused.message))
         except Rejected as error:
             self._reviewer.fail(info, error)
+            return
+        if cycle.choosing:
+            self._queue.activate(entry)
             return
         now, was_told = self._clock(), entry.refused is not None
         self._queue.park(entry, cycle.attempt, refused)

@@ -338,6 +338,8 @@ class Preempted(Message):
     """The key keeps the room that it has: earlier victims have gone, and may not be shown free yet."""
     start: float | None = None
     """When the victims should have ended, if they are deleted now."""
+    unfinished: bool = False
+    """The choice is taking long, and goes on when the same is asked again."""
 
 
 class Release(Message):

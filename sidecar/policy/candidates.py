@@ -59,11 +59,21 @@ class Candidates:
         self._named, self._nodes = named, context.nodes
         self._spared = undeletable | lineup.dependants.drivers_of(asked.attempt)
         self._units: dict[Job, list[Unit]] = {}
+        self._editions: dict[Job, int] = {}  # as read
 
     def going(self, leaving: list[PodInfo]) -> list[PodInfo]:
         """`leaving`, and the earlier victims whose deletion does not show yet."""
         doomed = (pod for uid in self._named if uid in self._doomed and (pod := self._pods.get(uid)))
         return leaving + [pod for pod in doomed if stays(pod) and self._may_take(self._attempt, pod)]
+
+    def still_stand(self, units: list[Unit]) -> bool:
+        """Whether these would be read the same now, but for jobs that have ended."""
+        lineup, pods = self._lineup, {pod for unit in units if unit.loss for pod in unit.pods}
+        staying = [pod for pod in pods if self._pods.get(pod.uid) is pod and stays(pod)]
+        led = (each for pod in staying for each in lineup.dependants.of(pod)) if lineup.dependants else ()
+        return all(self._editions.get(job) == job.edition for job in map(lineup.job_of, staying)) and all(
+            each in pods for each in led if self._is_staying(each)
+        )
 
     def offers(self, nodes: list[str] | None, must_break: bool) -> Iterator[list[Unit]]:
         """The units on these nodes, if they are given. A driver elsewhere may take pods there with it."""
@@ -138,6 +148,7 @@ class Candidates:
     def _alone(self, job: Job, dependants: Mapping[str, list[str]]) -> list[Unit]:
         """Its extras, and then the whole of it, without other jobs that depend on it."""
         attempt, running = self._attempt, job.running
+        self._editions.setdefault(job, job.edition)
         staying = [pod for pod in self._lineup.members(job) if self._is_staying(pod)]
         pods = [
             pod

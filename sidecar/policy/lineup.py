@@ -36,6 +36,8 @@ class Job:
     place: tuple[Hashable, int, _Entry] | None = None
     """Its tier, size and entry."""
     extras_tier: Hashable = None
+    edition: int = 0
+    """Rises whenever what may be taken of it changes."""
 
 
 class Lineup(FollowsPods):
@@ -120,23 +122,28 @@ class Lineup(FollowsPods):
         """Those that may have extras."""
         self._file_all()
         for tier in self._precedence.within_reach(preemptor, self._elastic):
-            yield from self._elastic[tier]
+            yield from list(self._elastic.get(tier, ()))
 
     def cheapest_first(self, preemptor: Attempt, now: float) -> Iterator[Job]:
+        """If jobs come or go during the walk, it may miss or repeat one of their neighbours on the shelf."""
         self._file_all()
         for tier in self._precedence.within_reach(preemptor, self._shelves):
-            shelves = (_by_work(shelf, size * now) for size, shelf in self._shelves[tier].items())
+            shelves = (_by_work(shelf, size * now) for size, shelf in self._shelves.get(tier, {}).items())
             for _, _, job in heapq.merge(*shelves):
                 yield job
 
     def _touch(self, job: Job, uid: str) -> None:
-        self._unfiled[job] = None
+        self._change(job)
         if listed := self._by_uid.get(uid):
-            self._unfiled[listed] = None
+            self._change(listed)
 
     def _relisted(self, uid: str) -> None:
         if pod := self._pods.get(uid):
-            self._unfiled[self._by_seat[pod.seat]] = None
+            self._change(self._by_seat[pod.seat])
+
+    def _change(self, job: Job) -> None:
+        job.edition += 1
+        self._unfiled[job] = None
 
     def _file_all(self) -> None:
         for job in self._unfiled:

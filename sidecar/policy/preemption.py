@@ -1,6 +1,7 @@
 """Whether a gang should preempt, and whom it has named. `candidates` says who may go, and `choice` who does."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Attempt, Preempt, Victim
 from sidecar.policy.budgets import Budgets
 from sidecar.policy.candidates import Candidates, Groups, going_anyway
-from sidecar.policy.choice import Trial, choose_among, fewest_beside
+from sidecar.policy.choice import Steps, Trial, choose_among, fewest_beside
 from sidecar.policy.ends import Ends
 from sidecar.policy.lineup import Lineup
 from sidecar.policy.precedence import Precedence, stays
@@ -24,6 +25,8 @@ from sidecar.state.records import NodeInfo, PodInfo
 
 _SHORTEST_PATIENCE = 60.0
 _SAMPLED_JOBS = 8
+_SLICE = 0.06  # seconds of one choice, after which other calls are served
+_SET_ASIDE_FOR = 5.0
 _ALIKE_FOR = 5.0
 """How long like preemptors rely on a finding that the best victims all break a budget."""
 
@@ -37,12 +40,33 @@ class _Nomination:
     lags_until: float = 0.0
 
 
+@dataclass(slots=True)
+class _Choice:
+    candidates: Candidates
+    trial: Trial
+    steps: Steps[list[Unit] | None]
+    units: list[Unit] | None = None
+    expires: float = math.inf
+
+    def advance(self, clock: Callable[[], float], until: float) -> bool:
+        """True once `units` has the answer."""
+        try:
+            next(self.steps)
+            while clock() <= until:
+                next(self.steps)
+        except StopIteration as done:
+            self.units = done.value
+            return True
+        self.expires = clock() + _SET_ASIDE_FOR
+        return False
+
+
 class Preemption:
     def __init__(
         self, context: Context, allocations: Allocations, ends: Ends, precedence: Precedence
     ) -> None:
         self._pods, self._ledger = context.pods, allocations.ledger
-        self._nodes = context.nodes
+        self._nodes, self._by_seat = context.nodes, context.by_seat
         self._ends, self._precedence, self._clock = ends, precedence, context.clock
         self._lineup, self._budgets = Lineup(context, precedence), Budgets(context.cache, context.clock)
         allocations.follow(self._lineup)
@@ -53,6 +77,7 @@ class Preemption:
         self._patience = max(parse_duration(context.settings.numa.stale_after), _SHORTEST_PATIENCE)
         self._nominations: dict[GangId, _Nomination] = {}  # by preemptor
         self._named: dict[str, Victim] = {}  # their victims, as of the latest choice
+        self._unfinished: _Choice | None = None
 
     def hear(self, asked: Preempt) -> None:
         """Of every request, even one that gets no further: the next says only what has changed since."""
@@ -67,9 +92,11 @@ class Preemption:
         has_preempted = attempt.urgent and attempt.optional
         if not (has_preempted or precedence.may_take_any(attempt)):
             return False
+        if self.is_choosing(search):
+            return True
         leaving = self._ends.leaving()
         peers = [pod for pod in leaving if not precedence.may_take(attempt, pod)]
-        with Trial(search) as trial:
+        with Trial(search, self._by_seat) as trial:
             if peers and not has_preempted and trial.without(peers):
                 return False
             trial.suppose_gone(leaving)
@@ -100,7 +127,7 @@ class Preemption:
         left = [victim for uid, victim in nomination.victims.items() if uid in self._pods]
         if not (left and all(self._ends.is_leaving(self._pods[each.uid]) for each in left)):
             return [], None
-        with Trial(search) as trial:
+        with Trial(search, self._by_seat) as trial:
             plan = trial.without(leaving)
         planned = [node for slot in plan.nodes for node in slot] if plan else []
         if sorted(planned) != sorted(node.vertex for node in held):
@@ -111,7 +138,7 @@ class Preemption:
     def start(self, search: Search) -> float | None:
         """When a preemptor will fit, if only pods within their grace period are in its way."""
         leaving, terms = self._ends.leaving(), search.terms
-        with Trial(search) as trial:
+        with Trial(search, self._by_seat) as trial:
             plan = trial.without(leaving) if leaving else None
         nodes = {node for slot in plan.nodes for node in slot} if plan else set()
         start = max((pod.end for pod in leaving if pod.node.vertex in nodes), default=terms.now)
@@ -132,27 +159,70 @@ class Preemption:
             nomination.remaining, nomination.lags_until = remaining, now + self._patience
         return now < nomination.lags_until
 
+    def is_choosing(self, search: Search) -> bool:
+        """Whether a choice for this very ask has been set aside, to go on in the next call."""
+        choice = self._unfinished
+        if choice and self._clock() > choice.expires:
+            choice = self._unfinished = None
+        return choice is not None and _ask(choice.trial.search) == _ask(search)
+
     @contextmanager
     def choose(self, asked: Preempt, search: Search) -> Iterator[tuple[Plan | None, list[Victim]]]:
-        """While this lasts the victims are supposed gone, so that the plan can be committed."""
-        named = self._named = self._standing_victims()
-        candidates, now = self._candidates(asked, named), search.terms.now
+        """While this lasts the victims are supposed gone, so that the plan can be committed.
+
+        After a slice of time it gives no plan, and `is_choosing`. If what it chose is out of date by the last
+        slice, it chooses again in one piece.
+        """
+        self._named = self._standing_victims()
+        resumed = self._unfinished if self.is_choosing(search) else None
+        choice = resumed or self._begin(asked, search)
+        if resumed:
+            choice.trial.search, self._unfinished = search, None
+        with choice.trial:
+            if not choice.advance(self._clock, self._clock() + _SLICE):
+                self._unfinished = choice
+                yield None, []
+                return
+            plan, victims = self._outcome(choice)
+            if not resumed or (
+                plan
+                and choice.candidates.still_stand(choice.units or [])
+                and set(asked.undeletable).isdisjoint(each.uid for each in victims if not each.terminating)
+            ):
+                yield plan, victims
+                return
+        choice = self._begin(asked, search)
+        with choice.trial:
+            choice.advance(self._clock, math.inf)
+            yield self._outcome(choice)
+
+    def _begin(self, asked: Preempt, search: Search) -> _Choice:
+        candidates, trial = self._candidates(asked, self._named), Trial(search, self._by_seat)
+        return _Choice(candidates, trial, self._steps(candidates, trial))
+
+    def _steps(self, candidates: Candidates, trial: Trial) -> Steps[list[Unit] | None]:
+        search, named, now = trial.search, self._named, trial.search.terms.now
         going = candidates.going(self._ends.leaving())
         self._must_break = {ask: until for ask, until in self._must_break.items() if now < until}
-        ask = search.compiled.gate, self._lineup.reach(asked.attempt), self._budgets.loosenings
+        ask = search.compiled.gate, self._lineup.reach(search.attempt), self._budgets.loosenings
         must_break = ask in self._must_break
-        with Trial(search) as trial:
-            trial.suppose_gone(going)
-            units: list[Unit] | None = []
-            if not (going and trial.without(())):
-                offers = candidates.offers(search.freeable(), must_break)
-                units = choose_among(offers, trial, _size(search), must_break)
-            if units and all(unit.protected for unit in units):
-                self._must_break.setdefault(ask, now + _ALIKE_FOR)
-            if units is not None and going:
-                units = _with_going(units, going, named, trial)
-            plan = None if units is None else trial.taking(units)
-            yield plan, list(_victims(units, named).values()) if units and plan else []
+        trial.suppose_gone(going)
+        units: list[Unit] | None = []
+        if not (going and trial.without(())):
+            offers = candidates.offers(search.freeable(), must_break)
+            units = yield from choose_among(offers, trial, _size(search), must_break)
+        if units and all(unit.protected for unit in units):
+            self._must_break.setdefault(ask, self._clock() + _ALIKE_FOR)
+        if units is not None and going:
+            units = yield from _with_going(units, going, named, trial)
+        yield
+        return units
+
+    def _outcome(self, choice: _Choice) -> tuple[Plan | None, list[Victim]]:
+        units = choice.units
+        plan = None if units is None else choice.trial.without(pod for unit in units for pod in unit.pods)
+        victims = _victims(units, self._named) if units and plan else {}
+        return plan, [victim for uid, victim in victims.items() if uid in self._pods]
 
     def _standing_victims(self) -> dict[str, Victim]:
         """Those of the nominations that stand, by uid. The other nominations are forgotten."""
@@ -172,7 +242,10 @@ class Preemption:
 
     def nominate(self, attempt: Attempt, victims: list[Victim]) -> None:
         new = (each.uid for each in victims if not (each.terminating or each.uid in self._named))
-        self._budgets.spend(filter(None, map(self._pods.get, new)))
+        pods = list(filter(None, map(self._pods.get, new)))
+        self._budgets.spend(pods)
+        for pod in pods:  # a choice that is set aside may have counted on these staying
+            self._lineup.job_of(pod).edition += 1
         self._nominations[attempt.gang] = _Nomination(
             attempt.key, {each.uid: each for each in victims}, len(victims)
         )
@@ -187,23 +260,27 @@ def are_alike(preemptor: Attempt, other: Attempt) -> bool:
     return asks[0] == asks[1]
 
 
+def _ask(search: Search) -> tuple[object, ...]:
+    return search.attempt.gang, search.attempt.priority, search.compiled.gate
+
+
 def _size(search: Search) -> int:
     return sum(len(members) for _, members in search.compiled.slots)
 
 
 def _with_going(
     units: list[Unit], going: list[PodInfo], named: Mapping[str, Victim], trial: Trial
-) -> list[Unit]:
+) -> Steps[list[Unit]]:
     """The units, after those of the `going` pods that the gang needs gone too. The trial had supposed all gone."""
-    plan = trial.taking(units)
+    plan = yield from trial.taking(units)
     trial.suppose_gone(())
     nodes = {node for slot in plan.nodes for node in slot} if plan else set()
     near = {pod.uid for pod in going if pod.node.vertex in nodes}
     gangs = {named[uid].gang for uid in near if uid in named}
     nearby = [pod for pod in going if pod.uid in near or (pod.uid in named and named[pod.uid].gang in gangs)]
-    needed = fewest_beside(units, going_anyway(nearby, named), trial)
+    needed = yield from fewest_beside(units, going_anyway(nearby, named), trial)
     if needed is None:  # a rule between pods reaches beyond the nodes
-        needed = fewest_beside(units, going_anyway(going, named), trial)
+        needed = yield from fewest_beside(units, going_anyway(going, named), trial)
     return (going_anyway(going, named) if needed is None else needed) + units
 
 

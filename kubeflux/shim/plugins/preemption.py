@@ -62,6 +62,9 @@ class Preemption:
             cycle.refused.cause = "preemption"
             cycle.refused.message = "preempted pods must end, and their devices and NUMA zones be shown free"
             return Status()
+        if preempted.unfinished:
+            cycle.choosing = True
+            return Status()
         if not preempted.seats:
             return None
         cycle.seats = {seat.uid: seat for seat in preempted.seats}

@@ -7,7 +7,7 @@ import pytest
 from kubeflux.lab import builders as b
 from kubeflux.shim.session import Session
 from sidecar.engine import Engine
-from sidecar.policy import victims
+from sidecar.policy import preemption, victims
 from tests.support.manifests import budget, running
 from tests.support.sim.scenarios import scenario
 
@@ -160,3 +160,37 @@ async def test_preemptors_in_a_row_do_not_each_spend_the_same_allowance(sim):
     sim.server.create(vips(2))
     await sim.settle()
     assert sorted(name.split("-")[0] for name in sim.evicted()) == ["db", "dear"]
+
+
+@pytest.fixture
+def slices(monkeypatch, slow_choices):
+    """A choice is set aside at every step."""
+    monkeypatch.setattr(preemption, "_SLICE", -1)
+    return slow_choices
+
+
+@scenario()
+async def test_pods_come_and_go_between_the_slices_of_a_choice(sim, slices):
+    sim.server.create(b.nodes(6, gpus=8), [running(f"low-{i}", f"n{i}") for i in range(6)])
+    await sim.settle()
+    sim.server.create(b.gang("vip", 6, gpus=8, priority=9))
+    while len(slices) < 8:
+        await asyncio.sleep(0.01)
+    sim.remove("low-0")
+    sim.server.create(b.pod("small", cpu="1m"))  # it takes the seat of low-0 in the books
+    await asyncio.sleep(0.2)
+    assert sim.server.pod("small").spec.node_name and not sim.evicted()
+    await sim.settle(5)
+    assert sim.evicted() == [f"low-{i}" for i in range(1, 6)]
+
+
+@scenario()
+async def test_a_gang_that_loses_its_spare_member_during_a_choice_is_not_left_short(sim, slices):
+    sim.server.create(b.nodes(3, gpus=8), b.gang("low", 3, minimum=2, gpus=8))
+    await sim.settle()
+    sim.server.create(b.pod("vip", gpus=8, priority=9, nodeSelector={b.HOST: sim.placed("low")["low-2"]}))
+    while len(slices) < 3:
+        await asyncio.sleep(0.01)
+    sim.remove("low-0")
+    await sim.settle(5)
+    assert sim.evicted() == ["low-1", "low-2"]
