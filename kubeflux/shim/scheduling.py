@@ -225,11 +225,15 @@ class Scheduling:
             return
         if cycle.choosing:
             self._queue.activate(entry)
-            return
+        else:
+            self._park(entry, cycle, chooses)
+
+    def _park(self, entry: Entry, cycle: CycleState, looked_for_victims: bool) -> None:
+        info, life, refused = entry.candidate.info, entry.candidate.info.life, cycle.refused
         now, was_told = self._clock(), entry.refused is not None
         self._queue.park(entry, cycle.attempt, refused)
         far = self._backfill.enabled and self._forecaster.hear(entry, cycle.attempt, refused)
-        if chooses:
+        if looked_for_victims:
             life.looked_for_victims(now)
         if life.nominated and cycle.attempt.preempt and not cycle.seats:
             # No victims would make room any more.

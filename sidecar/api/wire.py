@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 9
+VERSION = 10
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000

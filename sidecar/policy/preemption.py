@@ -171,15 +171,17 @@ class Preemption:
         """While this lasts the victims are supposed gone, so that the plan can be committed.
 
         After a slice of time it gives no plan, and `is_choosing`. If what it chose is out of date by the last
-        slice, it chooses again in one piece.
+        slice, or another choice is set aside already, it chooses in one piece: so every choice comes to an end.
         """
         self._named = self._standing_victims()
         resumed = self._unfinished if self.is_choosing(search) else None
+        until = math.inf if self._unfinished and not resumed else self._clock() + _SLICE
+        if self._unfinished and self._unfinished.trial.search.attempt.gang == asked.attempt.gang:
+            self._unfinished = None
         choice = resumed or self._begin(asked, search)
-        if resumed:
-            choice.trial.search, self._unfinished = search, None
+        choice.trial.search = search
         with choice.trial:
-            if not choice.advance(self._clock, self._clock() + _SLICE):
+            if not choice.advance(self._clock, until):
                 self._unfinished = choice
                 yield None, []
                 return
