@@ -53,6 +53,43 @@ async def preemptors_that_spread(meter: Meter, scale: float) -> None:
     await _preempt(meter, scale, pods)
 
 
+async def preemptors_of_our_own_gangs(meter: Meter, scale: float) -> None:
+    """100 whole-node pods preempt on 5,000 nodes, where gangs of 10 run: rigid ones, or with 2 to spare."""
+    sim, nodes = meter.cluster(), int(5000 * scale)
+    sim.server.create(b.nodes(nodes, gpus=_GPUS))
+    for i in range(nodes // 10):
+        group, *pods = b.gang(f"v{i}", 10, minimum=8 if i % 20 == 0 else 10, gpus=_GPUS)
+        for rank, pod in enumerate(pods):
+            pod["spec"]["nodeName"] = f"n{i * 10 + rank}"
+        sim.server.create(group, pods)
+    await _measure(meter, _lone(int(100 * scale), gpus=_GPUS))
+
+
+async def preemptors_that_need_a_zone(meter: Meter, scale: float) -> None:
+    """100 pods each need one of the two NUMA zones of a node, on 5,000 nodes."""
+    sim, nodes = meter.cluster(), int(5000 * scale)
+    sim.server.create(b.nodes(nodes, gpus=_GPUS))
+    zone = {"cpu": 16, "memory": "128Gi", b.GPU: _GPUS // 2}
+    sim.server.create([b.nrt(f"n{i}", [zone, zone]) for i in range(nodes)])
+    victim = b.pod("victim", gpus=_GPUS // 2, scheduler="default-scheduler")
+    meter.fill(victim, ((f"v{i}-{j}", f"n{i}", {}) for j in range(2) for i in range(nodes)))
+    await _measure(meter, _lone(int(100 * scale), gpus=_GPUS // 2))
+
+
+async def preemptors_that_nothing_helps(meter: Meter, scale: float) -> None:
+    """100 unlike pods each want a whole node of 5,000, and every node has a pod that outranks them."""
+    sim, nodes = meter.cluster(), int(5000 * scale)
+    sim.server.create(b.nodes(nodes, gpus=_GPUS))
+    for priority, places in (1000, [0]), (0, range(1, _GPUS)):
+        pod = b.pod("victim", gpus=1, scheduler="default-scheduler", priority=priority)
+        meter.fill(pod, ((f"v{i}-{j}", f"n{i}", {}) for j in places for i in range(nodes)))
+    await meter.start()
+    async with meter.span():
+        count = int(100 * scale)
+        sim.server.create([b.pod(f"hi-{i}", gpus=_GPUS, cpu=f"{i + 1}m", priority=100) for i in range(count)])
+        await meter.until(lambda: all(sim.why(f"hi-{i}") for i in range(count)), step=0.5)
+
+
 def _lone(count: int, **shape: Any) -> list[dict[str, Any]]:
     return [b.pod(f"hi-{i}", priority=100, **shape) for i in range(count)]
 
@@ -75,7 +112,11 @@ async def _preempt(
         sim.server.create(
             b.manifest("policy/v1", "PodDisruptionBudget", f"b{k}", "default", spec=spec, status=status)
         )
-    loop = asyncio.get_running_loop()
+    await _measure(meter, preemptors)
+
+
+async def _measure(meter: Meter, preemptors: Sequence[dict[str, Any]]) -> None:
+    sim, loop = meter.sim, asyncio.get_running_loop()
     sim.server.on_delete = lambda pod: loop.call_later(_GRACE, sim.remove, pod.metadata.name)
     waiting = [each["metadata"]["name"] for each in preemptors if each["kind"] == "Pod"]
     await meter.start()

@@ -139,6 +139,8 @@ class Scheduling:
         for (entry, cycle), outcome in zip_longest(batch, outcomes):
             if isinstance(outcome, Placed):
                 self._placed(entry, cycle, outcome)
+            elif outcome is None:
+                self._queue.put_back(entry)
             else:
                 self._queue.activate(entry)
 

@@ -75,10 +75,15 @@ class Candidates:
             each in pods for each in led if self._is_staying(each)
         )
 
-    def offers(self, nodes: list[str] | None, must_break: bool) -> Iterator[list[Unit]]:
-        """The units on these nodes, if they are given. A driver elsewhere may take pods there with it."""
-        if nodes is None or self._lineup.dependants:
-            return self.cheapest_first(must_break)
+    def offers(self, nodes: list[str] | None, only_there: bool, must_break: bool) -> Iterator[list[Unit]]:
+        """First the units on the `nodes` that a gang is pinned to. A driver elsewhere may take pods there with it."""
+        offered = self._on(nodes or [])
+        if offered:
+            yield offered
+        if not only_there or self._lineup.dependants:
+            yield from self._cheapest_first(set(offered), must_break)
+
+    def _on(self, nodes: list[str]) -> list[Unit]:
         units = (
             unit
             for node in filter(None, map(self._nodes.get, nodes))
@@ -86,14 +91,13 @@ class Candidates:
             for unit in self._units_of(self._lineup.job_of(pod))
             if _is_on(unit, node)
         )
-        return iter([list(dict.fromkeys(units))])
+        return list(dict.fromkeys(units))
 
-    def cheapest_first(self, must_break: bool) -> Iterator[list[Unit]]:
+    def _cheapest_first(self, offered: set[Unit], must_break: bool) -> Iterator[list[Unit]]:
         """Each unit, with the others on its nodes that are no graver a loss: room is of use only in one piece.
 
         Those that would break a budget come last, unless it is known that the preemptor `must_break` one.
         """
-        offered: set[Unit] = set()
         cleared: dict[NodeInfo, tuple[bool, Loss, int]] = {}
         for unit in self._walk(must_break):
             grade, found = unit.grade, [unit]

@@ -107,10 +107,13 @@ class Preemption:
             return bool(trial.without(self._sample(search)) or trial.without(precedence.takeable(attempt)))
 
     def _sample(self, search: Search) -> list[PodInfo]:
-        """What may be taken on the nodes of the cheapest jobs. As a rule that is enough, and the rest go unread."""
+        """What may be taken on the cheapest jobs' nodes, and those that it is pinned to. As a rule that is enough."""
         attempt, lineup = search.attempt, self._lineup
         jobs = islice(lineup.cheapest_first(attempt, search.terms.now), _SAMPLED_JOBS * _size(search))
-        return self._takeable_on({pod.node for job in jobs for pod in lineup.members(job)}, attempt)
+        nodes = {pod.node for job in jobs for pod in lineup.members(job)}
+        return self._takeable_on(
+            nodes.union(filter(None, map(self._nodes.get, search.only() or ()))), attempt
+        )
 
     def _takeable_on(self, nodes: Iterable[NodeInfo], attempt: Attempt) -> list[PodInfo]:
         pods = (pod for node in nodes for pod in node.pods.values())
@@ -211,7 +214,8 @@ class Preemption:
         trial.suppose_gone(going)
         units: list[Unit] | None = []
         if not (going and trial.without(())):
-            offers = candidates.offers(search.freeable(), must_break)
+            freeable = search.freeable()
+            offers = candidates.offers(freeable or search.only(), freeable is not None, must_break)
             units = yield from choose_among(offers, trial, _size(search), must_break)
         if units and all(unit.protected for unit in units):
             self._must_break.setdefault(ask, self._clock() + _ALIKE_FOR)

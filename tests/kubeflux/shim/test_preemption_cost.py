@@ -194,3 +194,16 @@ async def test_a_gang_that_loses_its_spare_member_during_a_choice_is_not_left_sh
     sim.remove("low-0")
     await sim.settle(5)
     assert sim.evicted() == ["low-1", "low-2"]
+
+
+@scenario()
+async def test_a_pinned_preemptor_with_a_rule_begins_with_its_own_node(sim, record):
+    sim.server.create(b.node("far", gpus=8), running("dear", "far", priority=5))
+    await fill(sim)
+    term = {"topologyKey": b.HOST, "labelSelector": {"matchLabels": {"app": "vip"}}}
+    apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    read = record(victims, "whole")
+    sim.server.create(b.pod("vip", gpus=8, priority=9, nodeSelector={b.HOST: "far"}, affinity=apart))
+    await sim.settle()
+    assert sim.evicted() == ["dear"]
+    assert len(read) < NODES / 4
