@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from full_cluster.meter import Meter
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
+from kuberuntime.objects.core import PodTemplate
 
 Json = dict[str, Any]
 
@@ -63,7 +64,28 @@ async def elastic(meter: Meter, scale: float) -> None:
 
 async def min_resources(meter: Meter, scale: float) -> None:
     """2,000 unlike gangs wait whose minResources asks for more than their pods."""
-    await _deep_queue(meter, scale, lambda _: {}, group={"minResources": {"cpu": "600"}})
+
+    async def create(gang: list[Json]) -> None:
+        gang[0]["spec"]["minResources"] = {"cpu": "600"}
+        meter.sim.server.create(gang)
+
+    await _deep_queue(meter, scale, lambda _: {}, submit=create)
+
+
+async def holds(meter: Meter, scale: float) -> None:
+    """2,000 unlike requests for holds wait, as Kueue's admission check makes them."""
+    from kubeflux.shim.holds import Wanted
+    from kubeflux.workloads.owner_kind import PodSet
+    from sidecar.api.ids import GangId
+
+    async def ask(gang: list[Json]) -> None:
+        name, pod = gang[0]["metadata"]["name"], b.typed(gang[1])
+        pods = [PodSet(PodTemplate(spec=pod.spec), len(gang) - 1)]
+        await meter.sim.shim.holds.take(
+            Wanted(GangId("Job", "default", name), name, pods, 600, None, lambda: None)
+        )
+
+    await _deep_queue(meter, scale, lambda _: {}, submit=ask)
 
 
 async def leftovers(meter: Meter, scale: float) -> None:
@@ -95,7 +117,11 @@ async def old_array(meter: Meter, scale: float) -> None:
 
 
 async def _deep_queue(
-    meter: Meter, scale: float, rules: Callable[[Json], Json], group: Json | None = None, numa: bool = False
+    meter: Meter,
+    scale: float,
+    rules: Callable[[Json], Json],
+    submit: Callable[[list[Json]], Awaitable[None]] | None = None,
+    numa: bool = False,
 ) -> None:
     """Every node has one GPU free, and each pod needs 4 or 8. A running pod ends twice a second."""
     sim, nodes, chance = meter.cluster(), int(5000 * scale), random.Random(0)
@@ -116,8 +142,10 @@ async def _deep_queue(
             shape["asks"] = shape.get("asks", {}) | {b.EXPECTED_RUNTIME: f"{chance.randrange(600, 9000)}s"}
             shape |= {"cpu": chance.randrange(4, 32), "memory": f"{chance.randrange(8, 200)}Gi"}
             gang = b.gang(name, chance.choice([2, 4, 8, 16]), gpus=chance.choice([4, 8]), **shape)
-            gang[0]["spec"] |= group or {}
-            sim.server.create(gang)
+            if submit:
+                await submit(gang)
+            else:
+                sim.server.create(gang)
             await asyncio.sleep(0.01)
         await sim.settle(12)
     async with meter.span("churn"):

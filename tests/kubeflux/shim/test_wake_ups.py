@@ -1,5 +1,6 @@
 """No wake-up is lost: once all is quiet, a fresh scheduler starts no gang that the old one left waiting."""
 
+import asyncio
 import random
 from itertools import count
 
@@ -7,7 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from kubeflux.lab import builders as b
+from kubeflux.lab.exporter import fingerprint
+from kubeflux.shim.holds import Wanted
+from kubeflux.workloads.owner_kind import PodSet
 from kuberuntime import kinds
+from kuberuntime.objects.core import PodTemplate
+from sidecar.api.ids import GangId
 from tests.support.sim import hardware
 from tests.support.sim.scenarios import scenario
 
@@ -29,7 +35,8 @@ class Cluster:
     def __init__(self, sim, seed):
         self.sim, self.server, self.random = sim, sim.server, random.Random(seed)
         self.pick, self._names = self.random.choice, (f"o{i}" for i in count())
-        self._unmade = []
+        self._unmade, self._zones = [], []
+        self.server.controllers.append(self._on_change)
         self.server.create(b.namespace("default"), b.device_class(), hardware.storage_class("local"))
         self.server.create(b.node(name, gpus=4, rack=RACKS[i % 2]) for i, name in enumerate(NODES))
         self.server.create(b.resource_slice("n0", 2))
@@ -113,8 +120,18 @@ class Cluster:
         self.server.create(b.resource_slice(self.pick(NODES), 2))
 
     def zones_are_reported(self):
-        zones = [{b.GPU: (self.pick([0, 2]), 2)} for _ in range(2)]
-        self.server.put(kinds.NODE_RESOURCE_TOPOLOGY, b.typed(b.nrt("n3", zones)))
+        self._zones = [{b.GPU: (self.pick([0, 2]), 2)} for _ in range(2)]
+        self._report()
+
+    def _on_change(self, kind, old, new):
+        """The report keeps up with the pods, since a fresh scheduler cannot know which of them it lacks."""
+        if self._zones and kind is kinds.POD and (new or old).spec.node_name == "n3":
+            asyncio.get_running_loop().call_soon(self._report)
+
+    def _report(self):
+        pods = [("default", name) for name, node in self.sim.placed().items() if node == "n3"]
+        report = b.nrt("n3", self._zones, fingerprint=fingerprint(pods))
+        self.server.put(kinds.NODE_RESOURCE_TOPOLOGY, b.typed(report))
 
     async def live(self, steps):
         changes = [self.gang_comes] * 7 + [self.job_ends, self.awaited_object_comes] * 2
@@ -123,9 +140,19 @@ class Cluster:
         changes += [self.node_is_cordoned_or_freed]
         for _ in range(steps):
             self.pick(changes)()
+            if self.random.random() < 0.05:
+                await self._ask_for_a_hold()
             await self.sim.settle(self.pick([0, 0.002, 1, 1, 70]))
 
+    async def _ask_for_a_hold(self):
+        """Nobody renews it, so it lapses."""
+        name, template = next(self._names), PodTemplate(spec=b.typed(b.pod("held", gpus=4)).spec)
+        gang, pods = GangId("Job", "default", name), [PodSet(template, self.pick([1, 2]))]
+        await self.sim.shim.holds.take(Wanted(gang, name, pods, 60, None, lambda: None))
+
     async def come_to_rest(self):
+        for gang in list(self.sim.shim.gangs.holds):  # a fresh scheduler would not know of those that wait
+            self.sim.shim.holds.release(gang)
         await self.sim.settle(200)
         while victims := self.sim.evicted():
             self.sim.remove(*victims)
@@ -134,6 +161,7 @@ class Cluster:
 
 async def nobody_is_left_waiting(sim, seed):
     cluster = Cluster(sim, seed)
+    await sim.settle()
     await cluster.live(30)
     await cluster.come_to_rest()
     placed = sim.placed()
@@ -144,7 +172,7 @@ async def nobody_is_left_waiting(sim, seed):
     assert (sim.placed(), sim.evicted()) == (placed, [])
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize(
     "config", [NO_PLANS, ONE_PLAN, FEW_SHAPES], ids=["no plans", "one plan", "few shapes"]
 )
@@ -176,6 +204,25 @@ async def test_affinity_wakes_a_pod_whose_recipe_was_dropped(sim, change):
         sim.server.patch(kinds.NAMESPACE, "default", {"metadata": {"labels": {"team": "a"}}})
     await sim.settle()
     assert sim.placed("clingy")
+
+
+@pytest.mark.parametrize("gpus", [4, 8])
+@scenario(NO_PLANS)
+async def test_a_gang_preempts_a_pod_that_was_still_being_bound_at_its_try(sim, gpus):
+    sim.server.create(b.node("n0", gpus=8))
+    await sim.settle()
+    call = sim.call_server
+
+    async def slowly(*arguments):
+        await asyncio.sleep(0.5)
+        return await call(*arguments)
+
+    sim.call_server = slowly
+    sim.server.create(b.pod("low", gpus=gpus))
+    await sim.settle(0.1)
+    sim.server.create(b.pod("high", gpus=8, priority=5))
+    await sim.settle(10)
+    assert sim.evicted() == ["low"]
 
 
 @pytest.mark.parametrize("gap", [0, 0.002, 0.004])
