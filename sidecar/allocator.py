@@ -36,6 +36,8 @@ class Allocator:
             if isinstance(decision, Fits):
                 return self._commit(decision, owner)
             if search := decision.search:
+                if attempt.preempt and not decision.refused.preemptible:
+                    self._allocations.tell_of_binds_below(attempt.priority)
                 for recipe, _ in search.compiled.slots:
                     recipe.refused = True
                     for facet in self._facets.compiling:

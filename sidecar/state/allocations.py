@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from fluxion.ledger import Hold, Ledger, first_jobid
 from sidecar.api.ids import GangId, HoldKey
+from sidecar.api.room import NOBODY
 from sidecar.api.wire import Attempt, Member
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsPods
@@ -36,6 +37,12 @@ class Allocations:
         self._book, self._events, self._pods = context.book, context.events, context.pods
         self._followers = followers
         self._sizes: dict[tuple[tuple[str, int], ...], int] = {}
+        self._newest_jobid = 0
+        self._watched_jobid, self._watched_below = 0, NOBODY
+
+    def tell_of_binds_below(self, priority: int) -> None:
+        """An assumed pod cannot be preempted, so its bind is news to a preemptor that has just been refused."""
+        self._watched_jobid, self._watched_below = self._newest_jobid, max(self._watched_below, priority)
 
     def follow(self, follower: FollowsPods) -> None:
         """It hears of the pods that are seated already, too."""
@@ -57,6 +64,7 @@ class Allocations:
         namespace = recipe.shape.namespace
         assumed = PodInfo(member.uid, namespace, member.name, member.labels, node, seat, priority, end, gang)
         assumed.member, assumed.recipe, assumed.jobid = member, recipe, hold.jobid
+        self._newest_jobid = max(self._newest_jobid, hold.jobid)
         recipe.pins += 1
         hold.room[assumed.uid] = seat
         self._enter(assumed)
@@ -156,6 +164,8 @@ class Allocations:
         if pod.requests != assumed.recipe.shape.requests:
             self._book.resize(assumed.seat, self._size(pod.requests))
             self._events.freed()
+        if assumed.jobid <= self._watched_jobid and pod.priority < self._watched_below:
+            self._events.vacated(assumed.node)
         held_as = assumed.uid
         del self._pods[held_as], assumed.node.pods[held_as]
         self._pods[pod.uid] = assumed.node.pods[pod.uid] = assumed

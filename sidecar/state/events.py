@@ -28,7 +28,7 @@ class ClusterEvents:
         self._unsent.freed = self._unsent.freed_anywhere = self._advance()
 
     def vacated(self, node: NodeInfo) -> None:
-        """A pod has left this node."""
+        """A pod has left this node, or could now be made to."""
         if len(self._vacated) < _DESCRIBED:
             self._vacated[node.name] = node
             self._unsent.freed = self._advance()
