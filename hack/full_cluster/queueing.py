@@ -106,6 +106,22 @@ async def leftovers(meter: Meter, scale: float) -> None:
     await _plain_pods(meter, "after")
 
 
+async def one_too_many(meter: Meter, scale: float) -> None:
+    """A gang of two shapes has one pod more than 200 fragmented nodes hold, and so must preempt."""
+    sim, chance = meter.cluster(), random.Random(0)
+    free = [chance.randrange(8) for _ in range(int(200 * scale))]
+    sim.server.create(b.nodes(len(free), gpus=8, cpu=64))
+    running = ((f"v{i}-{j}", f"n{i}", {}) for i, gpus in enumerate(free) for j in range(8 - gpus))
+    meter.fill(b.pod("t", gpus=1, scheduler="default-scheduler"), running)
+    large = sum(gpus // 4 for gpus in free) // 2
+    sizes = [4] * large + [2] * (sum(gpus // 2 for gpus in free) - 2 * large + 1)
+    await meter.start()
+    async with meter.span():
+        sim.server.create(b.pod_group("g", len(sizes)))
+        sim.server.create(b.pod(f"g-{i}", group="g", gpus=gpus, priority=9) for i, gpus in enumerate(sizes))
+        await meter.until(sim.evicted, limit=20)
+
+
 async def new_array(meter: Meter, scale: float) -> None:
     """A Job runs 100 pods at a time, and replaces each that ends."""
     await _array(meter, 0)
