@@ -124,7 +124,7 @@ class Engine:
     def forecast(self, request: wire.Forecast) -> wire.Forecasted:
         self.sessions.check(request.session)
         if request.afresh or self._play is None:
-            self._play = Play(self.context, self._pools, self.run_times)
+            self._play = Play(self.context, self._pools, self.run_times, self.facets.calendar)
         starts, until = [], self.context.clock() + _SLICE / 2
         for queued in request.gangs:
             starts.append(self._play.add(queued))

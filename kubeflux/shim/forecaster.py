@@ -14,12 +14,13 @@ from kubeflux.shim.queue.gang_queue import GangQueue
 from kubeflux.shim.queue.order import Entry
 from kubeflux.shim.reports import Reports
 from kubeflux.shim.session import Session
-from sidecar.api.wire import Attempt, Queued, Refused
+from sidecar.api.wire import Attempt, Changes, Queued, Refused
 
 _CHUNK = 128  # gangs in one call
 _GATHERING = 0.2  # seconds, so that a burst is played at once and a sweep has ended
 _TURNOVER = 8  # the queue is played afresh when one gang in so many is new
 _DRIFT = 0.1  # or when a search differs from the play by this part of the wait
+_SHORTEST_PAUSE = 0.001  # seconds between whole plays, for each gang in them
 _LONGEST_PAUSE = 600.0
 _BY_AMOUNTS = ("resources", "reserved")
 
@@ -34,7 +35,8 @@ class Forecaster:
         self._new: dict[Entry, None] = {}
         self._played: dict[Entry, float | None] = {}
         self._last: Entry | None = None
-        self._added = 0
+        self._added, self._heard = 0, Changes()
+        self._soonest = math.inf  # of the far starts
         self._played_at, self._due = -math.inf, math.inf
 
     def hear(self, entry: Entry, attempt: Attempt, refused: Refused) -> bool:
@@ -63,6 +65,17 @@ class Forecaster:
             self._outdated()
         return refused.start is None
 
+    def hear_changes(self, changes: Changes) -> None:
+        """Nodes and windows change the play at once. Pods come and go all the time, and mostly as it had them."""
+        heard, self._heard = self._heard, changes
+        if not self._played:
+            return
+        if (changes.reshaped, changes.freed_anywhere) != (heard.reshaped, heard.freed_anywhere):
+            self._outdated()
+        elif (changes.freed, changes.moved) != (heard.freed, heard.moved):
+            share = min((self._soonest - self._played_at) * _DRIFT, 6 * _LONGEST_PAUSE)
+            self._outdated(max(share, self._usual_pause(), 60))
+
     def _leaves(self, entry: Entry) -> None:
         """A gang that goes long before its time leaves a gap in the play."""
         entry.queued = None
@@ -83,17 +96,18 @@ class Forecaster:
     async def play(self) -> None:
         new, self._new = sorted(self._new), {}
         self._added += len(new)
-        turned_over = bool(new) and self._added * _TURNOVER >= len(self._played)
-        if turned_over or self._clock() >= self._due:
+        if new and self._last is not None and new[0] < self._last:
+            # At the end of the play, it would be told too late a start.
+            outranks = new[0].candidate.gang.priority > self._last.candidate.gang.priority
+            self._outdated(len(self._played) * _SHORTEST_PAUSE if outranks else None)
+        if self._clock() >= self._due or (new and self._added * _TURNOVER >= len(self._played)):
             await self._play_afresh()
-        elif new:
-            if self._last is not None and new[0] < self._last:  # it is told too late a start, for a while
-                self._outdated()
+        else:
             await self._extend(new, afresh=False)
 
     async def _play_afresh(self) -> None:
         self._played, self._last, self._added = {}, None, 0
-        self._played_at, self._due = self._clock(), math.inf
+        self._played_at, self._due, self._soonest = self._clock(), math.inf, math.inf
         entries = [entry for entry in self._queue if entry.queued]
         if any(entry.queued and entry.queued.start is None for entry in entries):
             await self._extend(sorted(entries, key=attrgetter("rank")), afresh=True)
@@ -110,17 +124,23 @@ class Forecaster:
                 self._played[entry] = start.at
                 self._new.pop(entry, None)
                 self._last = entry if self._last is None else max(entry, self._last)
-                if queued.start is None and not self._reports.approximate(entry.candidate.info, start):
-                    self._outdated()
+                if queued.start is None:
+                    self._soonest = min(self._soonest, start.at or math.inf)
+                    if not self._reports.approximate(entry.candidate.info, start):
+                        self._outdated(max(self._usual_pause(), 60))
             done += chunk.index(asked[len(starts)][0]) if len(starts) < len(asked) else len(chunk)
             await asyncio.sleep(0)
 
     def _has_drifted(self, played: float | None, searched: float) -> bool:
         return played is None or abs(played - searched) > max((searched - self._clock()) * _DRIFT, 30)
 
-    def _outdated(self) -> None:
-        """The longer the queue, the more a play costs and the less one change matters to its far end."""
-        if self._due == math.inf:
-            pause = min(2 + (len(self._played) / 20) ** 2, _LONGEST_PAUSE)
-            self._due = max(self._played_at + pause, self._clock())
+    def _outdated(self, pause: float | None = None) -> None:
+        """`pause` counts from the last whole play."""
+        due = self._played_at + (self._usual_pause() if pause is None else pause)
+        if due < self._due:
+            self._due = due
             self._wake.set()
+
+    def _usual_pause(self) -> float:
+        """The longer the queue, the more a play costs and the less one change matters to its far end."""
+        return min(2 + (len(self._played) / 20) ** 2, _LONGEST_PAUSE)

@@ -92,6 +92,7 @@ class Scheduler:
         for question in changes.questions:
             session.create_task(self._read_model.answer(question))
         self._queue.hear(changes)
+        self._forecaster.hear_changes(changes)
         for uid in changes.lost:
             self._binder.node_lost(uid)
         if self._queue.next_sweep < math.inf:

@@ -63,6 +63,9 @@ class Calendar(Facet, FollowsNodes, KeepsTime, Writes):
     def in_the_way(self, namespace: str, runtime: float | None, now: float) -> list[Window]:
         return [each for each, shut in self._closures(namespace, runtime) if shut.since <= now < shut.until]
 
+    def closed_to(self, namespace: str) -> list[Window]:
+        return [window for window, _ in self._closures(namespace, None)]
+
     def starts(self) -> list[float]:
         return [each.start for each in self._windows.values()]
 

@@ -7,14 +7,15 @@ other only where they want the same resource of the same nodes. Which pod goes o
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import TypeAlias
 
 from msgspec.msgpack import encode
 
 from fluxion.pack.model import UNKNOWN
 from sidecar.api.wire import Attempt, Grounds, Part, Queued, Start
+from sidecar.facets.calendar import Calendar, Window
 from sidecar.forecast.grounds import first_guess
 from sidecar.forecast.pools import Footprint, Pool, Pools
 from sidecar.forecast.profile import Profile, earliest_in_all
@@ -24,7 +25,11 @@ from sidecar.state.context import Context
 _SAMPLED = 16  # running pods, to tell whether a pool's ends are guessed
 
 
-@dataclass(slots=True)
+_Parts: TypeAlias = list[tuple[Footprint, int]]
+"""Each shape of a gang, and how many pods of it."""
+
+
+@dataclass(slots=True, eq=False)
 class Supply:
     """One resource of one pool. Any other limit that gangs share is one more of these."""
 
@@ -54,11 +59,11 @@ class _Turns:
 
 
 class Play:
-    def __init__(self, context: Context, pools: Pools, run_times: RunTimes) -> None:
+    def __init__(self, context: Context, pools: Pools, run_times: RunTimes, calendar: Calendar) -> None:
         pools.refresh()
         self._clock, self._pools, self._run_times = context.clock, pools, run_times
-        self._began = context.clock()
-        self._supplies: defaultdict[Pool, dict[str, Supply]] = defaultdict(dict)
+        self._calendar, self._began = calendar, context.clock()
+        self._supplies: defaultdict[Pool, dict[tuple[str, frozenset[str]], Supply]] = defaultdict(dict)
         self._taken: defaultdict[Pool, list[tuple[float, float, Footprint, int]]] = defaultdict(list)
         self._turns: defaultdict[bytes, _Turns] = defaultdict(_Turns)
 
@@ -71,12 +76,11 @@ class Play:
             for shape, pods in _least(attempt.tree).items()
             if (footprint := self._pools.footprint(attempt.shapes[shape], queued.only))
         ]
-        needs = list(self._needs(parts))
+        needs = self._needs(parts, self._calendar.closed_to(attempt.gang.namespace))
         turns = self._turns[_kind(attempt)] if queued.intricate else _Turns()
         start = queued.start
         if start is None and needs:
-            amounts = [(supply.profile, amount) for supply, amount in needs]
-            start = earliest_in_all(amounts, lasting, max(self._clock(), turns.opening()))
+            start = self._earliest(attempt, parts, needs, lasting, max(self._clock(), turns.opening()))
         if start is None or start == math.inf:
             return Start()
         found = Start(start, next((supply.guess for supply, _ in needs if supply.guess), Grounds()))
@@ -89,21 +93,41 @@ class Play:
             self._taken[footprint.pool].append((start, end, footprint, pods))
         return found
 
-    def _needs(self, parts: list[tuple[Footprint, int]]) -> Iterator[tuple[Supply, int]]:
-        """A resource is followed only once it is some gang's scarcest, or if it is an extended one, such as GPUs."""
+    def _earliest(
+        self, attempt: Attempt, parts: _Parts, needs: list[tuple[Supply, int]], lasting: float, after: float
+    ) -> float:
+        amounts = [(supply.profile, amount) for supply, amount in needs]
+        # A window keeps a gang off by its stated run time, which may be longer than `lasting`.
+        closures = [
+            closure
+            for closure in self._calendar.closures(attempt.gang.namespace, attempt.runtime)
+            if any(all(node.vertex in closure.nodes for node in each.pool.nodes) for each, _ in parts)
+        ]
+        start = earliest_in_all(amounts, lasting, after)
+        while shut := [each.until for each in closures if each.since <= start < each.until]:
+            start = earliest_in_all(amounts, lasting, max(shut))
+        return start
+
+    def _needs(self, parts: _Parts, windows: list[Window]) -> list[tuple[Supply, int]]:
+        """A resource is followed only once it is some gang's scarcest, or if it is an extended one, such as GPUs.
+
+        A pool without some windows' nodes is narrower than the same pool with them.
+        """
+        closed = frozenset(window.name for window in windows)
         for footprint, _ in parts:
             supplies = self._supplies[footprint.pool]
             for name in footprint.amounts:
-                if name not in supplies and (name == footprint.scarcest or "/" in name):
-                    supplies[name] = self._supply(footprint.pool, name)
-        totals: defaultdict[tuple[Pool, str], int] = defaultdict(int)
+                if (name, closed) not in supplies and (name == footprint.scarcest or "/" in name):
+                    supplies[name, closed] = self._supply(footprint.pool, name, windows)
+        totals: defaultdict[Supply, int] = defaultdict(int)
         for footprint, pods in parts:
             for pool in footprint.pool.wider:
-                for name in self._supplies[pool]:
-                    totals[pool, name] += footprint.amounts.get(name, 0) * pods
-        return ((self._supplies[pool][name], amount) for (pool, name), amount in totals.items() if amount)
+                for (name, without), supply in self._supplies[pool].items():
+                    if name in footprint.amounts and without <= closed:
+                        totals[supply] += footprint.amounts[name] * pods
+        return list(totals.items())
 
-    def _supply(self, pool: Pool, name: str) -> Supply:
+    def _supply(self, pool: Pool, name: str, windows: list[Window]) -> Supply:
         now, ending = self._began, []
         changes: defaultdict[float, int] = defaultdict(int)
         free = sum(node.allocatable.get(name, 0) for node in pool.nodes)
@@ -116,6 +140,13 @@ class Play:
                         changes[max(info.end, now)] += amount
                         ending.append(info)
         changes[now] += free
+        for node in pool.nodes if windows else ():
+            until = now
+            for start, end in sorted((each.start, each.end) for each in windows if node.vertex in each.nodes):
+                if end > until:
+                    changes[max(start, until)] -= node.allocatable.get(name, 0)
+                    changes[end] += node.allocatable.get(name, 0)
+                    until = end
         for inner in pool.narrower:
             for start, end, footprint, pods in self._taken.get(inner, ()):
                 changes[max(start, now)] -= footprint.amounts.get(name, 0) * pods

@@ -9,6 +9,9 @@ from kubeflux import metrics
 from kubeflux.lab import builders as b
 from kubeflux.shim.calibration import Calibration
 from kubeflux.shim.estimate import Estimate
+from kubeflux.sim.clock import now
+from kuberuntime import kinds
+from kuberuntime.objects.meta import format_time
 from sidecar.api.annotations import ESTIMATED_START, LATEST_START
 from sidecar.api.wire import Grounds, Start
 from sidecar.forecast.profile import Profile
@@ -79,6 +82,20 @@ async def test_gangs_that_need_more_than_amounts_go_on_as_their_searches_began(s
     assert [round(sim.estimate(f"g{i}-0") / HOUR) for i in range(2, 10)] == [1, 1, 2, 2, 3, 3, 4, 4]
 
 
+@pytest.mark.parametrize(
+    ("namespaces", "expected"), [([], [5, 6, 7, 8, 9, 10]), (["default"], [4, 4, 5, 5, 6, 6])]
+)
+@scenario(FEW_SEARCHES)
+async def test_a_new_window_puts_off_the_far_gangs_that_it_is_closed_to(sim, namespaces, expected):
+    sim.server.create(b.node("n0", gpus=8, rack="a"), b.node("n1", gpus=8, rack="b"), hourly("p", 14, gpus=8))
+    await sim.settle()
+    period = {"start": format_time(now() + 3.01 * HOUR), "end": format_time(now() + 30 * HOUR)}
+    spec = {"nodeSelector": {"matchLabels": {b.RACK: "a"}}, "namespaces": namespaces, **period}
+    sim.server.create(b.manifest(kinds.NODE_RESERVATION.api_version, "NodeReservation", "repairs", spec=spec))
+    await sim.settle(5)
+    assert [round(sim.estimate(f"p{i:02}") / HOUR) for i in range(8, 14)] == expected
+
+
 def test_a_profile_gives_the_first_gap_that_is_wide_and_long_enough():
     chance, profile, free = random.Random(0), Profile(0, {0: 2, 5: 6}), [2] * 5 + [8] * 995
     for _ in range(100):
@@ -92,21 +109,21 @@ def test_a_profile_gives_the_first_gap_that_is_wide_and_long_enough():
 
 def test_nine_in_ten_start_by_their_latest_start_however_biased_the_guesses():
     chance, calibration, kept = random.Random(0), Calibration(), []
-    for now in range(0, 600 * 10**6, 10**6):
-        start, latest = calibration.times(now + HOUR, True, False, now)
-        actual = now + 3 * HOUR * chance.lognormvariate(0, 1)
-        calibration.promise(now + HOUR, True, False, now).end(actual, started=True)
+    for at in range(0, 600 * 10**6, 10**6):
+        start, latest = calibration.times(at + HOUR, True, False, at)
+        actual = at + 3 * HOUR * chance.lognormvariate(0, 1)
+        calibration.promise(at + HOUR, True, False, at).end(actual, started=True)
         kept.append(actual <= latest)
     assert sum(kept[100:]) / 500 == pytest.approx(0.9, abs=0.03)
-    assert start - now == pytest.approx(3 * HOUR, rel=0.25)
+    assert start - at == pytest.approx(3 * HOUR, rel=0.25)
 
 
 def test_gangs_that_still_wait_count_as_misses_and_leave_a_stated_estimate_alone():
-    calibration, now = Calibration(), 10 * HOUR
+    calibration, at = Calibration(), 10 * HOUR
     assert calibration.times(HOUR, False, True, 0) == (HOUR, HOUR)
     for _ in range(10):
         calibration.promise(HOUR, False, True, 0)
-    assert calibration.times(now + HOUR, False, True, now) == pytest.approx((now + HOUR, 2 * now))
+    assert calibration.times(at + HOUR, False, True, at) == pytest.approx((at + HOUR, 2 * at))
 
 
 def test_a_far_start_is_retold_only_when_it_has_moved_much_and_the_first_is_what_is_scored():
