@@ -10,8 +10,6 @@ from kubeflux.lab import builders as b
 from kubeflux.shim.calibration import Calibration
 from kubeflux.shim.estimate import Estimate
 from kubeflux.sim.clock import now
-from kuberuntime import kinds
-from kuberuntime.objects.meta import format_time
 from sidecar.api.annotations import ESTIMATED_START, LATEST_START
 from sidecar.api.wire import Grounds, Start
 from sidecar.forecast.profile import Profile
@@ -89,9 +87,8 @@ async def test_gangs_that_need_more_than_amounts_go_on_as_their_searches_began(s
 async def test_a_new_window_puts_off_the_far_gangs_that_it_is_closed_to(sim, namespaces, expected):
     sim.server.create(b.node("n0", gpus=8, rack="a"), b.node("n1", gpus=8, rack="b"), hourly("p", 14, gpus=8))
     await sim.settle()
-    period = {"start": format_time(now() + 3.01 * HOUR), "end": format_time(now() + 30 * HOUR)}
-    spec = {"nodeSelector": {"matchLabels": {b.RACK: "a"}}, "namespaces": namespaces, **period}
-    sim.server.create(b.manifest(kinds.NODE_RESERVATION.api_version, "NodeReservation", "repairs", spec=spec))
+    period = now() + 3.01 * HOUR, now() + 30 * HOUR
+    sim.server.create(b.node_reservation("repairs", *period, {b.RACK: "a"}, namespaces=namespaces))
     await sim.settle(5)
     assert [round(sim.estimate(f"p{i:02}") / HOUR) for i in range(8, 14)] == expected
 
