@@ -20,12 +20,18 @@ _MOST_POINTS = 1000
 def draw_replay(title: str, runs: Mapping[str, Sequence[Outcome]]) -> str:
     """`runs` are by policy."""
     started = {policy: [each for each in run if each.start is not None] for policy, run in runs.items()}
-    longest = 1.5 * max([3600.0, *(each.wait for run in started.values() for each in run)])
+    waits = [each.wait for run in started.values() for each in run]
+    told = [
+        (each.wait, each.estimate - each.job.submit)
+        for each in started["kubeflux"]
+        if each.estimate is not None
+    ]
+    longest = 1.5 * max([3600.0, *waits, *(said for _, said in told)])
     drawing = drawsvg.Drawing(_WIDTH, _HEIGHT, font_family="sans-serif")
     drawing.append(drawsvg.Rectangle(0, 0, _WIDTH, _HEIGHT, fill="white"))
     drawing.append(drawsvg.Text(shortened(printable(title), 110), 14, 60, 24, fill="#222"))
     _draw_waits(_Panel(drawing, 60, longest), started)
-    _draw_forecasts(_Panel(drawing, 540, longest), started["kubeflux"])
+    _draw_forecasts(_Panel(drawing, 540, longest), told)
     return str(drawing.as_svg())
 
 
@@ -74,10 +80,10 @@ def _draw_waits(panel: _Panel, started: Mapping[str, Sequence[Outcome]]) -> None
         panel.text(policy, 0.97, 0.16 - 0.06 * number, "end", _COLOURS[policy])
 
 
-def _draw_forecasts(panel: _Panel, started: Sequence[Outcome]) -> None:
+def _draw_forecasts(panel: _Panel, told: Sequence[tuple[float, float]]) -> None:
+    """`told` has each job's actual wait, and the one that it was told."""
     panel.frame("Wait that was told on submission; on the line, it was right", panel.ticks())
     panel.line([(0, 0), (1, 1)], "#222")
-    told = [(each.wait, each.estimate - each.job.submit) for each in started if each.estimate is not None]
     for wait, said in told[:: len(told) // _MOST_POINTS + 1]:
         centre = panel.at(panel.scaled(wait), panel.scaled(said))
         panel.drawing.append(drawsvg.Circle(*centre, 2.5, fill=_COLOURS["kubeflux"], fill_opacity=0.5))

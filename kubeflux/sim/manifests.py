@@ -39,7 +39,7 @@ def gang(
 ) -> tuple[Object, list[Pod]]:
     """A PodGroup and its pods. Of how long they will run, they say only what is `stated`."""
     namespace = as_name(job.user or job.team or "default")
-    name = f"{as_name(job.name)}-{number:07}" if job.name else f"{number:07}"
+    name = f"{_slug(job.name)}-{number:07}".lstrip("-")
     asks = {} if stated is None else {EXPECTED_RUNTIME: f"{math.ceil(stated)}s"}
     group = kinds.POD_GROUP.from_dict(
         {
@@ -66,8 +66,12 @@ def succeeded(start: float, end: float) -> PodStatus:
 
 def as_name(text: str) -> str:
     """A name that Kubernetes would take. Texts that differ get names that differ."""
-    name = re.sub("[^a-z0-9]+", "-", text.lower())[:_NAME_LENGTH].strip("-")
+    name = _slug(text)
     return name if name == text else f"{name}-{xxh32_hexdigest(text.encode())}".lstrip("-")
+
+
+def _slug(text: str) -> str:
+    return re.sub("[^a-z0-9]+", "-", text.lower())[:_NAME_LENGTH].strip("-")
 
 
 def _whole_node(cluster: Cluster) -> ResourceList:

@@ -64,7 +64,7 @@ def _job(row: Row, processors_per_node: int) -> Job | LeftOut:
         *pods_of(processors, processors_per_node),
         text("user"),
         text("group"),
-        text("executable"),
+        text("executable") and f"program{text('executable')}",
         row.limit("requested time", row.number("requested time")) if text("requested time") else None,
         text("job number"),
         row.line,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from kubeflux.sim.traces.rows import Row, column_key
+from sidecar.api.phrases import counted
 
 _DELIMITERS = ",;\t|"
 _PREAMBLE = 50  # lines that may come before the headings
@@ -67,7 +68,7 @@ class Table:
                 cells[name] = ["|".join(cells[name])]
             if any(map(str.strip, cells[width:])) or (whole and len(cells) <= max(places.values())):
                 raise ValueError(
-                    f"line {line}: {len(cells)} cells, but line {self.header} has {width} headings"
+                    f"line {line}: {counted(len(cells), 'cell')}, but line {self.header} has {width} headings"
                 )
             yield Row(
                 line, {name: cells[at].strip() for name, at in places.items() if at < len(cells)}, grouping
