@@ -28,6 +28,9 @@ class Kind(Generic[T]):
     namespaced: bool
     type: type[T]
 
+    def __hash__(self) -> int:
+        return hash(self.plural)  # kinds key the tables that every change passes through
+
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 

@@ -71,6 +71,13 @@ class Candidate:
     survivors: list[str]
     """The uids of its live members, if those are too few to run."""
     compiled: Compiled | None = field(default=None, init=False)
+    service: bool = field(init=False)
+    """Its pods do not run to completion."""
+    _polite: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.service = any(pod.spec.restart_policy == "Always" for pod in self.gang.pods)
+        self._polite = any(pod.spec.preemption_policy == "Never" for pod in self.gang.pods)
 
     @property
     def only_late(self) -> bool:
@@ -84,8 +91,7 @@ class Candidate:
 
     @property
     def may_preempt(self) -> bool:
-        polite = any(pod.spec.preemption_policy == "Never" for pod in self.gang.pods)
-        return self.declared.may_preempt and not (self.optional or polite)
+        return self.declared.may_preempt and not (self._polite or self.optional)
 
     @cached_property
     def wants_devices(self) -> bool:

@@ -47,7 +47,7 @@ class Attempts:
             compiled.tree,
             gang.priority,
             candidate.runtime,
-            service=any(pod.spec.restart_policy == "Always" for pod in gang.pods),
+            service=candidate.service,
             min_resources={} if candidate.need.counted else candidate.declared.min_resources,
             replaces=candidate.declared.holds,
             vacated=sorted(info.life.assumed | info.life.kept),

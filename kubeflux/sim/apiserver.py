@@ -34,6 +34,8 @@ class Server:
         self.used: defaultdict[str, Counter[str]] = defaultdict(Counter)
         """What the live pods of each node request."""
         self.overbooked: list[str] = []
+        self.audits = True
+        """Whether `used` and `overbooked` are kept."""
         self.refuses: set[str] = set()
         """The names of pods whose binds an admission policy denies."""
         self.events: deque[tuple[str, str, str]] = deque(maxlen=_EVENTS_KEPT)
@@ -78,7 +80,7 @@ class Server:
         old = stored.pop(key, None)
         if new is not None:
             stored[key] = new
-        for pod, sign in ((old, -1), (new, 1)) if kind is kinds.POD else ():
+        for pod, sign in ((old, -1), (new, 1)) if self.audits and kind is kinds.POD else ():
             if pod and pod.spec.node_name and not pod.finished:
                 used = self.used[pod.spec.node_name]
                 used.update({name: sign * each for name, each in pod_requests(pod).items()})
@@ -111,7 +113,7 @@ class Server:
             raise ApiError(422, "Invalid", "not today")
         meta = replace(pod.metadata, annotations=pod.metadata.annotations | body["metadata"]["annotations"])
         pod = self.put(kind, replace(pod, metadata=meta, spec=replace(pod.spec, node_name=node)))
-        if found := self.objects[kinds.NODE].get(node):
+        if self.audits and (found := self.objects[kinds.NODE].get(node)):
             offered = found.status.allocatable
             if any(used > amount(name, offered.get(name, 0)) for name, used in self.used[node].items()):
                 self.overbooked.append(f"{node}, by {pod.metadata.name}")

@@ -71,6 +71,7 @@ class _Replay:
         self._scheduler = config.profiles[0].scheduler_name
         self._sim = DirectCluster(msgspec.to_builtins(config), self)
         self._server = self._sim.server
+        self._server.audits = False
         self._server.on_bind, self._server.on_delete = self._on_bind, self._on_delete
         self._waiting: dict[str, _Submitted] = {}
         self._running: dict[str, _Submitted] = {}

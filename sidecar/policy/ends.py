@@ -5,6 +5,7 @@ import math
 
 from fluxion.pack.model import UNKNOWN
 from kuberuntime.store import Store
+from sidecar.api.ids import GangId
 from sidecar.policy.history import History
 from sidecar.policy.runtime import RunTimes, end_after
 from sidecar.policy.timings import Timings
@@ -49,6 +50,7 @@ class Ends:
     def revise(self) -> None:
         """Bring guesses up to their pods' ages. Call it before ends are read: no timer does, and it wakes nobody."""
         now, stale = self._clock(), self._stale_at
+        ends: dict[tuple[GangId, float], float] = {}  # pods that began together share a guess
         for _ in range(_REVISED_AT_ONCE):
             if not stale or stale[0][0] > now:
                 return
@@ -57,7 +59,9 @@ class Ends:
                 self._guessed.pop(uid, None)
                 continue
             started = info.pod.started
-            end = self._guessed[uid] = self.run_times.of_pod(info).booked_end(started)
+            if (alike := (info.pod.gang, started)) not in ends:
+                ends[alike] = self.run_times.of_pod(info).booked_end(started)
+            end = self._guessed[uid] = ends[alike]
             keeps_until = now + max(_GUESS_KEEPS, (now - started) / 4)
             heapq.heappush(stale, (min(end, keeps_until) if end > now else keeps_until, uid))
             self._allocations.set_end(info, self.of(info.pod), quietly=True)

@@ -87,9 +87,9 @@ class Allocations:
         usable.update({uid: each for uid in attempt.vacated if (each := self.assumed(uid))})
         for leaf in attempt.tree.leaves():
             for member in leaf.members:
-                if self.is_bound(member.uid):
-                    raise AlreadyBound(f"pod {member.name} has just been bound")
-                if member.uid in self._pods:
+                if member.uid in self._pods or member.uid in self.homeless:
+                    if self.is_bound(member.uid):
+                        raise AlreadyBound(f"pod {member.name} has just been bound")
                     usable[member.uid] = self._pods[member.uid]
         return list(usable.values())
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import xxhash
@@ -108,7 +109,7 @@ class Volumes(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             self._settle()
 
     def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
-        return any(member.volumes for member in members)
+        return any(map(attrgetter("volumes"), members))
 
     def key(self, shape: Shape, member: Member) -> Hashable:
         return tuple(self._ask(shape.namespace, name, member) for name in member.volumes) or None
