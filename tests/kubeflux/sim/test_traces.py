@@ -69,7 +69,10 @@ def test_a_misspelt_column_is_reported(read):
 
 
 def test_the_standard_workload_format(read):
-    assert jobs(read(SWF)) == [(0, 60, 12, None, "7", "3", "program9", 90), (20, 30, 1, None, "", "", "", None)]
+    assert jobs(read(SWF)) == [
+        (0, 60, 12, None, "7", "3", "program9", 90),
+        (20, 30, 1, None, "", "", "", None),
+    ]
     assert read(SWF).left_out == {"never ran": 1}
     assert [job[2:4] for job in jobs(read(SWF, 8))] == [(2, 6), (1, 1)]
 
