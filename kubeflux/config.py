@@ -36,6 +36,8 @@ class Backfill(Section, frozen=True):
     depth: Positive = 1
     estimates: NotNegative = 16
     drain_after: Duration = "15m"
+    defer_up_to: Duration = "12h"
+    reclaim_after: Duration | None = None
 
 
 class Preemption(Section, frozen=True):

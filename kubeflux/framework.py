@@ -80,6 +80,8 @@ class Gang:
     """The members that are waiting, and ready to be placed."""
     annotations: Mapping[str, str]
     """From the group, else the owning Job, else the pod."""
+    deferral: float = 0.0
+    """Seconds by which the default order counts it younger, since it is guessed to run long."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}"

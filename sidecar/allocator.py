@@ -59,7 +59,15 @@ class Allocator:
         self._preemption.nominate(request.attempt, victims)
         if not decision.search.compiled.limits:
             self._backfill.drop(request.attempt.gang)
-        return Preempted(placed.seats, victims, start=self._preemption.ended_by(victims))
+        start, pods = self._preemption.ended_by(victims), self._context.pods
+        reclaims = any(
+            pods[each.uid].priority >= request.attempt.priority and not each.terminating
+            for each in victims
+            if each.uid in pods
+        )
+        return Preempted(
+            placed.seats, victims, start=start, reclaims=reclaims and bool(request.attempt.reclaim)
+        )
 
     def fill(self, hold: PodHold, attempt: Attempt) -> bool:
         """Place the gang, if it fits, under a hold that was opened ahead of its time."""
@@ -94,7 +102,8 @@ class Allocator:
         if attempt.ttl:
             self._context.events.alarm()
         closeness = plan.closeness if attempt.tree.asks_for_topology() else 1.0
-        return Placed(hold.jobid, [seat for _, seat in placed], closeness)
+        borrows = bool(attempt.runtime and self._backfill.in_the_way(terms.priority))
+        return Placed(hold.jobid, [seat for _, seat in placed], closeness, borrows)
 
     def _use_up(self, attempt: Attempt, replaced: list[PodInfo], sizes: Mapping[str, dict[str, int]]) -> None:
         """Each placed pod takes the place of its own assumed pod, or else of one of its size."""

@@ -155,13 +155,14 @@ class Decider:
         refused.only = None if refused.wants is None else search.only()
         refused.general = not any(key for recipe in recipes for key in recipe.keys)
         refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
+        refused.likely = None if search.run_time.limit else search.run_time.likely
         waits = Waits(refused, search, refusal)
         if refused.preemptible or refusal.verdict is model.Verdict.NEVER:
             return waits
         search.settle_for_easy_fits()
         if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
             refused.cause, refused.message = "reserved", word_reservation(ahead, search.run_time)
-            refused.guessed = search.run_time.careful
+            refused.careful = search.run_time.careful
         elif search.terms.closures:
             self._blame_windows(search, refused)
         if attempt.urgent and attempt.optional and (attempt.preempt or not search.compiled.limits):

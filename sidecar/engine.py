@@ -18,6 +18,7 @@ from sidecar.forecast.grounds import SearchedGrounds
 from sidecar.forecast.play import Play
 from sidecar.forecast.pools import Pools
 from sidecar.policy.backfill import Backfill
+from sidecar.policy.borrowers import Borrowers
 from sidecar.policy.ends import Ends
 from sidecar.policy.history import History
 from sidecar.policy.precedence import precedence_for
@@ -62,8 +63,9 @@ class Engine:
             context, store, allocations, pods, ends.of, [*facets.of_nodes, self._pools]
         )
         self.compiler = compiler = Compiler(context, facets)
-        self.backfill = backfill = Backfill(context, ends.run_times)
-        precedence = precedence_for(context, allocations)
+        borrowers = Borrowers(context, pods, ends.run_times)
+        self.backfill = backfill = Backfill(context, ends.run_times, borrowers)
+        precedence = precedence_for(context, allocations, borrowers)
         preemption = Preemption(context, allocations, ends, precedence)
         self.decider = decider = Decider(
             context,

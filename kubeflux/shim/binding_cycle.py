@@ -141,6 +141,7 @@ class BindingCycle:
             seat.zones,
             self._peers.get(uid, []),
             (info.id.kind, info.id.name) if isinstance(info.reader, OperatorReader) else None,
+            self._cycle.borrows,
         )
         annotations = {PLACEMENT: _encode(placement).decode()}
         if seat.after:

@@ -19,6 +19,7 @@ class CycleState(Cycle):
     """During PostFilter. A plugin may reword it."""
     seats: dict[str, Seat] = field(default_factory=dict)
     """By uid, from Reserve on."""
+    borrows: bool = False
     victims: Sequence[Victim] = ()
     choosing: bool = False
     """Its victims are still being chosen, so it must have another turn."""

@@ -12,7 +12,7 @@ from kubeflux.shim.runtime import Profile
 from kubeflux.workloads.templates import spread_of
 from sidecar.api.annotations import parse_duration
 from sidecar.api.ids import HoldKey, HoldKind
-from sidecar.api.wire import Attempt, Member, Part, Shape
+from sidecar.api.wire import Attempt, Member, Part, Reclaim, Shape
 
 
 class Attempts:
@@ -27,6 +27,8 @@ class Attempts:
     ) -> None:
         """`nodes` are for users' Filter and Score plugins. `edition` changes with what built-in ones would say."""
         self.drain_after = parse_duration(config.backfill.drain_after)
+        reclaim_after = config.backfill.reclaim_after
+        self._reclaim_after = None if reclaim_after is None else parse_duration(reclaim_after)
         self._preemption = config.preemption.enabled
         self._profiles, self._nodes, self._clock = profiles, nodes, clock
         self._edition = edition
@@ -59,6 +61,8 @@ class Attempts:
             urgent=candidate.urgent,
             ttl=info.hold.ttl if info.hold else None,
         )
+        if may_preempt and self._reclaim_after is not None:
+            cycle.attempt.reclaim = Reclaim(candidate.since, self._reclaim_after)
         return cycle
 
     async def _compile(self, cycle: CycleState, profile: Profile) -> Compiled:

@@ -187,6 +187,7 @@ class Scheduling:
         info = entry.candidate.info
         late = entry.candidate.declared.late.intersection(seat.uid for seat in placed.seats)
         cycle.seats = {seat.uid: seat for seat in placed.seats if seat.uid not in late}
+        cycle.borrows = placed.borrows
         self._queue.placed(entry)
         self._reports.clear(info, started=True)
         if info.hold is not None:
@@ -250,6 +251,8 @@ class Scheduling:
                 return
         elif refused.preemptible:  # no victims would do after all, so it is tried again, for an estimate
             self._queue.activate(entry)
+        if refused.reclaim_at is not None:
+            self._queue.sweep_by(refused.reclaim_at)
         if refused.start is not None:
             self._queue.sweep_by(max(refused.start + 1, now + _RECHECK))
         elif refused.behind and not cycle.attempt.drain:

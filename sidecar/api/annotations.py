@@ -94,6 +94,8 @@ class Placement(msgspec.Struct, omit_defaults=True, gc=False):
     """
     gang: tuple[str, str] | None = None
     """The kind and name of an operator's gang, which the pod alone does not show."""
+    borrowed: bool = False
+    """It went ahead of a gang that had a reservation, on a stated run time."""
 
 
 VERSION = 1

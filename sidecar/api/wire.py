@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 10
+VERSION = 11
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -114,6 +114,15 @@ class Part(Message):
             yield from part.leaves()
 
 
+class Reclaim(Message):
+    """While the gang has a reservation, it may preempt those that have borrowed room and kept it too long."""
+
+    since: float
+    """When it began to wait. It has lent nothing to pods that started earlier."""
+    after: float
+    """How far past its stated run time a borrower must be."""
+
+
 class Attempt(Message):
     key: HoldKey
     """Names the hold. An attempt with the key of a hold gets that hold."""
@@ -141,6 +150,7 @@ class Attempt(Message):
     """It is half bound, or has preempted, so no reservation stands in its way."""
     ttl: float | None = None
     """The hold lapses after so many seconds. Without one it lasts until its pods are seen, or released."""
+    reclaim: Reclaim | None = None
 
 
 # The answers
@@ -165,6 +175,8 @@ class Placed(Message, tag=True):
     jobid: int
     seats: list[Seat]
     closeness: float = 1.0
+    borrows: bool = False
+    """It goes ahead of a gang that has a reservation, on a stated run time."""
 
 
 class Verdict(StrEnum):
@@ -228,8 +240,12 @@ class Refused(Message, tag=True):
     awaited: list[Victim] = []
     """The gang has preempted, and that choice stands: these victims have yet to end."""
     grounds: Grounds = Grounds()
-    guessed: float | None = None
+    likely: float | None = None
+    """Its learned run time, if it states none."""
+    careful: float | None = None
     """If reserved room is all that it lacks: the careful run time that was too long."""
+    reclaim_at: float | None = None
+    """When a borrower that it waits for will next be due to give way."""
 
 
 # The calls
@@ -340,6 +356,8 @@ class Preempted(Message):
     """When the victims should have ended, if they are deleted now."""
     unfinished: bool = False
     """The choice is taking long, and goes on when the same is asked again."""
+    reclaims: bool = False
+    """Some victim goes because it is an overdue borrower."""
 
 
 class Release(Message):

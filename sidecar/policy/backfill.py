@@ -10,12 +10,14 @@ from fluxion.pack import Plan
 from fluxion.pack.model import NEVER, UNKNOWN
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt, Match, Refused
-from sidecar.policy.runtime import RunTimes
+from sidecar.policy.borrowers import Borrowers
+from sidecar.policy.runtime import RunTimes, end_after
 from sidecar.policy.search import Search
 from sidecar.state.context import Context
 from sidecar.state.records import Recipe
 
 _BEHIND_SHOWN = 8
+_PROBES = 6
 
 
 class Planned(Struct):
@@ -26,15 +28,18 @@ class Planned(Struct):
     end: float
     priority: int
     recipes: list[Recipe]
+    nodes: set[int]
+    likely_end: float
+    """Sooner than `end`, where history says that stated times will not be used up."""
     aside: bool = False
 
 
 class Backfill:
-    def __init__(self, context: Context, run_times: RunTimes) -> None:
+    def __init__(self, context: Context, run_times: RunTimes, borrowers: Borrowers) -> None:
         self.plans: dict[GangId, Planned] = {}
         """By gang, in the order that they were made."""
         self._book, self._by_seat, self._pods = context.book, context.by_seat, context.pods
-        self._run_times = run_times
+        self._run_times, self._borrowers = run_times, borrowers
         self._looks = 0
 
     def has_turn(self, match: Match) -> bool:
@@ -55,7 +60,7 @@ class Backfill:
         own = {pod.gang for pod in survivors}
         refused.behind = [gang for gang in self._behind(plan) if gang not in own]
         if plan is not None and plan.at < UNKNOWN:
-            refused.start, refused.nodes = plan.at, _nodes_of(search, plan)
+            refused.start, refused.nodes = self._likely_start(search, plan), len(_nodes_of(search, plan))
         return plan
 
     def keep(self, search: Search, plan: Plan | None, match: Match, refused: Refused) -> None:
@@ -67,9 +72,16 @@ class Backfill:
         recipes, end = [recipe for recipe, _ in search.compiled.slots], search.run_time.booked_end(plan.at)
         for recipe in recipes:
             recipe.pins += 1
-        reservation = self._book.reserve(plan, end, attempt.priority, firm)
-        self.plans[attempt.gang] = Planned(reservation, firm, plan.at, end, attempt.priority, recipes)
-        refused.reserved, refused.nodes = firm, _nodes_of(search, plan)
+        if firm:
+            self._borrowers.lenders.add(attempt.gang)
+            refused.reclaim_at = self._borrowers.next_due(attempt)
+            plan = self._sparing_idle_nodes(search, plan)
+        reservation, nodes = self._book.reserve(plan, end, attempt.priority, firm), _nodes_of(search, plan)
+        likely_end = end_after(refused.start or plan.at, search.run_time.likely, attempt.service)
+        self.plans[attempt.gang] = Planned(
+            reservation, firm, plan.at, end, attempt.priority, recipes, nodes, likely_end
+        )
+        refused.reserved, refused.nodes = firm, len(nodes)
 
     def in_the_way(self, priority: int) -> list[tuple[GangId, Planned]]:
         return [(gang, each) for gang, each in self._standing() if each.firm and each.priority >= priority]
@@ -92,8 +104,44 @@ class Backfill:
 
     def clear(self) -> None:
         self._looks = 0
+        self._borrowers.lenders = {gang for gang, planned in self.plans.items() if planned.firm}
         for gang in list(self.plans):
             self.drop(gang)
+
+    def _sparing_idle_nodes(self, search: Search, plan: Plan) -> Plan:
+        """A job that ends often frees more than the gang needs. Reserving that leaves idle nodes to others."""
+        awaited = {pod.node.vertex for pod in map(self._by_seat.get, plan.after) if pod}
+        idle = sorted(_nodes_of(search, plan) - awaited)
+        if plan.at >= UNKNOWN or not awaited or search.attempt.survivors:
+            return plan
+        spared, too_many = 0, len(idle) + 1
+        for probe in range(_PROBES):
+            if (count := (spared + too_many) // 2 if probe else min(1, len(idle))) == spared:
+                break
+            other = search.earliest_off(idle[:count])
+            if other is not None and other.at <= plan.at:
+                plan, spared = other, count
+            else:
+                too_many = count
+        return plan
+
+    def _likely_start(self, search: Search, plan: Plan) -> float:
+        """The same plan, if those before it take as long as they usually do, and not as long as they state."""
+        nodes, pods = (
+            _nodes_of(search, plan),
+            list(filter(None, map(self._by_seat.get, reversed(plan.after)))),
+        )
+        ahead = [
+            each for _, each in self._standing() if each.end <= plan.at and not nodes.isdisjoint(each.nodes)
+        ]
+        if plan.at not in [each.end for each in pods[:1]] + [each.end for each in ahead]:
+            return plan.at  # it waits for a window, or for a pod that is overdue
+        start = max([search.terms.now, *(each.likely_end for each in ahead)])
+        for pod in pods:
+            if pod.end <= start:
+                break
+            start = max(start, self._run_times.likely_end(pod))
+        return min(start, plan.at)
 
     def _may_be_firm(self, match: Match) -> bool:
         return sum(planned.firm for planned in self.plans.values()) < match.reservations
@@ -121,5 +169,5 @@ def is_worth_keeping(attempt: Attempt, plan: Plan, firm: bool) -> bool:
     return plan.at < UNKNOWN or (plan.at != NEVER and attempt.drain and firm)
 
 
-def _nodes_of(search: Search, plan: Plan) -> int:
-    return len({node for slot in plan.nodes[: len(search.compiled.slots)] for node in slot})
+def _nodes_of(search: Search, plan: Plan) -> set[int]:
+    return {node for slot in plan.nodes[: len(search.compiled.slots)] for node in slot}

@@ -3,7 +3,10 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Protocol, cast
 
+from msgspec.structs import replace
+
 from sidecar.api.wire import Attempt
+from sidecar.policy.borrowers import Borrowers
 from sidecar.state.allocations import Allocations
 from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
@@ -26,8 +29,8 @@ class Precedence(Protocol):
         """Those that may hold victims, in the order in which to take from them."""
 
 
-def precedence_for(context: Context, allocations: Allocations) -> Precedence:
-    return ByPriority(context, allocations)
+def precedence_for(context: Context, allocations: Allocations, borrowers: Borrowers) -> Precedence:
+    return Reclaiming(ByPriority(context, allocations), borrowers)
 
 
 class ByPriority:
@@ -51,6 +54,36 @@ class ByPriority:
 
     def within_reach(self, preemptor: Attempt, tiers: Iterable[Hashable]) -> list[Hashable]:
         return [tier for tier in sorted(cast("Iterable[int]", tiers)) if tier < preemptor.priority]
+
+
+class Reclaiming:
+    """Besides those that the usual rule allows, a gang with a reservation may take overdue borrowers."""
+
+    def __init__(self, usual: Precedence, borrowers: Borrowers) -> None:
+        self._usual, self._borrowers = usual, borrowers
+
+    def may_take(self, preemptor: Attempt, victim: PodInfo, group_priority: int | None = None) -> bool:
+        if self._usual.may_take(preemptor, victim, group_priority):
+            return True
+        group_outranks = group_priority is not None and group_priority > preemptor.priority
+        return not group_outranks and self._borrowers.is_overdue(preemptor, victim)
+
+    def may_take_any(self, preemptor: Attempt) -> bool:
+        return self._usual.may_take_any(preemptor) or bool(self._borrowers.overdue(preemptor))
+
+    def takeable(self, preemptor: Attempt) -> list[PodInfo]:
+        overdue = filter(stays, self._borrowers.overdue(preemptor))
+        return self._usual.takeable(preemptor) + [
+            each for each in overdue if not self._usual.may_take(preemptor, each)
+        ]
+
+    def tier(self, pods: Sequence[PodInfo], group_priority: int | None) -> Hashable:
+        return self._usual.tier(pods, group_priority)
+
+    def within_reach(self, preemptor: Attempt, tiers: Iterable[Hashable]) -> list[Hashable]:
+        if not self._borrowers.overdue(preemptor):
+            return self._usual.within_reach(preemptor, tiers)
+        return self._usual.within_reach(replace(preemptor, priority=preemptor.priority + 1), tiers)
 
 
 def stays(info: PodInfo) -> bool:

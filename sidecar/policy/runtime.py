@@ -74,6 +74,13 @@ class RunTimes:
             return _stated(limit, pod.service)
         return self._guessed(run.likeness(limit), max(self._clock() - pod.started, 0.0))
 
+    def likely_end(self, info: PodInfo) -> float:
+        """Sooner than `info.end` only where history shortens a stated time."""
+        run_time = self.of_pod(info)
+        if info.pod and run_time.limit and run_time.runs and run_time.likely:
+            return min(info.end, info.pod.started + run_time.likely)
+        return info.end
+
     def limit_of(self, pod: BoundPod) -> float | None:
         return run_limit(self._timings.runtime(pod), pod.deadline)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from fluxion.pack import Plan, PoolBook
-from fluxion.pack.model import RESERVED, Refusal, Terms, Verdict
+from fluxion.pack.model import NEVER, RESERVED, Closure, Refusal, Terms, Verdict
 from sidecar.api.wire import Attempt
 from sidecar.facets.compiler import Compiled
 from sidecar.policy.runtime import RunTime
@@ -100,3 +100,7 @@ class Search:
 
     def earliest(self) -> Plan | None:
         return self.book.earliest(self.compiled.gate, self.terms)
+
+    def earliest_off(self, nodes: Collection[int]) -> Plan | None:
+        closures = (*self.terms.closures, Closure(self.terms.now, NEVER, nodes))
+        return self.book.earliest(self.compiled.gate, replace(self.terms, closures=closures))

@@ -69,6 +69,7 @@ class BoundPods:
             group=intern(f"{meta.namespace}/{group}") if group else "",
             declared=self._shared.gang(declared_gang(pod)),
             ours=placement is not None,
+            borrowed=placement is not None and placement.borrowed,
             zones=(placement.zones or None) if placement else None,
             owner=self._shared.gang(GangId(kind, meta.namespace, owner.name)) if owner and kind else None,
             ganged=kind == "Job" or bool(kind and placement and placement.peers),

@@ -41,6 +41,8 @@ class BoundPod(Struct, frozen=True, gc=False):
     """The group of any kind that it names."""
     ours: bool
     """It carries a placement, from this kubeflux or another."""
+    borrowed: bool
+    """As that placement says."""
     zones: dict[str, dict[str, int]] | None
     """What that placement predicted."""
     owner: GangId | None

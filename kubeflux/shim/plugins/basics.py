@@ -24,7 +24,7 @@ _IN_TREE = (
 
 class PrioritySort:
     def sort_key(self, gang: Gang) -> tuple[int, float]:
-        return -gang.priority, gang.created
+        return -gang.priority, gang.created + gang.deferral
 
 
 class SchedulingGates:

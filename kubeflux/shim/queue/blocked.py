@@ -67,7 +67,7 @@ def equivalence_class(attempt: Attempt, refused: Refused) -> bytes | None:
     ask = (ask_of(attempt), refused.verdict)
     if refused.verdict is Verdict.NEVER:
         return encode(ask)
-    lasting = (attempt.runtime, refused.guessed, attempt.service) if refused.cause == "reserved" else None
+    lasting = (attempt.runtime, refused.careful, attempt.service) if refused.cause == "reserved" else None
     return encode((ask, attempt.priority, attempt.optional, attempt.preempt, lasting))
 
 

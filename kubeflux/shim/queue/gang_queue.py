@@ -119,6 +119,9 @@ class GangQueue:
         info = entry.candidate.info
         if self._entries.get(info) is not entry:
             return
+        if (rank := self._order.rank_after(entry, refused)) != entry.rank:
+            self._activate_all(self._blocked.remove(entry))
+            entry.rank = rank
         if entry.refused is None and not refused.verdict.is_hopeless and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
         self._activate_all(self._blocked.add(entry, attempt, refused))

@@ -2,13 +2,18 @@
 
 import heapq
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from kubeflux.config import Config
 from kubeflux.framework import Gang
+from kubeflux.shim.cycle import Rejected
 from kubeflux.shim.needs import Candidate
+from sidecar.api.annotations import parse_duration
 from sidecar.api.wire import Queued, Refused
+
+_DEFERRED_RUNS = 3
 
 
 @dataclass(slots=True, eq=False)
@@ -30,10 +35,10 @@ class Entry:
 
 class Order(Protocol):
     def rank(self, candidate: Candidate) -> tuple[Any, ...]:
-        """Lowest first. It is fixed while the gang waits, and says who of the blocked gets a reservation.
+        """Lowest first. It says who of the blocked gets a reservation. May raise Rejected."""
 
-        May raise Rejected.
-        """
+    def rank_after(self, entry: Entry, refused: Refused) -> tuple[Any, ...]:
+        """The entry's rank from this refusal on. `entry.refused` is still the last one."""
 
     def push(self, entry: Entry) -> None: ...
 
@@ -45,15 +50,15 @@ class Order(Protocol):
 
 
 def order_for(config: Config, sort_key: Callable[[Gang], Any]) -> Order:
-    return PriorityOrder(sort_key)
+    return PriorityOrder(sort_key, parse_duration(config.backfill.defer_up_to) * config.backfill.enabled)
 
 
 class PriorityOrder:
     """Half-bound gangs, then others that waste room until they start, then the QueueSort plugin's order."""
 
-    def __init__(self, sort_key: Callable[[Gang], Any]) -> None:
-        self._sort_key = sort_key
-        self._heap: list[Entry] = []
+    def __init__(self, sort_key: Callable[[Gang], Any], defer_up_to: float = 0.0) -> None:
+        self._sort_key, self._defer_up_to = sort_key, defer_up_to
+        self._heap: list[tuple[tuple[Any, ...], Entry]] = []
 
     def rank(self, candidate: Candidate) -> tuple[Any, ...]:
         info = candidate.info
@@ -65,11 +70,26 @@ class PriorityOrder:
             not info.hold,
         )
 
+    def rank_after(self, entry: Entry, refused: Refused) -> tuple[Any, ...]:
+        """A gang whose run time is only guessed lets shorter ones go first, until it has a reservation.
+
+        Lending on careful guesses leaves more room idle than lending on stated times, and this wins it back.
+        """
+        gang = entry.candidate.gang
+        deferral = 0.0 if refused.reserved else gang.deferral
+        if entry.refused is None and refused.likely and not refused.reserved:
+            deferral = min(_DEFERRED_RUNS * refused.likely, self._defer_up_to)
+        if deferral != gang.deferral:
+            entry.candidate.gang = replace(gang, deferral=deferral)
+            with suppress(Rejected):  # a plugin that has ranked the gang once fails now: that rank stands
+                return self.rank(entry.candidate)
+        return entry.rank
+
     def push(self, entry: Entry) -> None:
-        heapq.heappush(self._heap, entry)
+        heapq.heappush(self._heap, (entry.rank, entry))
 
     def next_gang(self) -> Entry | None:
         while self._heap:
-            if (entry := heapq.heappop(self._heap)).active:
+            if (entry := heapq.heappop(self._heap)[1]).active:
                 return entry
         return None
