@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import msgspec
 import pytest
-from structlog.testing import capture_logs
 
 from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.snapshot import load_snapshot, take_snapshot
@@ -83,23 +82,33 @@ def test_the_largest_history_fits_in_a_config_map_beside_a_damaged_one():
     assert len(runs) == MOST_KEYS and len(msgspec.json.encode(runs)) < 2**20 - 210_000
 
 
+@pytest.fixture
+def logged(monkeypatch):
+    errors = []
+    log = SimpleNamespace(warning=lambda _, error, **__: errors.append(error))
+    monkeypatch.setattr("sidecar.rpc.history_keeper.log", log)
+    return errors
+
+
 def sidecar(api, now):
     engine = Engine(StaticCache(), Settings(), lambda: now)
     engine.sessions.history = CONFIG.history
     return engine.history, HistoryKeeper(api, engine, asyncio.Event())
 
 
-async def test_history_outlives_its_process_and_its_damage(cluster, tmp_path):
+async def test_history_outlives_its_process_and_its_damage(cluster, tmp_path, logged):
     api, train = cluster.client, like("default", workload="train")
     (leading, leader), (standing_by, standby) = sidecar(api, 10), sidecar(api, 30)
-    damaged = {"metadata": {"namespace": "default", "name": "learner-history"}, "data": {FILE: '{"version": 1,'}}
+    damaged = {
+        "metadata": {"namespace": "default", "name": "learner-history"},
+        "data": {FILE: '{"version": 1,'},
+    }
     await api.create(kinds.CONFIG_MAP, damaged)
     try:
         for history in leading, standing_by:
             history.learn(train, 600, 5)
-        with capture_logs() as logged:
-            await leader.sync()
-        assert "ConfigMap default/learner-history" in logged[0]["error"]
+        await leader.sync()
+        assert "ConfigMap default/learner-history" in logged[0]
         standing_by.learn(train, 600, 20)
         await standby.flush()
         found = await api.get(kinds.CONFIG_MAP, CONFIG.history)
@@ -115,13 +124,12 @@ async def test_history_outlives_its_process_and_its_damage(cluster, tmp_path):
     assert row.start is not None
 
 
-async def test_without_rights_it_is_said_once_and_learning_goes_on():
+async def test_without_rights_it_is_said_once_and_learning_goes_on(logged):
     async def forbidden(*_, **__):
         raise ApiError(403, "Forbidden")
 
     history, keeper = sidecar(SimpleNamespace(get=forbidden), 0)
-    with capture_logs() as logged:
-        for _ in range(2):
-            history.learn(like(workload="train"), 60, 0)
-            await keeper.flush()
+    for _ in range(2):
+        history.learn(like(workload="train"), 60, 0)
+        await keeper.flush()
     assert len(logged) == 1 and history.guess(like(workload="train")).likely == 60
