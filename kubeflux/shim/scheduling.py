@@ -150,7 +150,7 @@ class Scheduling:
         replan, self._queue.replan = self._queue.replan, False
         attempts = [cycle.attempt for _, cycle in batch]
         outcomes = await self._session.match(
-            attempts, replan, backfill.depth * backfill.enabled, backfill.estimates
+            attempts, replan, backfill.depth * backfill.enabled, min(backfill.estimates, self._queue.searched)
         )
         metrics.MATCH_TIME.observe((self._clock() - began) / max(len(outcomes), 1))
         answered = [(*each, outcome) for each, outcome in zip(batch, outcomes, strict=False)]

@@ -13,6 +13,7 @@ from sidecar.api.room import Room, holds_any, widen
 from sidecar.api.wire import Attempt, Changes, Refused
 
 _LOCKSTEP = 32
+_SEARCHED_ON_GUESSES = 3  # gangs, beyond those that have room reserved
 _SWEEP_SHARE = 0.1  # of the scheduler's time, at most
 _LONGEST_PAUSE = 5.0
 _MOST_VACATED = 10_000  # names of nodes, which only a sweep forgets
@@ -37,6 +38,8 @@ class GangQueue:
         self._paused_until = -math.inf
         self._lockstep = 0
         self.on_removal: Callable[[Entry], object] = lambda _: None
+        self.searched = planned
+        """How many of the first blocked gangs get a search for their start, until the next sweep."""
         self.replan = False
         """A sweep has begun, so the next batch must drop every reservation first."""
 
@@ -180,6 +183,7 @@ class GangQueue:
         if now < self.next_sweep:
             return
         self._sweep_at, self.replan, self._lockstep = math.inf, True, _LOCKSTEP * bool(self._most_planned)
+        self.searched = self._worth_searching()
         plannable: list[Entry] = []
         endless: list[Entry] = []  # apart, so that gangs behind services hide no gang that can be planned
         for alike in self._blocked:
@@ -191,11 +195,11 @@ class GangQueue:
             if head.refused.awaited:
                 self._activate_all(filter(self._may_have_won, alike[1:]))
             if head.plannable:
-                (endless if head.refused.endless else plannable).extend(alike[: self._most_planned])
+                (endless if head.refused.endless else plannable).extend(alike[: self.searched])
         self._room, self._vacated, self._woken, self._retried_for = {}, set(), set(), 0.0
         self._unreserved = [each for each in self._planned.values() if each.refused and each.refused.reserved]
         for entries in plannable, endless:
-            first = heapq.nsmallest(self._most_planned, entries, key=attrgetter("rank"))
+            first = heapq.nsmallest(self.searched, entries, key=attrgetter("rank"))
             self._activate_all(first)
             self._unreserved += first[:1]
         self._activate_all(self._planned.values())
@@ -204,6 +208,13 @@ class GangQueue:
         if not entry.active and self._entries.get(entry.candidate.info) is entry:
             entry.active = True
             self._order.push(entry)
+
+    def _worth_searching(self) -> int:
+        """Searches are most of a sweep's cost. On guessed run times, playing the queue tells as much."""
+        plans = [each.refused for each in self._planned.values() if each.refused]
+        if not plans or any(each.grounds.basis == "stated" for each in plans):
+            return self._most_planned
+        return min(self._most_planned, sum(each.reserved for each in plans) + _SEARCHED_ON_GUESSES)
 
     def _activate_all(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
