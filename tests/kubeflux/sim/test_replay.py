@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kubeflux.config import parse_config
 from kubeflux.sim import manifests
 from kubeflux.sim.jobs import Cluster, Job, Outcome
 from kubeflux.sim.replay import replay
@@ -111,3 +112,21 @@ async def test_the_trace_is_not_overwritten(tmp_path):
 def test_the_example_is_what_its_script_makes():
     made = subprocess.run([sys.executable, ROOT / "hack/make_trace.py"], capture_output=True, check=True)
     assert made.stdout == (ROOT / "examples/trace.csv").read_bytes()
+
+
+def test_a_borrower_that_is_reclaimed_ends_there():
+    jobs = [Job(0, 1000, requested=1000), Job(10, 100, pods=2, requested=100), Job(20, 9000, requested=500)]
+    config = parse_config({"backfill": {"reclaimAfter": "1m"}}, "config")
+    _, large, borrower = replay(jobs, TWO_NODES, config=config)
+    assert borrower.reclaimed
+    assert 1000 <= borrower.end <= large.start < 1100
+
+
+def test_gangs_beyond_the_few_searches_on_guesses_are_told_too():
+    history = [Job(1000 * number, 600, pods=2) for number in range(12)]
+    queue = [Job(20_000 + 100 * number, 600, pods=2) for number in range(14)]
+    in_order = parse_config({"backfill": {"deferUpTo": "0s"}}, "config")
+    _, *waiting = replay(history + queue, TWO_NODES, "none", in_order)[12:]
+    assert [each.estimate - each.job.submit for each in waiting] == pytest.approx(
+        [each.wait for each in waiting], rel=0.05
+    )
