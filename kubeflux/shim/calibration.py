@@ -9,13 +9,22 @@ import math
 from collections import deque
 from dataclasses import dataclass
 from statistics import NormalDist
+from typing import NamedTuple
 
-_COVERED = 0.9
+_COVERED = 0.92  # a little over nine in ten, since misses come in runs and the record lags them
 _FLOOR = 60.0  # seconds added to both waits, so that a moment's delay is not a miss by a large factor
 _KEPT = 200  # gangs of each kind
 _STALE_AFTER = 3600.0
 _PRIOR = [NormalDist().inv_cdf((rank + 0.5) / 15) for rank in range(15)]
 """Imagined gangs, whose misses are log-normal. Real ones soon outnumber them."""
+
+
+class Kind(NamedTuple):
+    """What an estimate's misses depend on, besides its length."""
+
+    guessed: bool
+    reserved: bool
+    pods: int = 1
 
 
 @dataclass(slots=True)
@@ -62,28 +71,28 @@ class Misses:
 
 class Calibration:
     def __init__(self) -> None:
-        self._kinds: dict[tuple[bool, bool, int], Misses] = {}
+        self._kinds: dict[tuple[bool, bool, int, int], Misses] = {}
 
-    def times(self, start: float, guessed: bool, reserved: bool, now: float) -> tuple[float, float]:
+    def times(self, start: float, kind: Kind, now: float) -> tuple[float, float]:
         """The estimated and the latest start. An estimate from stated run times is left as it is."""
         wait = max(start - now, 0)
-        median, most = self._misses(wait, guessed, reserved).factors(now)
-        if guessed:
+        median, most = self._misses(wait, kind).factors(now)
+        if kind.guessed:
             start = now + _stretched(wait, median)
         return start, max(start, now + _stretched(wait, most))
 
-    def promise(self, start: float, guessed: bool, reserved: bool, now: float) -> Promise:
+    def promise(self, start: float, kind: Kind, now: float) -> Promise:
         wait = max(start - now, 0)
-        promise = Promise(now, wait, self._misses(wait, guessed, reserved))
+        promise = Promise(now, wait, self._misses(wait, kind))
         promise.misses.add(promise)
         return promise
 
-    def _misses(self, wait: float, guessed: bool, reserved: bool) -> Misses:
-        """Short estimates miss by larger factors than long ones, so each power of four has its own record."""
-        kind = guessed, reserved, int(math.log(wait + _FLOOR, 4))
-        if kind not in self._kinds:
-            self._kinds[kind] = Misses(spread=1.2 if guessed else 0.0 if reserved else 0.3)
-        return self._kinds[kind]
+    def _misses(self, wait: float, kind: Kind) -> Misses:
+        """Short waits miss by more than long ones, and large gangs are overtaken: each power of four has a record."""
+        key = kind.guessed, kind.reserved, int(math.log(wait + _FLOOR, 4)), (kind.pods.bit_length() - 1) // 2
+        if key not in self._kinds:
+            self._kinds[key] = Misses(spread=1.5 if kind.guessed else 0.0 if kind.reserved else 0.3)
+        return self._kinds[key]
 
 
 def quantile(misses: list[tuple[float, bool]], share: float) -> float:

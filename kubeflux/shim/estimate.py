@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from kubeflux import metrics
-from kubeflux.shim.calibration import Calibration, Promise
+from kubeflux.shim.calibration import Calibration, Kind, Promise
 from sidecar.api.wire import Grounds, Start
 
 _JITTER = 2.0
@@ -23,6 +23,7 @@ class _FirstTold:
 @dataclass(slots=True)
 class Estimate:
     _calibration: Calibration
+    pods: int = 1
     start: float | None = None
     latest: float | None = None
     grounds: Grounds = field(default_factory=Grounds)
@@ -49,11 +50,11 @@ class Estimate:
         if found.at is None or found.at > _LAST_MOMENT:
             self.start = self.latest = self._found = None
             return
-        kind = found.grounds.basis != "stated", reserved
-        start, latest = (min(each, _LAST_MOMENT) for each in self._calibration.times(found.at, *kind, now))
+        kind = Kind(found.grounds.basis != "stated", reserved, self.pods)
+        start, latest = (min(each, _LAST_MOMENT) for each in self._calibration.times(found.at, kind, now))
         self.start, self.latest = start, latest
         if self._first is None:
-            promise = self._calibration.promise(found.at, *kind, now)
+            promise = self._calibration.promise(found.at, kind, now)
             self._first = _FirstTold(promise, start, latest, found.grounds.basis)
 
     def end(self, now: float, started: bool) -> None:

@@ -9,12 +9,13 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from operator import attrgetter
+from statistics import median
 
 from kubeflux.shim.queue.gang_queue import GangQueue
 from kubeflux.shim.queue.order import Entry
 from kubeflux.shim.reports import Reports
 from kubeflux.shim.session import Session
-from sidecar.api.wire import Attempt, Changes, Queued, Refused
+from sidecar.api.wire import Attempt, Changes, Queued, Refused, Start
 
 _CHUNK = 128  # gangs in one call
 _GATHERING = 0.2  # seconds, so that a burst is played at once and a sweep has ended
@@ -33,10 +34,10 @@ class Forecaster:
         self._wake = asyncio.Event()
         queue.on_removal = self._leaves
         self._new: dict[Entry, None] = {}
-        self._played: dict[Entry, float | None] = {}
+        self._played: dict[Entry, Start] = {}
         self._last: Entry | None = None
         self._added, self._heard = 0, Changes()
-        self._soonest = math.inf  # of the far starts
+        self._typical_wait = 0.0
         self._played_at, self._due = -math.inf, math.inf
 
     def hear(self, entry: Entry, attempt: Attempt, refused: Refused) -> bool:
@@ -50,7 +51,7 @@ class Forecaster:
             or unknown
         ):
             entry.queued = None
-            if self._played.pop(entry, None) is not None:
+            if self._played.pop(entry, Start()).at is not None:
                 self._outdated()
             return False
         intricate = refused.cause not in _BY_AMOUNTS or attempt.tree.required is not None
@@ -73,14 +74,14 @@ class Forecaster:
         if (changes.reshaped, changes.freed_anywhere) != (heard.reshaped, heard.freed_anywhere):
             self._outdated()
         elif (changes.freed, changes.moved) != (heard.freed, heard.moved):
-            share = min((self._soonest - self._played_at) * _DRIFT, 6 * _LONGEST_PAUSE)
+            share = min(self._typical_wait * _DRIFT, 6 * _LONGEST_PAUSE)
             self._outdated(max(share, self._usual_pause(), 60))
 
     def _leaves(self, entry: Entry) -> None:
         """A gang that goes long before its time leaves a gap in the play."""
         entry.queued = None
         self._new.pop(entry, None)
-        if (start := self._played.pop(entry, None)) is not None and start > self._clock() + _LONGEST_PAUSE:
+        if self._has_drifted(self._played.pop(entry, Start(self._clock())), self._clock()):
             self._outdated()
 
     async def run(self) -> None:
@@ -107,10 +108,12 @@ class Forecaster:
 
     async def _play_afresh(self) -> None:
         self._played, self._last, self._added = {}, None, 0
-        self._played_at, self._due, self._soonest = self._clock(), math.inf, math.inf
+        self._played_at, self._due = self._clock(), math.inf
         entries = [entry for entry in self._queue if entry.queued]
         if any(entry.queued and entry.queued.start is None for entry in entries):
             await self._extend(sorted(entries, key=attrgetter("rank")), afresh=True)
+            starts = [each.at for each in self._played.values() if each.at is not None]
+            self._typical_wait = median(starts or [0]) - self._played_at
 
     async def _extend(self, entries: Sequence[Entry], afresh: bool) -> None:
         done = 0
@@ -121,18 +124,21 @@ class Forecaster:
             for (entry, queued), start in zip(asked, starts, strict=False):
                 if entry.queued is None:
                     continue
-                self._played[entry] = start.at
+                self._played[entry] = start
                 self._new.pop(entry, None)
                 self._last = entry if self._last is None else max(entry, self._last)
-                if queued.start is None:
-                    self._soonest = min(self._soonest, start.at or math.inf)
-                    if not self._reports.approximate(entry.candidate.info, start):
-                        self._outdated(max(self._usual_pause(), 60))
+                if queued.start is None and not self._reports.approximate(entry.candidate.info, start):
+                    self._outdated(max(self._usual_pause(), 60))
             done += chunk.index(asked[len(starts)][0]) if len(starts) < len(asked) else len(chunk)
             await asyncio.sleep(0)
 
-    def _has_drifted(self, played: float | None, searched: float) -> bool:
-        return played is None or abs(played - searched) > max((searched - self._clock()) * _DRIFT, 30)
+    def _has_drifted(self, played: Start, start: float) -> bool:
+        """Guesses drift all the time, so for them the next regular play will do."""
+        if played.at is None:
+            return True
+        return played.grounds.basis == "stated" and abs(played.at - start) > max(
+            (start - self._clock()) * _DRIFT, 30
+        )
 
     def _outdated(self, pause: float | None = None) -> None:
         """`pause` counts from the last whole play."""

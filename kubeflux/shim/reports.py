@@ -125,6 +125,7 @@ class Reports:
             self._said[info] = _Said(Estimate(self._calibration))
         said, now = self._said[info], self._clock()
         old, said.later, estimate = said.report, report, said.estimate
+        estimate.pods = len(info.pods)
         if not report.far:
             said.played = False
             estimate.revise(Start(report.start, report.grounds), report.reserved, False, now)

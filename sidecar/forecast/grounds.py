@@ -9,6 +9,7 @@ from sidecar.policy.backfill import Backfill
 from sidecar.policy.runtime import Basis, RunTime, RunTimes
 from sidecar.state.context import Context
 
+_REMEMBERED = 1024
 _LOOKED_AT = 8  # jobs that a gang waits for, from the last to end
 
 
@@ -23,12 +24,15 @@ class SearchedGrounds:
     def __init__(self, context: Context, backfill: Backfill, run_times: RunTimes) -> None:
         self._by_seat, self._backfill, self._run_times = context.by_seat, backfill, run_times
         self._planned: dict[GangId, Attempt] = {}
+        self._running: dict[tuple[str, float], RunTime] = {}  # by uid and end, since each sweep asks again
 
     def of(self, attempt: Attempt, plan: Plan) -> Grounds:
         """Call it for each plan, before that is kept."""
         plans = self._backfill.plans
         if len(self._planned) > 2 * len(plans):
             self._planned = {gang: each for gang, each in self._planned.items() if gang in plans}
+        if len(self._running) > _REMEMBERED:
+            self._running.clear()
         self._planned[attempt.gang] = attempt
         return first_guess(self._awaited(plan)) or Grounds()
 
@@ -37,7 +41,9 @@ class SearchedGrounds:
         for pod in filter(None, map(self._by_seat.get, reversed(plan.after))):
             if pod.gang not in seen:
                 seen.add(pod.gang)
-                yield self._run_times.of_pod(pod)
+                if (pod.uid, pod.end) not in self._running:
+                    self._running[pod.uid, pod.end] = self._run_times.of_pod(pod)
+                yield self._running[pod.uid, pod.end]
             if len(seen) == _LOOKED_AT:
                 break
         for gang, ahead in self._backfill.plans.items():

@@ -36,6 +36,8 @@ class Supply:
     profile: Profile
     guess: Grounds | None = None
     """Of the last end in it that was not stated."""
+    searched: list[float] = field(default_factory=list)
+    """The starts in it that a search has found."""
 
 
 @dataclass(slots=True)
@@ -80,7 +82,11 @@ class Play:
         turns = self._turns[_kind(attempt)] if queued.intricate else _Turns()
         start = queued.start
         if start is None and needs:
-            start = self._earliest(attempt, parts, needs, lasting, max(self._clock(), turns.opening()))
+            now, gap = self._clock(), run_time.careful or math.inf
+            start = self._earliest(attempt, parts, needs, gap, max(now, turns.opening()))
+            if start <= now:  # it has just been refused, so it waits for something that amounts do not show
+                ahead = [at for supply, _ in needs for at in supply.searched if at > now]
+                start = self._earliest(attempt, parts, needs, gap, min(ahead, default=now))
         if start is None or start == math.inf:
             return Start()
         found = Start(start, next((supply.guess for supply, _ in needs if supply.guess), Grounds()))
@@ -89,6 +95,8 @@ class Play:
         for supply, amount in needs:
             supply.profile.take(amount, start, end)
             supply.guess = guess or supply.guess
+            if queued.start is not None:
+                supply.searched.append(start)
         for footprint, pods in parts:
             self._taken[footprint.pool].append((start, end, footprint, pods))
         return found

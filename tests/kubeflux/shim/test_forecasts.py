@@ -2,12 +2,13 @@
 
 import math
 import random
+from unittest.mock import patch
 
 import pytest
 
 from kubeflux import metrics
 from kubeflux.lab import builders as b
-from kubeflux.shim.calibration import Calibration
+from kubeflux.shim.calibration import Calibration, Kind
 from kubeflux.shim.estimate import Estimate
 from kubeflux.sim.clock import now
 from sidecar.api.annotations import ESTIMATED_START, LATEST_START
@@ -93,6 +94,18 @@ async def test_a_new_window_puts_off_the_far_gangs_that_it_is_closed_to(sim, nam
     assert [round(sim.estimate(f"p{i:02}") / HOUR) for i in range(8, 14)] == expected
 
 
+@scenario(FEW_SEARCHES)
+async def test_far_starts_are_rewritten_within_a_budget_and_all_in_the_end(sim):
+    sim.server.create(b.node("n0", gpus=8), running("old", "n0", "100h"), hourly("p", 12, gpus=8))
+    await sim.settle()
+    with patch.multiple("kubeflux.shim.reports", _REWRITES=1, _SAVED_UP=4):
+        sim.remove("old")
+        await sim.settle(10)
+        assert [sim.estimate(f"p{i:02}") < 50 * HOUR for i in range(4, 12)] == [True] * 5 + [False] * 3
+        await sim.settle(90)
+    assert [round(sim.estimate(f"p{i:02}") / HOUR) for i in range(4, 12)] == [*range(4, 12)]
+
+
 def test_a_profile_gives_the_first_gap_that_is_wide_and_long_enough():
     chance, profile, free = random.Random(0), Profile(0, {0: 2, 5: 6}), [2] * 5 + [8] * 995
     for _ in range(100):
@@ -107,20 +120,20 @@ def test_a_profile_gives_the_first_gap_that_is_wide_and_long_enough():
 def test_nine_in_ten_start_by_their_latest_start_however_biased_the_guesses():
     chance, calibration, kept = random.Random(0), Calibration(), []
     for at in range(0, 600 * 10**6, 10**6):
-        start, latest = calibration.times(at + HOUR, True, False, at)
+        start, latest = calibration.times(at + HOUR, Kind(True, False), at)
         actual = at + 3 * HOUR * chance.lognormvariate(0, 1)
-        calibration.promise(at + HOUR, True, False, at).end(actual, started=True)
+        calibration.promise(at + HOUR, Kind(True, False), at).end(actual, started=True)
         kept.append(actual <= latest)
-    assert sum(kept[100:]) / 500 == pytest.approx(0.9, abs=0.03)
+    assert 0.89 < sum(kept[100:]) / 500 < 0.95
     assert start - at == pytest.approx(3 * HOUR, rel=0.25)
 
 
 def test_gangs_that_still_wait_count_as_misses_and_leave_a_stated_estimate_alone():
     calibration, at = Calibration(), 10 * HOUR
-    assert calibration.times(HOUR, False, True, 0) == (HOUR, HOUR)
+    assert calibration.times(HOUR, Kind(False, True), 0) == (HOUR, HOUR)
     for _ in range(10):
-        calibration.promise(HOUR, False, True, 0)
-    assert calibration.times(at + HOUR, False, True, at) == pytest.approx((at + HOUR, 2 * at))
+        calibration.promise(HOUR, Kind(False, True), 0)
+    assert calibration.times(at + HOUR, Kind(False, True), at) == pytest.approx((at + HOUR, 2 * at))
 
 
 def test_a_far_start_is_retold_only_when_it_has_moved_much_and_the_first_is_what_is_scored():
