@@ -53,11 +53,11 @@ class History:
 
     def guess(self, likeness: Likeness, age: float = 0.0) -> Guess | None:
         """From the nearest runs that lasted longer than `age`. None if there are too few of any length."""
-        known = 0
+        known, is_young = 0, self._is_young()
         for key in likeness.nearest_first():
-            if key in self._runs and (is_one_workload(key) or not self._is_young()):
+            if key in self._runs and (not is_young or is_one_workload(key)):
                 runs = self._sorted.get(key) or self._sorted.setdefault(key, sorted(self._runs[key]))
-                longer = runs[bisect_right(runs, age) :]
+                longer = runs[bisect_right(runs, age) :] if age else runs
                 if len(longer) >= _FEWEST:
                     return Guess(longer[len(longer) // 2], longer[int(_CAREFUL * len(longer))], len(longer))
                 known = max(known, len(runs))

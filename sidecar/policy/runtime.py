@@ -76,9 +76,8 @@ class RunTimes:
 
     def likely_end(self, info: PodInfo) -> float:
         """Sooner than `info.end` only where history shortens a stated time."""
-        run_time = self.of_pod(info)
-        if info.pod and run_time.limit and run_time.runs and run_time.likely:
-            return min(info.end, info.pod.started + run_time.likely)
+        if info.pod and self.limit_of(info.pod) and (likely := self.of_pod(info).likely):
+            return min(info.end, info.pod.started + likely)
         return info.end
 
     def limit_of(self, pod: BoundPod) -> float | None:
