@@ -70,10 +70,10 @@ class Report:
         text = (self.subject + self.message)[:_MAX_MESSAGE]
         if self.start is not None:
             text += f". Expected to start at {format_time(self.start)}"
+            text += f", after {listed(self.behind)}" if self.behind else ""
             if self.latest is not None:
                 grounds = word_grounds(self.grounds.basis, self.grounds.runs)
                 text += f" (nine times in ten by {format_time(self.latest)}, {grounds})"
-            text += f", after {listed(self.behind)}" if self.behind else ""
         elif self.behind:
             text += f". The start is unknown: no run time is stated for {listed(self.behind)}"
         return text + (", and room is reserved" if self.reserved else "")
