@@ -178,6 +178,210 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+# Source: kubeflux/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: teams.kubeflux.io
+spec:
+  group: kubeflux.io
+  names:
+    kind: Team
+    listKind: TeamList
+    plural: teams
+    singular: team
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .spec.quota
+      name: Quota
+      type: string
+    - jsonPath: .status.borrowed
+      name: Borrowed
+      type: string
+    - jsonPath: .status.waitingGangs
+      name: Waiting
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Valid")].status
+      name: Valid
+      type: string
+    - jsonPath: .spec.limit
+      name: Limit
+      priority: 1
+      type: string
+    - jsonPath: .status.used
+      name: Used
+      priority: 1
+      type: string
+    - jsonPath: .spec.weight
+      name: Weight
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A share of the cluster for the pods of some namespaces. Teams
+          form a tree.
+        properties:
+          spec:
+            properties:
+              limit:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  maxLength: 32
+                  minimum: 0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: What is never passed, by resource. A resource that is
+                  left out has no limit.
+                maxProperties: 64
+                type: object
+              minRuntime:
+                description: No reclaim takes a gang that has run for less, such as
+                  10m or 1h30m.
+                maxLength: 32
+                pattern: ^([0-9]+(\.[0-9]+)?[smhd]){1,4}$
+                type: string
+              namespaceSelector:
+                description: More such namespaces, by their labels. An empty selector
+                  takes every namespace.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values, and the other operators
+                          take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values)
+                          && size(self.values) > 0)
+                    maxItems: 100
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              namespaces:
+                description: Whose pods may use it.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 1000
+                type: array
+              parent:
+                description: The Team whose quota and limit this one's use also counts
+                  against.
+                maxLength: 253
+                type: string
+              quota:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  maxLength: 32
+                  minimum: 0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                  x-kubernetes-int-or-string: true
+                description: 'What is guaranteed, by resource: lent while idle, and
+                  taken back. DRA devices are CLASS.deviceclass.resource.k8s.io/devices.'
+                maxProperties: 64
+                type: object
+              weight:
+                description: Its share, among its siblings, of what the quotas leave.
+                  Unset means 1.
+                exclusiveMinimum: true
+                maximum: 1000000
+                minimum: 0
+                type: number
+            type: object
+          status:
+            properties:
+              borrowed:
+                additionalProperties:
+                  type: string
+                description: The part of that which is above its quota.
+                type: object
+              conditions:
+                description: Valid is False while the Team has a mistake, and its
+                  message names each.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                type: integer
+              used:
+                additionalProperties:
+                  type: string
+                description: What its pods and holds take, with its descendants'.
+                type: object
+              waitingGangs:
+                description: How many gangs wait, with its descendants'.
+                type: integer
+              waitingPods:
+                description: How many pods of those gangs wait.
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
 
 ---
 # Source: kubeflux/templates/rbac.yaml
@@ -219,8 +423,8 @@ rules:
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
   - {apiGroups: [scheduler.grove.io], resources: [podgangs/status], verbs: [patch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, patch]}
-  - {apiGroups: [kubeflux.io], resources: [nodereservations], verbs: [list, watch]}
-  - {apiGroups: [kubeflux.io], resources: [nodereservations/status], verbs: [patch]}
+  - {apiGroups: [kubeflux.io], resources: [nodereservations, teams], verbs: [list, watch]}
+  - {apiGroups: [kubeflux.io], resources: [nodereservations/status, teams/status], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
 ---
 # Source: kubeflux/templates/rbac.yaml

@@ -1,6 +1,6 @@
 {{- /* Templates, since Helm does not upgrade what is in crds/. `--reuse-values` brings no new default. */}}
 {{- $wanted := dict "podgroups" .Values.crds.podGroup "noderesourcetopologies" .Values.crds.nodeResourceTopology }}
-{{- range list "nodereservations" }}
+{{- range list "nodereservations" "teams" }}
 {{- $_ := set $wanted . (dig "kubeflux" true $.Values.crds) }}
 {{- end }}
 {{- range $file, $isWanted := $wanted }}

@@ -42,8 +42,8 @@ rules:
   - {apiGroups: [scheduler.grove.io], resources: [podgangs], verbs: [list, watch]}
   - {apiGroups: [scheduler.grove.io], resources: [podgangs/status], verbs: [patch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch, patch]}
-  - {apiGroups: [kubeflux.io], resources: [nodereservations], verbs: [list, watch]}
-  - {apiGroups: [kubeflux.io], resources: [nodereservations/status], verbs: [patch]}
+  - {apiGroups: [kubeflux.io], resources: [nodereservations, teams], verbs: [list, watch]}
+  - {apiGroups: [kubeflux.io], resources: [nodereservations/status, teams/status], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [topologies], verbs: [list, watch]}
   {{- range (.Values.config).profiles }}
   {{- if eq (.schedulerName | default "") "volcano" }}

@@ -1,0 +1,1 @@
+../../../kubeflux/crds/teams.yaml
