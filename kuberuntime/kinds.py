@@ -216,3 +216,4 @@ NODE_RESOURCE_TOPOLOGY = register(
 NODE_RESERVATION = register(
     "kubeflux.io/v1alpha1", "NodeReservation", "nodereservations", kubeflux.NodeReservation, namespaced=False
 )
+TEAM = register("kubeflux.io/v1alpha1", "Team", "teams", kubeflux.Team, namespaced=False)

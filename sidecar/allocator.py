@@ -95,7 +95,7 @@ class Allocator:
             hold = self._allocations.ledger.open({}, attempt.key, owner, expires)
         hold.start, hold.end = terms.now, end
         assume, priority, gang = self._allocations.assume, attempt.priority, attempt.gang
-        assumed = [assume(hold, *each, priority, end, gang) for each in chosen]
+        assumed = [assume(hold, *each, priority, end, gang, attempt.team) for each in chosen]
         placed = [(each, Seat(each.uid, each.node.name)) for each in assumed]
         for facet in self._facets.assigning:
             facet.fill(placed)

@@ -81,6 +81,7 @@ class Decider:
         Given a Preempt, it asks whose deletion would let the gang fit.
         """
         decision: Decision
+        self._allocations.follow_teams()
         with ExitStack() as suppositions:
             try:
                 compiled, run_time = self._compiler.compile(attempt), self._run_times.of_attempt(attempt)

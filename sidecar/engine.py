@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable
 
-from fluxion.pack import PoolBook
+from fluxion.pack.accounts import AccountedBook
 from fluxion.store import Store
 from kuberuntime.cache import Cache
 from sidecar.allocator import Allocator
 from sidecar.api import wire
 from sidecar.api.history import StoredHistory
 from sidecar.api.settings import Settings
+from sidecar.api.teams import Teams
 from sidecar.api.topology import Topology
 from sidecar.decision import Decider
 from sidecar.facets.compiler import Compiler
@@ -33,6 +34,7 @@ from sidecar.state.context import Context
 from sidecar.state.events import ClusterEvents
 from sidecar.state.mirror import Mirror
 from sidecar.state.network import Network
+from sidecar.state.team_use import TeamUse
 
 _SLICE = 0.04  # seconds of one Match, after which the loop gets a turn
 
@@ -47,7 +49,9 @@ class Engine:
         history: StoredHistory | None = None,
     ) -> None:
         store, network, self.events = Store(), Network(topology or Topology()), ClusterEvents()
-        self.context = context = Context(cache, PoolBook(store), settings, clock, self.events, network)
+        book, teams = AccountedBook(store), Teams(cache)
+        use = TeamUse(teams, book.accounts, self.events)
+        self.context = context = Context(cache, book, settings, clock, self.events, network, teams, use)
         self.facets = facets = Facets(context)
         self.allocations = allocations = Allocations(context, facets.of_pods)
         self.ledger = allocations.ledger
@@ -158,6 +162,7 @@ class Engine:
     def tick(self) -> float | None:
         """Do what is due. Returns when something next will be."""
         now = self.context.clock()
+        self.allocations.follow_teams()
         while (hold := self.ledger.overdue(now)) is not None:
             self.allocations.cancel(hold)
         dues = [

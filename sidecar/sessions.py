@@ -50,6 +50,8 @@ class Sessions:
         self._opened, self.history = self._opened + 1, request.history
         self.current, self.owner = f"{self._epoch}-{self._opened}", f"shim {request.shim}"
         self._context.events.take()
+        self._allocations.follow_teams()
+        self._context.use.tell_all()
         restated = {seat.uid for each in request.restated for seat in each.seats}
         orphans = []
         for hold in self._ledger.holds():
@@ -82,7 +84,7 @@ class Sessions:
                 )
                 number = self._context.book.seat(node.vertex, recipe.id, end, attempt.priority)
                 assumed = self._allocations.assume(
-                    hold, member, recipe, node, number, attempt.priority, end, attempt.gang
+                    hold, member, recipe, node, number, attempt.priority, end, attempt.gang, attempt.team
                 )
                 for facet in self._facets:
                     facet.restore(assumed, seat)

@@ -25,6 +25,7 @@ NUMA_LAYOUT = "lab.kubeflux.io/numa"
 RUNTIME = "lab.kubeflux.io/runtime"
 EXIT_CODE = "lab.kubeflux.io/exit-code"
 EXPECTED_RUNTIME = api.EXPECTED_RUNTIME
+TEAM = api.TEAM
 REQUIRED_TOPOLOGY = api.REQUIRED_TOPOLOGY
 
 
@@ -190,6 +191,12 @@ def node_reservation(name: str, start: float, end: float, labels: Strings = None
     }
     kind = kinds.NODE_RESERVATION
     return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec}
+
+
+def team(name: str, **spec: Any) -> Manifest:
+    """Unless it is told whom to admit, it admits the namespace `default`."""
+    spec = spec if "namespaceSelector" in spec else {"namespaces": ["default"], **spec}
+    return {"apiVersion": kinds.TEAM.api_version, "kind": "Team", "metadata": {"name": name}, "spec": spec}
 
 
 def priority_class(name: str, value: int, **fields: Any) -> Manifest:

@@ -142,6 +142,7 @@ class BindingCycle:
             self._peers.get(uid, []),
             (info.id.kind, info.id.name) if isinstance(info.reader, OperatorReader) else None,
             self._cycle.borrows,
+            self._cycle.attempt.team,
         )
         annotations = {PLACEMENT: _encode(placement).decode()}
         if seat.after:

@@ -21,6 +21,7 @@ from kuberuntime.objects.core import Pod, PodSpec, PodStatus
 from sidecar.api.annotations import ESTIMATED_START, LATEST_START
 from sidecar.api.groups import volcano_task
 from sidecar.api.ids import GangId, HoldKey
+from sidecar.api.teams import Teams
 from sidecar.api.wire import Placed
 
 PREEMPTED = "PreemptionByScheduler"
@@ -91,6 +92,8 @@ class GangCache:
             cache.digest(kind, lambda _: None).on_forbidden(self._touch_all)
         for name, owner in self.readers.owners.kinds.items():
             self.readers.owners.store(owner.api).on_forbidden(partial(self._regroup_kind, name))
+        self.teams = Teams(cache)
+        self.teams.subscribe(self._touch_waiting)
         self.stores = [
             cache.digest(kinds.POD, _slim, f"spec.schedulerName={name}") for name in self.scheduler_names
         ]
@@ -140,6 +143,10 @@ class GangCache:
 
     def _touch_all(self) -> None:
         for info in list(self.by_id.values()):
+            self.touch(info)
+
+    def _touch_waiting(self) -> None:
+        for info in [each for each in self if each.unbound or each.life.awaiting]:
             self.touch(info)
 
     def touch(self, info: GangInfo) -> None:

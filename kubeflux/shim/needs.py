@@ -12,9 +12,10 @@ from kubeflux.workloads.succeeded import has_succeeded
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import parse_time
 from kuberuntime.pod_resources import pod_requests
-from sidecar.api.annotations import EXPECTED_RUNTIME, duration_in
+from sidecar.api.annotations import EXPECTED_RUNTIME, TEAM, duration_in
 from sidecar.api.phrases import counted
 from sidecar.api.runtime import run_limit
+from sidecar.api.teams import KAI_QUEUE, NO_TEAM, queue_named_by
 from sidecar.api.wire import Part, Shape
 
 
@@ -70,6 +71,7 @@ class Candidate:
     """When its oldest waiting pod was made."""
     survivors: list[str]
     """The uids of its live members, if those are too few to run."""
+    team: str = ""
     compiled: Compiled | None = field(default=None, init=False)
     service: bool = field(init=False)
     """Its pods do not run to completion."""
@@ -151,7 +153,18 @@ def _candidate(
     )
     survivors = live_pods(gangs, list(declared.root.all_pods())) if need.pods and need.beside else []
     runtime = _runtime(gangs, declared, pods)
-    return Candidate(info, declared, need, gang, runtime, since, [pod.uid for pod in survivors])
+    team = _team(gangs, declared, pods[0]) if gangs.teams else NO_TEAM
+    return Candidate(info, declared, need, gang, runtime, since, [pod.uid for pod in survivors], team)
+
+
+def _team(gangs: GangCache, declared: Declaration, pod: Pod) -> str:
+    """Labels are the group's, else the top owner's, else the pod's."""
+    owners, labels = gangs.readers.owners, dict(pod.metadata.labels)
+    for owner in filter(None, map(owners.get, owners.chain(pod))):
+        labels.update(owner.labels)
+    labels.update(declared.labels)
+    queue = labels.get(KAI_QUEUE) or declared.queue or queue_named_by(pod)
+    return gangs.teams.choose(pod.metadata.namespace, labels.get(TEAM, ""), queue)
 
 
 def waiting_pods(gangs: GangCache, info: GangInfo) -> list[Pod]:

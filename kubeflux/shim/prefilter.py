@@ -60,6 +60,7 @@ class Attempts:
             preempt=may_preempt and now >= info.life.preempt_at,
             urgent=candidate.urgent,
             ttl=info.hold.ttl if info.hold else None,
+            team=candidate.team,
         )
         if may_preempt and self._reclaim_after is not None:
             cycle.attempt.reclaim = Reclaim(candidate.since, self._reclaim_after)

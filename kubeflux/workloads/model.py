@@ -73,6 +73,10 @@ class Declaration:
     makes only once others are bound or running. The minimums count them."""
     keep_room_for: float | None = None
     requeue_after: float | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """The group object's own."""
+    queue: str = ""
+    """Volcano's."""
 
     def without_late(self) -> "Declaration":
         """The gang as it can be bound now."""

@@ -41,6 +41,8 @@ class VolcanoReader(Reader):
             meta.creation_timestamp,
             self._sources.priority(spec.priority_class_name),
             min_resources=on_nodes(spec.min_resources),
+            labels=meta.labels,
+            queue=spec.queue,
             may_preempt=self._sources.may_preempt(spec.priority_class_name),
         )
 

@@ -1,6 +1,6 @@
 """The kinds of the group kubeflux.io."""
 
-from kuberuntime.objects.meta import LabelSelector, Model, Object, parse_time
+from kuberuntime.objects.meta import Condition, LabelSelector, Model, Object, ResourceList, parse_time
 
 _OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
@@ -44,6 +44,27 @@ class NodeReservationStatus(Model, frozen=True):
 class NodeReservation(Object, frozen=True, kw_only=True):
     spec: NodeReservationSpec
     status: NodeReservationStatus = NodeReservationStatus()
+
+
+class TeamSpec(Model, frozen=True):
+    parent: str = ""
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    quota: ResourceList = {}
+    limit: ResourceList = {}
+    weight: float = 1
+    min_runtime: str = ""
+
+
+class TeamStatus(Model, frozen=True):
+    observed_generation: int = 0
+    used: ResourceList = {}
+    conditions: tuple[Condition, ...] = ()
+
+
+class Team(Object, frozen=True):
+    spec: TeamSpec = TeamSpec()
+    status: TeamStatus = TeamStatus()
 
 
 def _moment(field: str, text: str) -> float:

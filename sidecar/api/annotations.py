@@ -14,6 +14,7 @@ PREFERRED_TOPOLOGY = "kubeflux.io/preferred-topology"
 SLICE_TOPOLOGY = "kubeflux.io/slice-topology"
 KEEP_ROOM_FOR = "kubeflux.io/keep-room-for"
 REQUEUE_AFTER = "kubeflux.io/requeue-after"
+TEAM = "kubeflux.io/team"  # a label
 GRAPH_KEY = "graph.kubeflux.io/"  # and a type of the --topology graph, as a topology key
 FIT_CHECK = "kubeflux.io/fit"  # the controllerName of our AdmissionCheck
 CONFIG = "kubeflux.io/config"  # a label on the installed ConfigMap
@@ -96,6 +97,8 @@ class Placement(msgspec.Struct, omit_defaults=True, gc=False):
     """The kind and name of an operator's gang, which the pod alone does not show."""
     borrowed: bool = False
     """It went ahead of a gang that had a reservation, on a stated run time."""
+    team: str = ""
+    """The Team that its gang chose, which the pod alone may not show."""
 
 
 VERSION = 1

@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 11
+VERSION = 12
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -151,6 +151,7 @@ class Attempt(Message):
     ttl: float | None = None
     """The hold lapses after so many seconds. Without one it lasts until its pods are seen, or released."""
     reclaim: Reclaim | None = None
+    team: str = ""
 
 
 # The answers
@@ -246,6 +247,8 @@ class Refused(Message, tag=True):
     """If reserved room is all that it lacks: the careful run time that was too long."""
     reclaim_at: float | None = None
     """When a borrower that it waits for will next be due to give way."""
+    limited_by: str = ""
+    """The team whose limit it waits for, so that no new node would help."""
 
 
 # The calls
@@ -485,6 +488,11 @@ class Changes(Message):
     """The names of those nodes."""
     woken: list[str] = []
     """Uids of waiting pods whose claims or volumes have changed."""
+    used: dict[str, dict[str, int]] = {}
+    """All that each team now has, with its descendants, for those whose use has changed. "" is work with no team.
+
+    A session begins with every team's.
+    """
 
 
 class Allocator(Protocol):

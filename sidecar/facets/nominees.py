@@ -15,6 +15,7 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.pod_resources import pod_requests
 from sidecar.api.groups import declared_gang
 from sidecar.api.ids import GangId
+from sidecar.api.teams import team_named_by
 from sidecar.api.wire import Attempt
 from sidecar.facets.base import CompilesPods, Facet, KeepsTime
 from sidecar.state.context import Context
@@ -34,6 +35,7 @@ class _Nominee(Struct, frozen=True, gc=False):
     node: str
     priority: int
     requests: Mapping[str, int]
+    named_team: str
 
 
 class Nominees(Facet, CompilesPods, FollowsNodes, FollowsPods, KeepsTime):
@@ -105,6 +107,7 @@ class Nominees(Facet, CompilesPods, FollowsNodes, FollowsPods, KeepsTime):
             UNKNOWN,
             nominee.gang,
         )
+        context.use.charge(context.by_seat[seat], nominee.requests, nominee.named_team)
         context.events.moved()
 
     def _free(self, uid: str) -> None:
@@ -122,4 +125,13 @@ def _digest(pod: Pod) -> _Nominee | None:
     if meta.deletion_timestamp or pod.finished:
         return None
     gang = declared_gang(pod) or GangId("Pod", meta.namespace, meta.name)
-    return _Nominee(meta.uid, meta.namespace, meta.name, gang, node, pod.spec.priority, pod_requests(pod))
+    return _Nominee(
+        meta.uid,
+        meta.namespace,
+        meta.name,
+        gang,
+        node,
+        pod.spec.priority,
+        pod_requests(pod),
+        team_named_by(pod),
+    )

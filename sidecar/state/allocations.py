@@ -39,6 +39,23 @@ class Allocations:
         self._sizes: dict[tuple[tuple[str, int], ...], int] = {}
         self._newest_jobid = 0
         self._watched_jobid, self._watched_below = 0, NOBODY
+        self._use, self._teams = context.use, context.teams
+        context.teams.subscribe(self._events.reshaped)
+        context.teams.subscribe(lambda: self._events.alarm())
+        self._teams_edition = -1
+
+    def follow_teams(self) -> None:
+        """Charge every pod anew if the Teams have changed. Call before each decision: a burst then costs once."""
+        if self._teams_edition == self._teams.edition:
+            return
+        self._teams_edition = self._teams.edition
+        for info in self.by_seat.values():
+            was = info.team
+            self._use.recharge(info)
+            if info.team != was and info.pod:
+                for follower in self._followers:
+                    follower.changed(info, info.pod)
+        self._use.adopt_limits()
 
     def tell_of_binds_below(self, priority: int) -> None:
         """An assumed pod cannot be preempted, so its bind is news to a preemptor that has just been refused."""
@@ -60,10 +77,11 @@ class Allocations:
         priority: int,
         end: float,
         gang: GangId,
+        team: str = "",
     ) -> PodInfo:
         namespace = recipe.shape.namespace
         assumed = PodInfo(member.uid, namespace, member.name, member.labels, node, seat, priority, end, gang)
-        assumed.member, assumed.recipe, assumed.jobid = member, recipe, hold.jobid
+        assumed.member, assumed.recipe, assumed.jobid, assumed.team = member, recipe, hold.jobid, team
         self._newest_jobid = max(self._newest_jobid, hold.jobid)
         recipe.pins += 1
         hold.room[assumed.uid] = seat
@@ -124,6 +142,8 @@ class Allocations:
             self._book.resize(info.seat, self._size(pod.requests))
             self._events.freed()
         self.set_end(info, end)
+        if (pod.requests, pod.named_team, pod.extras) != (old.requests, old.named_team, old.extras):
+            self._use.recharge(info)
         for follower in self._followers:
             follower.changed(info, old)
 
@@ -156,6 +176,7 @@ class Allocations:
 
     def _enter(self, info: PodInfo) -> None:
         self._pods[info.uid] = info.node.pods[info.uid] = self.by_seat[info.seat] = info
+        self._use.recharge(info)
         for follower in self._followers:
             follower.seated(info)
 
@@ -177,6 +198,7 @@ class Allocations:
         )
         assumed.pod, assumed.gang, assumed.priority = pod, pod.gang, pod.priority
         self.priorities[pod.priority] += 1
+        self._use.recharge(assumed)
         for follower in self._followers:
             follower.bound(assumed)
         self._detach(assumed, held_as)

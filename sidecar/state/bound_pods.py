@@ -12,6 +12,7 @@ from kuberuntime.pod_resources import pod_requests
 from sidecar.api.annotations import POD_GROUP, expected_runtime, read_placement
 from sidecar.api.groups import declared_gang, volcano_task
 from sidecar.api.ids import GangId
+from sidecar.api.teams import team_named_by
 from sidecar.state.followers import FollowsPods
 from sidecar.state.records import BoundPod
 
@@ -80,6 +81,7 @@ class BoundPods:
             runtime=expected_runtime(meta.annotations) or (placement.runtime if placement else None),
             deadline=spec.active_deadline_seconds,
             extras=extras,
+            named_team=intern((placement and placement.team) or team_named_by(pod)),
         )
 
 

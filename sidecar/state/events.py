@@ -62,6 +62,12 @@ class ClusterEvents:
         self._unsent.lost.append(uid)
         self._advance()
 
+    def used(self, team: str, amounts: dict[str, int]) -> None:
+        """The amounts are read when the news is taken."""
+        if team not in self._unsent.used:
+            self._advance()
+        self._unsent.used[team] = amounts
+
     def asked(self, question: Question) -> None:
         self._unsent.questions.append(question)
         self._advance()
@@ -74,6 +80,7 @@ class ClusterEvents:
         self._unsent = Changes(
             changes.freed, changes.reshaped, changes.moved, freed_anywhere=changes.freed_anywhere
         )
+        changes.used = {team: dict(amounts) for team, amounts in changes.used.items()}
         changes.vacated = list(self._vacated)
         while self._vacated:
             _describe(self._vacated.popitem()[1], changes.room)

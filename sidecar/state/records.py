@@ -63,6 +63,8 @@ class BoundPod(Struct, frozen=True, gc=False):
     """Its own activeDeadlineSeconds."""
     extras: tuple[Any, ...]
     """What each facet's `transform` returned."""
+    named_team: str = ""
+    """As its placement has it, else its label or its queue. That Team may not admit it."""
 
     @property
     def key(self) -> str:
@@ -133,3 +135,5 @@ class PodInfo(Struct, eq=False, gc=False):
     member: Member | None = None
     recipe: Recipe | None = None
     jobid: int = 0
+    team: str = ""
+    """Kept current as Teams change."""

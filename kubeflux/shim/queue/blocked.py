@@ -52,7 +52,7 @@ class Blocked:
 
 
 def ask_of(attempt: Attempt) -> bytes:
-    return encode((attempt.shapes, _outline(attempt.tree), attempt.min_resources))
+    return encode((attempt.shapes, _outline(attempt.tree), attempt.min_resources, attempt.team))
 
 
 def equivalence_class(attempt: Attempt, refused: Refused) -> bytes | None:
