@@ -49,3 +49,11 @@ FORECASTS_CLOSE = Counter(
     ["basis"],
 )
 UNSENT = Gauge("kubeflux_unsent_reports", "Conditions and Events that are yet to be written.")
+
+# Only the leader shows these. A team's figures include its descendants'; cpu is in cores, and memory in bytes.
+TEAM_QUOTA = Gauge("kubeflux_team_quota", "What a team is guaranteed.", ["team", "resource"])
+TEAM_LIMIT = Gauge("kubeflux_team_limit", "What a team may never pass.", ["team", "resource"])
+TEAM_USED = Gauge("kubeflux_team_used", "What a team's pods and holds take.", ["team", "resource"])
+TEAM_BORROWED = Gauge("kubeflux_team_borrowed", "What a team takes above its quota.", ["team", "resource"])
+TEAM_WAITING = Gauge("kubeflux_team_waiting_gangs", "A team's gangs that wait.", ["team"])
+TEAM_MISTAKES = Gauge("kubeflux_team_mistakes", "Mistakes that a Team's condition names.", ["team"])

@@ -30,3 +30,8 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: Plugins or binds keep failing.}
+      - alert: KubefluxTeamHasAMistake
+        expr: max by (team) (kubeflux_team_mistakes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: A Team's quota or place in the tree is wrong; `kubeflux teams` says how.}
