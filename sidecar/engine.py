@@ -140,6 +140,7 @@ class Engine:
 
     def census(self, request: wire.Census) -> wire.Counted:
         self.sessions.check(request.session)
+        self.allocations.follow_teams()
         self._ends.revise()
         return census(self.context, request.schedulers)
 

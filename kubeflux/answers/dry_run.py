@@ -17,7 +17,7 @@ from kubeflux.shim.recovery import restore_states
 from kubeflux.shim.reports import Report, Reports
 from kubeflux.shim.session import Session
 from kubeflux.shim.status import NoSuchGang
-from kubeflux.shim.views import Explanation, Running, Status, Waiting
+from kubeflux.shim.views import Explanation, Running, Standings, Status, Waiting
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.meta import format_time
@@ -66,6 +66,12 @@ class DryRun:
     async def waiting(self) -> list[Waiting]:
         await self._schedule()
         return self._read_model.waiting()
+
+    async def teams(self) -> Standings:
+        await self._open()
+        census = await self._session.census(None)  # before the gangs that would start are given room
+        await self._schedule()
+        return await self._read_model.teams(census)
 
     async def explain(self, namespace: str, name: str) -> Explanation:
         await self._schedule()

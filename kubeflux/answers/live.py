@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kubeflux.shim.views import Explanation, Status
+from kubeflux.shim.views import Explanation, Standings, Status
 from sidecar.api.wire import Question
 from sidecar.rpc.access import Access
 from sidecar.rpc.channels import connect_async
@@ -25,6 +25,9 @@ class LiveScheduler:
 
     async def status(self) -> Status:
         return await self._ask(Question(), Status)
+
+    async def teams(self) -> Standings:
+        return await self._ask(Question(teams=True), Standings)
 
     async def explain(self, namespace: str, name: str) -> Explanation:
         if not name:  # that would be the question about all gangs

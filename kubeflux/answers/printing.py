@@ -11,6 +11,7 @@ from kuberuntime.objects.meta import parse_time
 from sidecar.api.phrases import counted, listed
 
 _NODES_SHOWN = 12
+_TEAM_WIDTH = 12
 
 
 def span(seconds: float) -> str:
@@ -34,10 +35,16 @@ def shortened(name: str, room: int) -> str:
 
 
 def queue_lines(waiting: Sequence[Waiting], running: Sequence[Running], now: float) -> Iterator[str]:
+    has_teams = any(each.team for each in waiting) or any(each.team for each in running)
+
+    def team(name: str) -> tuple[str, ...]:
+        return (shortened(name, _TEAM_WIDTH) or "-",) if has_teams else ()
+
     rows = [
         (
             str(each.position or "-"),
             each.gang,
+            *team(each.team),
             str(each.pods),
             str(each.priority),
             each.cause,
@@ -47,7 +54,7 @@ def queue_lines(waiting: Sequence[Waiting], running: Sequence[Running], now: flo
         for each in waiting
     ]
     yield from (
-        _table(("#", "WAITING", "PODS", "PRIORITY", "CAUSE", "START", "LATEST"), rows, 1)
+        table(("#", "WAITING", *team("TEAM"), "PODS", "PRIORITY", "CAUSE", "START", "LATEST"), rows, 1)
         if rows
         else ["Nothing waits."]
     )
@@ -56,10 +63,17 @@ def queue_lines(waiting: Sequence[Waiting], running: Sequence[Running], now: flo
     if running:
         yield ""
         busy = [
-            (each.gang, str(each.pods), str(each.nodes), when(each.start, now), when(each.end, now))
+            (
+                each.gang,
+                *team(each.team),
+                str(each.pods),
+                str(each.nodes),
+                when(each.start, now),
+                when(each.end, now),
+            )
             for each in running
         ]
-        yield from _table(("RUNNING", "PODS", "NODES", "STARTED", "END"), busy, 0)
+        yield from table(("RUNNING", *team("TEAM"), "PODS", "NODES", "STARTED", "END"), busy, 0)
 
 
 def explanation_lines(found: Explanation, now: float) -> Iterator[str]:
@@ -67,15 +81,15 @@ def explanation_lines(found: Explanation, now: float) -> Iterator[str]:
         yield from _wrap(f"{found.gang} has no pod that waits.")
     else:
         yield from _outcome(found.waiting, now)
-    yield from _section("Running", list(_by_node(found.running)))
-    yield from _section("It needs", found.needs)
+    yield from section("Running", list(_by_node(found.running)))
+    yield from section("It needs", found.needs)
     removed = [
         f"{each.nodes} {'has' if each.nodes == 1 else 'have'} {each.message}" for each in found.removed
     ]
-    yield from _section(f"Of {counted(found.nodes, 'node')}", removed)
-    yield from _section("Nearest miss", [found.nearest_miss] if found.nearest_miss else [])
-    yield from _section("Remedies, each checked by matching", found.remedies)
-    yield from _section("Note", found.notes)
+    yield from section(f"Of {counted(found.nodes, 'node')}", removed)
+    yield from section("Nearest miss", [found.nearest_miss] if found.nearest_miss else [])
+    yield from section("Remedies, each checked by matching", found.remedies)
+    yield from section("Note", found.notes)
 
 
 def whatif_lines(found: WhatIf, now: float) -> Iterator[str]:
@@ -83,9 +97,9 @@ def whatif_lines(found: WhatIf, now: float) -> Iterator[str]:
         yield from _wrap(note)
     for gang in found.gangs:
         yield from _outcome(gang, now)
-    yield from _section("Evicted", [", ".join(found.evicted)] if found.evicted else [])
+    yield from section("Evicted", [", ".join(found.evicted)] if found.evicted else [])
     for title, shifts in (("Delayed", found.delayed), ("Sooner", found.sooner)):
-        yield from _section(
+        yield from section(
             title, [f"{each.gang}: {when(each.after, now)}, not {when(each.before, now)}" for each in shifts]
         )
     if not (found.delayed or found.sooner):
@@ -111,8 +125,8 @@ def _outcome(gang: Waiting, now: float) -> Iterator[str]:
             )
     elif gang.behind and not gang.placement:
         yield from _wrap(f"The start is unknown: no run time is stated for {listed(gang.behind)}.")
-    yield from _section("Placement", list(_by_node(gang.placement)))
-    yield from _section("Victims", [", ".join(gang.victims)] if gang.victims else [])
+    yield from section("Placement", list(_by_node(gang.placement)))
+    yield from section("Victims", [", ".join(gang.victims)] if gang.victims else [])
 
 
 def _by_node(placement: Mapping[str, str]) -> Iterator[str]:
@@ -124,7 +138,7 @@ def _by_node(placement: Mapping[str, str]) -> Iterator[str]:
         yield f"and {counted(len(nodes) - _NODES_SHOWN, 'more node')}"
 
 
-def _section(title: str, items: Sequence[str]) -> Iterator[str]:
+def section(title: str, items: Sequence[str]) -> Iterator[str]:
     if items:
         yield from ("", f"{title}:")
     for item in items:
@@ -138,12 +152,12 @@ def _wrap(text: str, indent: str = "") -> list[str]:
     )
 
 
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]], elastic: int) -> Iterator[str]:
+def table(head: Sequence[str], rows: Sequence[Sequence[str]], elastic: int) -> Iterator[str]:
     """The `elastic` column gives way, and loses the middle of a long name."""
     cells = [[printable(cell) for cell in row] for row in (head, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     excess = sum(widths) + 2 * (len(widths) - 1) - shutil.get_terminal_size().columns
-    widths[elastic] = room = max(widths[elastic] - max(excess, 0), 12)
+    widths[elastic] = room = max(widths[elastic] - max(excess, 0), min(widths[elastic], 12))
     for row in cells:
         row[elastic] = shortened(row[elastic], room)
         yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

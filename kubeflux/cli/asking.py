@@ -1,4 +1,4 @@
-"""Who answers `queue` and `explain`: the scheduler where it can be reached, and else a dry run."""
+"""Who answers `queue`, `explain` and `teams`: the scheduler where it can be reached, and else a dry run."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Protocol, Self, TypeVar
 
 from kubeflux.cli.source import Source
-from kubeflux.shim.views import Explanation, Status
+from kubeflux.shim.views import Explanation, Standings, Status
 from sidecar.rpc.access import Access
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 class Answers(Protocol):
     async def status(self) -> Status: ...
+    async def teams(self) -> Standings: ...
     async def explain(self, namespace: str, name: str) -> Explanation: ...
 
 
@@ -42,6 +43,10 @@ class Asker:
 
     async def status(self) -> tuple[Status, float]:
         return await self._ask(lambda answers: answers.status())
+
+    async def teams(self) -> Standings:
+        found, _ = await self._ask(lambda answers: answers.teams())
+        return found
 
     async def explain(self, namespace: str | None, name: str) -> tuple[Explanation, float]:
         chosen = namespace or ("default" if self._sidecar is not None else self._source.namespace())

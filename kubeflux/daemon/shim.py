@@ -8,6 +8,7 @@ from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.controllers.extender import Consent, Extender
 from kubeflux.controllers.gang_status import GangStatus
 from kubeflux.controllers.kueue import KueueFit
+from kubeflux.controllers.team_status import TeamStatusWriter
 from kubeflux.controllers.volcano_status import VOLCANO, VolcanoStatus
 from kubeflux.daemon.process import Daemon
 from kubeflux.shim.build import Shim
@@ -34,6 +35,9 @@ def add_shim(
     status = GangStatus(client, cache, shim.backlog, shim.gangs, time.time)
     shim.binder.subscribe(status.on_placed)
     daemon.when_leading("gang status", status.run, reading=cache)
+    teams = TeamStatusWriter(client, cache, shim.backlog, shim.read_model.teams, time.time)
+    daemon.when_leading("team status", teams.run, reading=cache)
+    daemon.status.on_scrape.append(teams.measure)
     if VOLCANO in shim.profiles.own:
         phases = VolcanoStatus(client, cache, shim.backlog, shim.gangs)
         daemon.when_leading("Volcano's phases", phases.run, reading=cache)

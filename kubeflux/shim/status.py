@@ -19,11 +19,13 @@ from kubeflux.shim.queue.order import Entry
 from kubeflux.shim.reports import Report, Reports
 from kubeflux.shim.scheduling import Binds
 from kubeflux.shim.session import Session
-from kubeflux.shim.views import Explanation, Running, Status, Waiting
+from kubeflux.shim.standing import standings
+from kubeflux.shim.views import Explanation, Running, Standings, Status, Waiting
 from kuberuntime.objects.meta import format_time
 from sidecar.api import wire
 from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted
+from sidecar.api.teams import NO_TEAM, team_named_by
 
 _MOST_AHEAD = 64  # behind more, it would take too long to find out who would get new room
 _UNTRIED = Report("", "none", "it has not had its turn yet")
@@ -77,10 +79,24 @@ class ReadModel:
                 len({pod.node for pod in pods}),
                 format_time(min(pod.start for pod in pods)),
                 _time(max(_YEAR_10000 if pod.end is None else pod.end for pod in pods)),
+                pods[0].team,
             )
             for gang, pods in jobs.items()
         ]
         return sorted(running, key=lambda each: (each.end is None, each.end, each.gang))
+
+    async def teams(self, census: wire.Counted | None = None) -> Standings:
+        """May raise SessionLost."""
+        census = census or await self._session.census(None)
+        chosen = {
+            each.candidate.info: each.candidate.team for each in chain(self._queue, self._binds.entries())
+        }
+        waiting = (
+            (chosen[info] if info in chosen else self._likely_team(info), len(pods))
+            for info in self._gangs
+            if (pods := waiting_pods(self._gangs, info))
+        )
+        return standings(self._gangs.teams, census, waiting)
 
     async def explain(self, namespace: str, name: str) -> Explanation:
         """`name` is that of a pod, an owner or a group, and may begin with its kind, as in job/train."""
@@ -108,8 +124,11 @@ class ReadModel:
     async def answer(self, question: wire.Question) -> None:
         """May raise SessionLost."""
         try:
-            if question.name:
-                view: Explanation | Status = await self.explain(question.namespace, question.name)
+            view: Standings | Explanation | Status
+            if question.teams:
+                view = await self.teams()
+            elif question.name:
+                view = await self.explain(question.namespace, question.name)
             else:
                 view = Status(self.waiting(), await self.running())
         except NoSuchGang as error:
@@ -133,7 +152,7 @@ class ReadModel:
             str(info.id), len(pods), report.cause, report.message, position, candidate.gang.priority
         )
         row.reserved, row.behind, row.nodes = report.reserved, list(map(str, report.behind)), report.nodes
-        start = report.start
+        row.team, start = candidate.team, report.start
         if info.life.state is State.BINDING or report.victims:
             row.placement = {pod.metadata.name: held[pod.uid][1].node for pod in pods if pod.uid in held}
             row.nodes, start = len(set(row.placement.values())), start or self._clock()
@@ -153,7 +172,13 @@ class ReadModel:
     def _outside(self, info: GangInfo) -> Waiting | None:
         if (report := self._reports.latest(info)) is None:
             return None
-        return Waiting(str(info.id), len(waiting_pods(self._gangs, info)), report.cause, report.message)
+        pods = len(waiting_pods(self._gangs, info))
+        return Waiting(str(info.id), pods, report.cause, report.message, team=self._likely_team(info))
+
+    def _likely_team(self, info: GangInfo) -> str:
+        """Of a gang outside the queue, which has yet to choose."""
+        pod = next(iter(info.pods.values()), None)
+        return self._gangs.teams.team_of(info.id.namespace, team_named_by(pod)) if pod else NO_TEAM
 
     def _find(self, namespace: str, name: str) -> GangInfo:
         kind, _, name = name.lower().rpartition("/")

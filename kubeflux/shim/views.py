@@ -1,4 +1,4 @@
-"""What `queue`, `explain` and `whatif` show. The field names are those of `-o json`, so they never change."""
+"""What `queue`, `explain`, `whatif` and `teams` show. The field names are those of `-o json`, so they never change."""
 
 from msgspec import Struct
 
@@ -30,6 +30,7 @@ class Waiting(Struct, rename="camel"):
     """How many finished runs they were learned from."""
     approximate: bool = False
     """It stands too far back for a search of its own."""
+    team: str = ""
 
 
 class Running(Struct, rename="camel"):
@@ -38,6 +39,7 @@ class Running(Struct, rename="camel"):
     nodes: int
     start: str
     end: str | None
+    team: str = ""
 
 
 class Status(Struct):
@@ -73,3 +75,30 @@ class WhatIf(Struct):
     sooner: list[Shift]
     notes: list[str]
     """Why manifests bring no pod into the queue."""
+
+
+class Mistake(Struct):
+    reason: str
+    message: str
+
+
+class Standing(Struct, rename="camel"):
+    """One team, as it takes effect despite its mistakes. Use and waiting work include its descendants'."""
+
+    name: str
+    parent: str
+    weight: float
+    quota: dict[str, str]
+    limit: dict[str, str]
+    used: dict[str, str]
+    borrowed: dict[str, str]
+    """Its use above its quota, of the resources that any team's quota names."""
+    waiting_gangs: int
+    waiting_pods: int
+    mistakes: list[Mistake]
+
+
+class Standings(Struct, rename="camel"):
+    teams: list[Standing]
+    """Each is followed by its descendants."""
+    without_team: Standing | None = None

@@ -59,6 +59,9 @@ class TeamSpec(Model, frozen=True):
 class TeamStatus(Model, frozen=True):
     observed_generation: int = 0
     used: ResourceList = {}
+    borrowed: ResourceList = {}
+    waiting_gangs: int = 0
+    waiting_pods: int = 0
     conditions: tuple[Condition, ...] = ()
 
 

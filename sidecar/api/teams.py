@@ -112,10 +112,13 @@ class Teams:
         return self.team_of(namespace, named)
 
     def above_cluster(self, capacity: Mapping[str, int]) -> dict[str, Mistake]:
-        """By top-level team. Their quotas stand, since nodes may yet come, but cannot all be met at once."""
+        """By top-level team. Their quotas stand, since nodes may yet come, but cannot all be met at once.
+
+        A resource that `capacity` leaves out is not judged.
+        """
         roots, found = [each for each in self if not each.parent], {}
         for name, total in _summed_quotas(roots).items():
-            if total > (has := capacity.get(name, 0)):
+            if total > (has := capacity.get(name, total)):
                 said = f"the quotas of {name} add up to {format_amount(name, total)}, "
                 mistake = Mistake(
                     "QuotasAboveCluster", f"{said}and the cluster has {format_amount(name, has)}"

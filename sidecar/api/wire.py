@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 12
+VERSION = 13
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -434,7 +434,7 @@ class Census(Message):
 
     session: str
     schedulers: list[str] | None
-    """None asks only for the number of nodes."""
+    """None asks for no pods."""
 
 
 class Bound(Message, array_like=True):
@@ -443,11 +443,16 @@ class Bound(Message, array_like=True):
     node: str
     start: float
     end: float | None
+    team: str = ""
 
 
 class Counted(Message):
     nodes: int
     pods: list[Bound]
+    used: dict[str, dict[str, int]] = {}
+    """By team, with its descendants. "" is work with no team."""
+    capacity: dict[str, int] = {}
+    """What the cluster has, of the nodes' resources that a quota names."""
 
 
 class Question(Message):
@@ -456,6 +461,8 @@ class Question(Message):
     namespace: str = ""
     name: str = ""
     number: int = 0
+    teams: bool = False
+    """It is about the teams instead."""
 
 
 class Answer(Message):
