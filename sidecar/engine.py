@@ -141,7 +141,8 @@ class Engine:
     def census(self, request: wire.Census) -> wire.Counted:
         self.sessions.check(request.session)
         self.allocations.follow_teams()
-        self._ends.revise()
+        if request.schedulers is not None:
+            self._ends.revise()
         return census(self.context, request.schedulers)
 
     def set_topology(self, topology: Topology) -> None:
