@@ -13,6 +13,8 @@ from sidecar.state.allocations import Allocations, PodHold
 from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
 
+_OVERDUE = "to reclaim reserved room that was borrowed beyond a stated run time"
+
 
 @dataclass(eq=False)
 class Allocator:
@@ -37,7 +39,7 @@ class Allocator:
                 return self._commit(decision, owner)
             if search := decision.search:
                 if attempt.preempt and not decision.refused.preemptible:
-                    self._allocations.tell_of_binds_below(attempt.priority)
+                    self._allocations.tell_of_binds_below(search.rank)
                 for recipe, _ in search.compiled.slots:
                     recipe.refused = True
                     for facet in self._facets.compiling:
@@ -65,9 +67,8 @@ class Allocator:
             for each in victims
             if each.uid in pods
         )
-        return Preempted(
-            placed.seats, victims, start=start, reclaims=reclaims and bool(request.attempt.reclaim)
-        )
+        why = decision.why or (_OVERDUE if reclaims and request.attempt.reclaim else "")
+        return Preempted(placed.seats, victims, start=start, why=why)
 
     def fill(self, hold: PodHold, attempt: Attempt) -> bool:
         """Place the gang, if it fits, under a hold that was opened ahead of its time."""

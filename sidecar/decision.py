@@ -18,8 +18,8 @@ from sidecar.facets.base import CompilesPods, Unmet
 from sidecar.facets.calendar import Calendar
 from sidecar.facets.compiler import Compiler
 from sidecar.policy.backfill import Backfill
-from sidecar.policy.precedence import Precedence
 from sidecar.policy.preemption import Preemption
+from sidecar.policy.reclaim import ByQuota
 from sidecar.policy.runtime import RunTime, RunTimes
 from sidecar.policy.search import ABOVE_ALL, Search
 from sidecar.state.allocations import Allocations, AlreadyBound
@@ -46,6 +46,8 @@ class Fits:
     replaced: list[PodInfo]
     """The assumed pods whose room the plan may use. A caller that removes one takes it out of this list."""
     victims: Sequence[Victim] = ()
+    why: str = ""
+    """If they go for the gang's quota."""
 
 
 @dataclass(slots=True)
@@ -70,7 +72,7 @@ class Decider:
     _facets: Sequence[CompilesPods]
     _backfill: Backfill
     _preemption: Preemption
-    _precedence: Precedence
+    _precedence: ByQuota
     _calendar: Calendar
     _run_times: RunTimes
 
@@ -85,9 +87,8 @@ class Decider:
         with ExitStack() as suppositions:
             try:
                 compiled, run_time = self._compiler.compile(attempt), self._run_times.of_attempt(attempt)
-                search = Search(
-                    self._context.book, attempt, compiled, self.terms(attempt, run_time), run_time
-                )
+                terms, rank = self.terms(attempt, run_time), self._precedence.rank(attempt)
+                search = Search(self._context.book, attempt, compiled, terms, run_time, rank)
                 if replaced := self._allocations.usable_by(attempt):
                     suppositions.enter_context(self._without(replaced))
                 if isinstance(ask, Preempt):
@@ -116,7 +117,7 @@ class Decider:
 
     def terms(self, attempt: Attempt, run_time: RunTime) -> Terms:
         """Reserved room is lent only to a gang that will have ended in time by a careful guess."""
-        now, priority = self._context.clock(), ABOVE_ALL if attempt.urgent else attempt.priority
+        now, priority = self._context.clock(), ABOVE_ALL if attempt.urgent else self._precedence.rank(attempt)
         closures = self._calendar.closures(_namespace(attempt), attempt.runtime)
         budget = self._context.settings.search_budget
         return Terms(now, run_time.careful_end(now), priority, budget, closures)
@@ -140,7 +141,8 @@ class Decider:
         if plan and search.compiled.limits:
             plan = search.minimum_of_pods()
         if plan:
-            return Fits(search, plan, replaced, victims)
+            pods = (self._context.pods[each.uid] for each in victims if not each.terminating)
+            return Fits(search, plan, replaced, victims, self._precedence.word(search.attempt, pods))
         return Waits(replace(self._refused(Verdict.NOT_NOW), preemptible=lagging), search)
 
     def _waits(self, search: Search, refusal: Refusal | None, ask: Ask) -> Waits:
@@ -153,6 +155,8 @@ class Decider:
         if survivors := [pod for uid in attempt.survivors if (pod := self._context.pods.get(uid))]:
             refused.message += f"; {word_survivors(survivors)}"
         refused.wants = search.wants(refusal, attempt.preempt and self._precedence.may_take_any(attempt))
+        if self._precedence.could_come_within_quota(attempt):
+            refused.wants = None
         refused.only = None if refused.wants is None else search.only()
         refused.general = not any(key for recipe in recipes for key in recipe.keys)
         refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
@@ -175,9 +179,18 @@ class Decider:
             refused.start = self._preemption.start(search)
         # A preemptor's hold has only its pods, so it takes a reservation to keep what its limits add.
         keeps_excess = attempt.urgent and bool(search.compiled.limits)
+        reclaimed = {} if refused.preemptible else self._await_min_runtimes(search, refused)
         if ask is Ask.WHEN and (keeps_excess or not (refused.preemptible or attempt.optional)):
-            waits.forecast, waits.later = True, self._backfill.forecast(search, refused)
+            waits.forecast, waits.later = True, self._backfill.forecast(search, refused, reclaimed)
         return waits
+
+    def _await_min_runtimes(self, search: Search, refused: Refused) -> dict[PodInfo, float]:
+        """If young borrowers are in its way: when each borrower would have ended, were it reclaimed at once."""
+        now, ripening = search.terms.now, self._precedence.ripening(search.attempt)
+        refused.reclaim_at = min((at for at in ripening.values() if at > now), default=None)
+        if not search.attempt.preempt:
+            return {}
+        return {each: max(at, now) + each.pod.grace for each, at in ripening.items() if each.pod}
 
     def _blame_windows(self, search: Search, refused: Refused) -> None:
         attempt = search.attempt

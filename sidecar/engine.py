@@ -24,6 +24,7 @@ from sidecar.policy.ends import Ends
 from sidecar.policy.history import History
 from sidecar.policy.precedence import precedence_for
 from sidecar.policy.preemption import Preemption, are_alike
+from sidecar.policy.reclaim import ByQuota
 from sidecar.queries.census import census
 from sidecar.queries.explain import Explainer
 from sidecar.queries.remedies import Remedies
@@ -69,7 +70,7 @@ class Engine:
         self.compiler = compiler = Compiler(context, facets)
         borrowers = Borrowers(context, pods, ends.run_times)
         self.backfill = backfill = Backfill(context, ends.run_times, borrowers)
-        precedence = precedence_for(context, allocations, borrowers)
+        precedence = ByQuota(context, allocations, precedence_for(context, allocations, borrowers))
         preemption = Preemption(context, allocations, ends, precedence)
         self.decider = decider = Decider(
             context,

@@ -359,8 +359,8 @@ class Preempted(Message):
     """When the victims should have ended, if they are deleted now."""
     unfinished: bool = False
     """The choice is taking long, and goes on when the same is asked again."""
-    reclaims: bool = False
-    """Some victim goes because it is an overdue borrower."""
+    why: str = ""
+    """For the victims' Events, if there is more to say than that they are outranked."""
 
 
 class Release(Message):

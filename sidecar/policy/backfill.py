@@ -1,6 +1,6 @@
 """Start estimates, and the reservations that make the first of them come true."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import dropwhile
 
@@ -14,7 +14,7 @@ from sidecar.policy.borrowers import Borrowers
 from sidecar.policy.runtime import RunTimes, end_after
 from sidecar.policy.search import Search
 from sidecar.state.context import Context
-from sidecar.state.records import Recipe
+from sidecar.state.records import PodInfo, Recipe
 
 _BEHIND_SHOWN = 8
 _PROBES = 6
@@ -46,15 +46,16 @@ class Backfill:
         """Whether one more gang may be planned for before the next replan."""
         return bool(match.reservations) and (self._may_be_firm(match) or self._looks < match.estimates)
 
-    def forecast(self, search: Search, refused: Refused) -> Plan | None:
-        """Fill in when the gang will start, or behind whom it waits."""
+    def forecast(self, search: Search, refused: Refused, reclaimed: Mapping[PodInfo, float]) -> Plan | None:
+        """Fill in when the gang will start, or behind whom it waits. It will have `reclaimed` some pods by then."""
         survivors = [self._pods[uid] for uid in search.attempt.survivors if uid in self._pods]
-        for pod in survivors:
-            self._book.set_end(pod.seat, NEVER)
+        ends = {pod: min(pod.end, end) for pod, end in reclaimed.items()} | dict.fromkeys(survivors, NEVER)
+        for pod, end in ends.items():
+            self._book.set_end(pod.seat, end)
         try:
             plan = search.earliest()
         finally:
-            for pod in survivors:
+            for pod in ends:
                 self._book.set_end(pod.seat, pod.end)
         refused.endless = plan is not None and plan.at == NEVER
         own = {pod.gang for pod in survivors}
@@ -74,12 +75,13 @@ class Backfill:
             recipe.pins += 1
         if firm:
             self._borrowers.lenders.add(attempt.gang)
-            refused.reclaim_at = self._borrowers.next_due(attempt)
+            dues = filter(None, (refused.reclaim_at, self._borrowers.next_due(attempt)))
+            refused.reclaim_at = min(dues, default=None)
             plan = self._sparing_idle_nodes(search, plan)
-        reservation, nodes = self._book.reserve(plan, end, attempt.priority, firm), _nodes_of(search, plan)
+        reservation, nodes = self._book.reserve(plan, end, search.rank, firm), _nodes_of(search, plan)
         likely_end = end_after(refused.start or plan.at, search.run_time.likely, attempt.service)
         self.plans[attempt.gang] = Planned(
-            reservation, firm, plan.at, end, attempt.priority, recipes, nodes, likely_end
+            reservation, firm, plan.at, end, search.rank, recipes, nodes, likely_end
         )
         refused.reserved, refused.nodes = firm, len(nodes)
 

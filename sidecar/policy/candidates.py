@@ -10,8 +10,9 @@ from sidecar.api.wire import Minimum, Preempt, Victim
 from sidecar.policy import victims
 from sidecar.policy.budgets import Allowances, Budgets
 from sidecar.policy.lineup import GROUPS_WITH_MINIMUMS, Job, Lineup
-from sidecar.policy.precedence import Precedence, stays
-from sidecar.policy.victims import Allowance, Loss, Unit
+from sidecar.policy.precedence import stays
+from sidecar.policy.reclaim import ByQuota
+from sidecar.policy.victims import Allowance, Grade, Loss, Resort, Unit
 from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo, PodInfo
 
@@ -44,7 +45,7 @@ class Candidates:
         lineup: Lineup,
         groups: Groups,
         budgets: Budgets,
-        precedence: Precedence,
+        precedence: ByQuota,
         asked: Preempt,
         named: Mapping[str, Victim],
     ) -> None:
@@ -56,7 +57,8 @@ class Candidates:
         self._doomed = named.keys() - undeletable
         if saved:
             self._doomed = {uid for uid in self._doomed if named[uid].gang not in saved}
-        self._named, self._nodes = named, context.nodes
+        self._named, self._nodes, self._precedence = named, context.nodes, precedence
+        self._tariff = precedence.tariff(asked.attempt, self._doomed)
         self._spared = undeletable | lineup.dependants.drivers_of(asked.attempt)
         self._units: dict[Job, list[Unit]] = {}
         self._editions: dict[Job, int] = {}  # as read
@@ -64,7 +66,22 @@ class Candidates:
     def going(self, leaving: list[PodInfo]) -> list[PodInfo]:
         """`leaving`, and the earlier victims whose deletion does not show yet."""
         doomed = (pod for uid in self._named if uid in self._doomed and (pod := self._pods.get(uid)))
-        return leaving + [pod for pod in doomed if stays(pod) and self._may_take(self._attempt, pod)]
+        # A team may be out of debt by the time that the last of its victims shows as terminating.
+        reclaims = self._precedence.is_within_quota(self._attempt)
+        return leaving + [
+            pod for pod in doomed if stays(pod) and (reclaims or self._may_take(self._attempt, pod))
+        ]
+
+    def still_owed(self, units: list[Unit], named: Mapping[str, Victim]) -> bool:
+        """Whether the teams can spare these now, after all the victims that have been `named` meanwhile."""
+        tariff = self._precedence.tariff(self._attempt, named)
+        copies = [unit.copy() for unit in units if unit.loss]
+        if tariff is None:
+            return True
+        if not all(map(tariff.admits, copies)):
+            return False
+        victims.ration(copies)
+        return not any(unit.withdrawn for unit in copies)
 
     def still_stand(self, units: list[Unit]) -> bool:
         """Whether these would be read the same now, but for jobs that have ended."""
@@ -98,7 +115,7 @@ class Candidates:
 
         Those that would break a budget come last, unless it is known that the preemptor `must_break` one.
         """
-        cleared: dict[NodeInfo, tuple[bool, Loss, int]] = {}
+        cleared: dict[NodeInfo, Grade] = {}
         for unit in self._walk(must_break):
             grade, found = unit.grade, [unit]
             for pod in unit.pods:
@@ -112,7 +129,7 @@ class Candidates:
                 yield new
 
     def _walk(self, must_break: bool) -> Iterator[Unit]:
-        lineup, protected = self._lineup, []
+        lineup, below_quota, protected = self._lineup, [], []
         extras = (unit for job in lineup.elastic(self._attempt) for unit in self._units_of(job))
         wholes = (
             unit for job in lineup.cheapest_first(self._attempt, self._now) for unit in self._units_of(job)
@@ -123,14 +140,19 @@ class Candidates:
         ):
             if unit.protected and not must_break:
                 protected.append(unit)
+            elif unit.resort is Resort.BELOW_QUOTA:
+                below_quota.append(unit)
             else:
                 yield unit
+        yield from below_quota
         yield from protected
 
     def _units_of(self, job: Job) -> list[Unit]:
         units = self._units.get(job)
         if units is None:
             units = self._units[job] = self._read(job, self._dependants_from(job))
+            if self._tariff:
+                units[:] = filter(self._tariff.admits, units)
             if self._allowances:
                 for unit in units:
                     self._allowances.attach(unit)

@@ -4,7 +4,7 @@ A shortlist of the cheapest units grows until it makes room, so a preemptor cost
 shortlist, bisection finds the fewest that make room. Then each is reprieved if the
 gang fits without it, the dearest first. Every step asks the real search, so topology, NUMA and devices all count.
 Where there are too many to search for each, the rest are reprieved node by node, around the last plan.
-If the choice overdraws a gang's extras or a budget, it is made again without the excess.
+If the choice overdraws a gang's extras, a budget or a team's debt, it is made again without the excess.
 A long choice is made in slices, so each function here is a generator.
 """
 
@@ -153,7 +153,7 @@ def _within_budgets(units: list[Unit], trial: Trial) -> Steps[list[Unit] | None]
 
 def choose(units: list[Unit], trial: Trial) -> Steps[list[Unit] | None]:
     taken = yield from _cheapest(units, trial)
-    if taken is None or not victims.ration(map(Unit.copy, taken)):
+    if taken is None or not victims.ration(rationed := [unit.copy() for unit in taken]):
         return taken
     # Neither the cheap end of the excess nor the dear one is always the better to give up.
     steps, rounds = ((1, -1), _ROUNDS) if len(taken) <= _MANY else ((1,), 1)
@@ -161,6 +161,8 @@ def choose(units: list[Unit], trial: Trial) -> Steps[list[Unit] | None]:
     for step in steps:
         yield
         tries.append((yield from _within_allowances(units, taken, trial, step, rounds)))
+    if _repay(taken) and not any(unit.withdrawn for unit in rationed):
+        tries.append(rationed)
     return min(filter(None, tries), key=victims.cost, default=None)
 
 
@@ -171,13 +173,21 @@ def _within_allowances(
     units = list(copies.values())
     yield
     victims.ration(copies[unit] for unit in overdrawn[::step])
+    if repay := _repay(units):  # rule out at once the nodes that cannot be cleared within the debts
+        for neighbours in victims.by_node(units):
+            victims.ration(neighbours)
     for _ in range(rounds - 1):
         taken = yield from _cheapest(units, trial)
         if taken is None or not victims.ration(taken[::step]):
             return taken
     yield
-    victims.ration(victims.cheapest_first(units))  # now no choice can overdraw anything
+    # After this, no choice can overdraw anything. A debt that is spread over many nodes would clear none.
+    victims.ration(chain.from_iterable(victims.by_node(units)) if repay else victims.cheapest_first(units))
     return (yield from _cheapest(units, trial))
+
+
+def _repay(units: list[Unit]) -> bool:
+    return any(unit.repayments for unit in units)
 
 
 def fewest_beside(taken: list[Unit], units: list[Unit], trial: Trial) -> Steps[list[Unit] | None]:

@@ -166,7 +166,10 @@ class Lineup(FollowsPods):
             if running
             else job.gang.kind in GROUPS_WITH_MINIMUMS
         ):
-            job.extras_tier = self._precedence.tier([min(pods, key=lambda pod: pod.priority)], group_priority)
+            lowest = min(pod.priority for pod in pods)
+            job.extras_tier = self._precedence.tier(
+                [pod for pod in pods if pod.priority == lowest], group_priority
+            )
             self._elastic.setdefault(job.extras_tier, {})[job] = None
 
     def _unfile(self, job: Job) -> None:

@@ -1,4 +1,7 @@
-"""Who may take room from whom. For another rule, implement `Precedence`, and return it from `precedence_for`."""
+"""Who may take room from whom. For another rule, implement `Precedence`, and return it from `precedence_for`.
+
+`reclaim.py` puts teams' quotas above that rule.
+"""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Protocol, cast

@@ -16,7 +16,8 @@ from sidecar.policy.candidates import Candidates, Groups, going_anyway
 from sidecar.policy.choice import Steps, Trial, choose_among, fewest_beside
 from sidecar.policy.ends import Ends
 from sidecar.policy.lineup import Lineup
-from sidecar.policy.precedence import Precedence, stays
+from sidecar.policy.precedence import stays
+from sidecar.policy.reclaim import ByQuota
 from sidecar.policy.search import Search
 from sidecar.policy.victims import Loss, Unit
 from sidecar.state.allocations import Allocations
@@ -62,9 +63,7 @@ class _Choice:
 
 
 class Preemption:
-    def __init__(
-        self, context: Context, allocations: Allocations, ends: Ends, precedence: Precedence
-    ) -> None:
+    def __init__(self, context: Context, allocations: Allocations, ends: Ends, precedence: ByQuota) -> None:
         self._pods, self._ledger = context.pods, allocations.ledger
         self._nodes, self._by_seat = context.nodes, context.by_seat
         self._ends, self._precedence, self._clock = ends, precedence, context.clock
@@ -192,6 +191,7 @@ class Preemption:
             if not resumed or (
                 plan
                 and choice.candidates.still_stand(choice.units or [])
+                and choice.candidates.still_owed(choice.units or [], self._named)
                 and set(asked.undeletable).isdisjoint(each.uid for each in victims if not each.terminating)
             ):
                 yield plan, victims

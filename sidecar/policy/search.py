@@ -25,6 +25,8 @@ class Search:
     compiled: Compiled
     terms: Terms
     run_time: RunTime
+    rank: int
+    """The priority of its reservation."""
 
     def settle_for_easy_fits(self) -> None:
         """For searches that come by the hundred. A plan that they find is as safe, if not as soon or as cheap."""

@@ -2,27 +2,56 @@
 
 A unit is pods that are going anyway, one extra of an elastic gang, or a whole job. A unit with a driver has the
 driver's dependants too. A gang can spare only so many members, and a PodDisruptionBudget allows only so many
-disruptions, but which pods should use those up depends on where the preemptor can go. So every unit starts as if
-it were the only one taken, and `ration` corrects that.
+disruptions, and a team owes only what it has borrowed. But which pods should use those up depends on where the
+preemptor can go. So every unit starts as if it were the only one taken, and `ration` corrects that.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from operator import attrgetter
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from sidecar.api.ids import GangId
 from sidecar.state.records import PodInfo
 
 T = TypeVar("T")
-_PRICE = attrgetter("protected", "loss", "priority", "work")
+_PRICE = attrgetter("protected", "resort", "loss", "priority", "work")
 
 
 class Loss(IntEnum):
     NONE = 0
     EXTRA = 1
     WHOLE = 2
+
+
+class Resort(IntEnum):
+    """Among teams, whose work goes before whose."""
+
+    FIRST = 0
+    BELOW_QUOTA = 1
+    """It is more than its team has borrowed."""
+    LAST = 2
+
+
+Grade: TypeAlias = tuple[bool, Resort, Loss, int]
+
+
+@dataclass(slots=True, eq=False)
+class Debt:
+    """How far a team is over its quota of one resource."""
+
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Repayment:
+    """What a unit gives back of one resource. It may go only while all of these debts last."""
+
+    debts: Sequence[Debt]
+    amounts: Mapping[str, int]
+    """By uid."""
+    may_exceed: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -48,8 +77,11 @@ class Unit:
     """Where a driver takes other gangs with it: each of them, and its own."""
     protected: bool = False
     """Taking it would break a budget."""
+    repayments: Sequence[Repayment] = ()
+    """If there are any, one of them must be owed."""
+    resort: Resort = Resort.FIRST
     withdrawn: bool = False
-    """An extra that its gang cannot spare after all."""
+    """Its gang or its team cannot spare it after all."""
 
     def copy(self) -> "Unit":
         """One that `ration` may change."""
@@ -63,11 +95,13 @@ class Unit:
             self.budgets,
             self.gangs,
             self.protected,
+            self.repayments,
+            self.resort,
         )
 
     @property
-    def grade(self) -> tuple[bool, Loss, int]:
-        return self.protected, self.loss, self.priority
+    def grade(self) -> Grade:
+        return self.protected, self.resort, self.loss, self.priority
 
     @property
     def nodes(self) -> set[int]:
@@ -128,20 +162,61 @@ def _reached(start: T, edges: Mapping[T, list[T]]) -> dict[T, None]:
 
 
 def ration(units: Iterable[Unit]) -> bool:
-    """Spend the allowances on these, in order. One that finds too little left is withdrawn, or protected.
+    """Spend the allowances on these, in order. One that finds too little left is withdrawn, or made dearer.
 
     True if any was.
     """
     spent: dict[Allowance, int] = {}
     taken: set[str] = set()  # as extras
     charged: set[str] = set()  # to budgets
+    repaid = _Repaid()
     short = False
     for unit in units:
-        if unit.minimums and not _spend(unit, unit.minimums, spent, taken):
+        resort = repaid.resort_of(unit) if unit.repayments else unit.resort
+        if resort is None or (unit.minimums and not _spend(unit, unit.minimums, spent, taken)):
             unit.withdrawn = short = True
-        elif unit.budgets and not unit.protected and not _spend(unit, unit.budgets, spent, charged):
+            continue
+        if unit.repayments:
+            repaid.add(unit)
+        if resort > unit.resort:
+            unit.resort, short = resort, True
+        if unit.budgets and not unit.protected and not _spend(unit, unit.budgets, spent, charged):
             unit.protected = short = True
     return short
+
+
+class _Repaid:
+    def __init__(self) -> None:
+        self._amounts: dict[Debt, int] = {}
+        self._uids: set[str] = set()
+
+    def resort_of(self, unit: Unit) -> Resort | None:
+        """None if its team no longer owes it."""
+        resorts = []
+        for each in unit.repayments:
+            owed = min(debt.size - self._amounts.get(debt, 0) for debt in each.debts)
+            if self._amount(each) <= owed:
+                resorts.append(Resort.FIRST)
+            elif owed > 0 and each.may_exceed:
+                resorts.append(Resort.BELOW_QUOTA)
+        return min(resorts, default=None)
+
+    def add(self, unit: Unit) -> None:
+        for each in unit.repayments:
+            for debt in each.debts:
+                self._amounts[debt] = self._amounts.get(debt, 0) + self._amount(each)
+        self._uids.update(pod.uid for pod in unit.pods)
+
+    def _amount(self, repayment: Repayment) -> int:
+        return sum(amount for uid, amount in repayment.amounts.items() if uid not in self._uids)
+
+
+def by_node(units: Iterable[Unit]) -> list[list[Unit]]:
+    """Each unit with the first of its nodes, the cheapest first."""
+    groups: dict[int, list[Unit]] = {}
+    for unit in cheapest_first(units):
+        groups.setdefault(unit.pods[0].node.vertex, []).append(unit)
+    return list(groups.values())
 
 
 def _spend(unit: Unit, allowances: Sequence[Allowance], spent: dict[Allowance, int], paid: set[str]) -> bool:
@@ -170,14 +245,19 @@ def node_by_node(units: Sequence[Unit], rival: Sequence[Unit]) -> list[Unit]:
         for node in unit.nodes:
             to_clear[node] = to_clear.get(node, 0) + unit.work
     return sorted(
-        hopeful, key=lambda unit: (unit.protected, unit.work and min(to_clear[node] for node in unit.nodes))
+        hopeful,
+        key=lambda unit: (
+            unit.protected,
+            unit.resort,
+            unit.work and min(to_clear[node] for node in unit.nodes),
+        ),
     )
 
 
-def cost(units: Sequence[Unit]) -> tuple[int, tuple[Loss, int], float]:
+def cost(units: Sequence[Unit]) -> tuple[int, tuple[Resort, Loss, int], float]:
     """Broken budgets, then the gravest loss, then all the work that is lost."""
     return (
         sum(unit.protected for unit in units),
-        max(((unit.loss, unit.priority) for unit in units), default=(Loss.NONE, 0)),
+        max((unit.grade[1:] for unit in units), default=(Resort.FIRST, Loss.NONE, 0)),
         sum(unit.work for unit in units),
     )

@@ -1,4 +1,4 @@
-"""Makes room for a gang by deleting pods of lower priority. The sidecar chooses which."""
+"""Makes room for a gang by deleting pods of lower priority, or borrowers. The sidecar chooses which."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -83,7 +83,7 @@ class Preemption:
         if victims:
             log.info("preempting", gang=str(info.id), victims=list(map(str, gangs)), pods=len(victims))
             self._deleting.update(victim.uid for victim in victims)
-            self._tasks.create_task(self._delete(victims, info, preempted.reclaims))
+            self._tasks.create_task(self._delete(victims, info, preempted.why))
         return Status()
 
     async def _ask(self, attempt: Attempt) -> Preempted:
@@ -102,10 +102,9 @@ class Preemption:
         held = self._session.held
         cycle.seats = {uid: held[uid][1] for uid in cycle.candidate.info.life.assumed if uid in held}
 
-    async def _delete(self, victims: list[Victim], preemptor: GangInfo, reclaims: bool) -> None:
+    async def _delete(self, victims: list[Victim], preemptor: GangInfo, why: str) -> None:
         targets = [Target(f"{each.namespace}/{each.name}", each.uid, each.whole) for each in victims]
-        why = ", to reclaim reserved room that was borrowed beyond a stated run time" if reclaims else ""
-        cause = disruption.preempted(f"Preempted by {preemptor.id} on node {{node}}{why}")
+        cause = disruption.preempted(f"Preempted by {preemptor.id} on node {{node}}{why and f', {why}'}")
         refused = await self._deleter.delete_all(targets, cause)
         self._deleting.difference_update(each.uid for each in victims)
         if refused:

@@ -13,12 +13,12 @@ from tests.support.sim.stress import STORMS, marking, reporting, taking_room
 _STORM, _CALM = 40, 90
 _MOMENT, _BETWEEN_STRIKES = 0.01, 12
 _CONFIG = {"gangs": {"timeout": "20s"}, "sidecar": {"numa": {"staleAfter": "12s"}}}
-_NODES = ("n0", "n1", "n2")
+NODES = ("n0", "n1", "n2")
 
 
 def broken_promises(seed, stress=None):
     async def main():
-        run = _StressRun(seed, stress) if stress else _StormRun(seed, STORMS[seed % len(STORMS)])
+        run = _StressRun(seed, stress) if stress else StormRun(seed, STORMS[seed % len(STORMS)])
         return await run.run()
 
     return simulate(main())
@@ -41,7 +41,7 @@ class _Run:
 
     async def run(self):
         sim, rng = self.sim, self.random
-        self.hardware.install(_NODES)
+        self.hardware.install(NODES)
         self._begin_faults()
         sim.start()
         for number in range(self.workload.gangs):
@@ -94,11 +94,11 @@ class _Run:
 
     def _members(self, name):
         """A Job replaces a pod, under a new name, as soon as that is terminating."""
-        pods = (pod for pod in self.server.pods() if _gang_of(pod) == name)
+        pods = (pod for pod in self.server.pods() if gang_of(pod) == name)
         return [pod for pod in pods if not (name in self.jobs and pod.metadata.deletion_timestamp)]
 
     def _started(self, pod):
-        name = _gang_of(pod)
+        name = gang_of(pod)
         if name in self.sizes and self._bound_or_just_lost(name) >= self.sizes[name]:
             self.whole_in_turn.add(name)
         if name not in self.sizes:
@@ -138,7 +138,7 @@ class _Run:
 
     def _replace(self, pod):
         if not pod.spec.node_name:
-            self.replaced.append((asyncio.get_running_loop().time(), _gang_of(pod)))
+            self.replaced.append((asyncio.get_running_loop().time(), gang_of(pod)))
         self.server.remove(kinds.POD, pod.metadata.key)
         self.server.create(self.manifests.get(pod.metadata.name, []))
 
@@ -217,7 +217,7 @@ class _Run:
         return leaks
 
 
-class _StormRun(_Run):
+class StormRun(_Run):
     def _begin_faults(self):
         sim, rng = self.sim, self.random
         sim.trouble = rng.choice([0.02, 0.1, 0.3])
@@ -248,7 +248,7 @@ class _StormRun(_Run):
             self._lose(self.random.choice(pods), for_long=self.random.random() < 0.5)
 
     def _replace_a_node(self):
-        self._replace_node(self.random.choice(_NODES), self.random.uniform(0, 3))
+        self._replace_node(self.random.choice(NODES), self.random.uniform(0, 3))
 
 
 class _StressRun(_Run):
@@ -278,7 +278,7 @@ class _StressRun(_Run):
         self._kill("sidecar")
 
     def send_rivals(self, *_):
-        for node in _NODES:
+        for node in NODES:
             self._submit_rival(f"rival{self.struck:.0f}{node}")
 
     def replace_its_node(self, verb, kind, key, binding):
@@ -294,5 +294,5 @@ class _StressRun(_Run):
                 self.sim.remove(*(pod.metadata.name for pod in members))
 
 
-def _gang_of(pod):
+def gang_of(pod):
     return pod.metadata.name.partition("-")[0]
