@@ -1,6 +1,10 @@
 """What /metrics shows. Those that begin with scheduler_ have the names of kube-scheduler's."""
 
-from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -50,10 +54,26 @@ FORECASTS_CLOSE = Counter(
 )
 UNSENT = Gauge("kubeflux_unsent_reports", "Conditions and Events that are yet to be written.")
 
+
+class Readings(Collector):
+    """A gauge whose series are replaced all at once, so that none outlives its subject."""
+
+    def __init__(self, name: str, documentation: str, labels: Sequence[str]) -> None:
+        self.series: Mapping[tuple[str, ...], float] = {}
+        self._name, self._documentation, self._labels = name, documentation, labels
+        REGISTRY.register(self)
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self._name, self._documentation, labels=self._labels)
+        for labels, value in self.series.items():
+            family.add_metric(labels, value)
+        yield family
+
+
 # Only the leader shows these. A team's figures include its descendants'; cpu is in cores, and memory in bytes.
-TEAM_QUOTA = Gauge("kubeflux_team_quota", "What a team is guaranteed.", ["team", "resource"])
-TEAM_LIMIT = Gauge("kubeflux_team_limit", "What a team may never pass.", ["team", "resource"])
-TEAM_USED = Gauge("kubeflux_team_used", "What a team's pods and holds take.", ["team", "resource"])
-TEAM_BORROWED = Gauge("kubeflux_team_borrowed", "What a team takes above its quota.", ["team", "resource"])
-TEAM_WAITING = Gauge("kubeflux_team_waiting_gangs", "A team's gangs that wait.", ["team"])
-TEAM_MISTAKES = Gauge("kubeflux_team_mistakes", "Mistakes that a Team's condition names.", ["team"])
+TEAM_QUOTA = Readings("kubeflux_team_quota", "What a team is guaranteed.", ["team", "resource"])
+TEAM_LIMIT = Readings("kubeflux_team_limit", "What a team may never pass.", ["team", "resource"])
+TEAM_USED = Readings("kubeflux_team_used", "What a team's pods and holds take.", ["team", "resource"])
+TEAM_BORROWED = Readings("kubeflux_team_borrowed", "What a team takes above its quota.", ["team", "resource"])
+TEAM_WAITING = Readings("kubeflux_team_waiting_gangs", "A team's gangs that wait.", ["team"])
+TEAM_MISTAKES = Readings("kubeflux_team_mistakes", "Mistakes that a Team's condition names.", ["team"])

@@ -16,7 +16,7 @@ from kuberuntime.backlog import Backlog
 from kuberuntime.cache import Cache
 from kuberuntime.objects.kubeflux import Team, TeamStatus
 from kuberuntime.objects.meta import Condition, find_condition, format_time
-from kuberuntime.quantity import exact
+from kuberuntime.quantity import milli, whole
 from sidecar.api.wire import SessionLost
 
 VALID = "Valid"
@@ -50,6 +50,14 @@ def _merge_patch(old: TeamStatus, new: TeamStatus) -> dict[str, Any]:
     }
 
 
+def _series(by_team: dict[str, dict[str, str]]) -> dict[tuple[str, ...], float]:
+    return {
+        (team, resource): milli(quantity) / 1000 if resource == "cpu" else whole(quantity)
+        for team, quantities in by_team.items()
+        for resource, quantity in quantities.items()
+    }
+
+
 class TeamStatusWriter:
     def __init__(
         self,
@@ -78,17 +86,15 @@ class TeamStatusWriter:
                 self._submit_changes()
 
     def measure(self) -> None:
-        """Afresh, so that a Team's series go with it."""
-        amounts = (metrics.TEAM_QUOTA, metrics.TEAM_LIMIT, metrics.TEAM_USED, metrics.TEAM_BORROWED)
-        for gauge in (*amounts, metrics.TEAM_WAITING, metrics.TEAM_MISTAKES):
-            gauge.clear()
-        for team in self._standings:
-            borrowed = dict.fromkeys(team.quota, "0") | team.borrowed
-            for gauge, quantities in zip(amounts, (team.quota, team.limit, team.used, borrowed), strict=True):
-                for resource, quantity in quantities.items():
-                    gauge.labels(team.name, resource).set(float(exact(quantity)))
-            metrics.TEAM_WAITING.labels(team.name).set(team.waiting_gangs)
-            metrics.TEAM_MISTAKES.labels(team.name).set(len(team.mistakes))
+        teams = self._standings
+        metrics.TEAM_QUOTA.series = _series({team.name: team.quota for team in teams})
+        metrics.TEAM_LIMIT.series = _series({team.name: team.limit for team in teams})
+        metrics.TEAM_USED.series = _series({team.name: team.used for team in teams})
+        metrics.TEAM_BORROWED.series = _series(
+            {team.name: dict.fromkeys(team.quota, "0") | team.borrowed for team in teams}
+        )
+        metrics.TEAM_WAITING.series = {(team.name,): team.waiting_gangs for team in teams}
+        metrics.TEAM_MISTAKES.series = {(team.name,): len(team.mistakes) for team in teams}
 
     def _submit_changes(self) -> None:
         """Changed conditions go first, and then the statuses that were written longest ago."""
