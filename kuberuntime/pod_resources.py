@@ -7,13 +7,15 @@ one; plus overhead. Rounding comes last, so sums are exact until then.
 Results count CPU in millicores and the rest in whole units, include `"pods": 1`, and leave out zeros.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from functools import lru_cache
 
 from kuberuntime.objects.core import Container, ContainerStatus, Pod, PodSpec
 from kuberuntime.objects.meta import Quantity, ResourceList, find_condition
 from kuberuntime.quantity import exact, milli, round_up, whole
+
+ANY_ADDRESS = "0.0.0.0"
 
 _Amounts = dict[str, int | Fraction]
 
@@ -112,7 +114,7 @@ def host_ports(spec: PodSpec) -> list[tuple[str, str, int]]:
     """The address, protocol and port of each that the pod keeps while it runs."""
     sidecars = [each for each in spec.init_containers if each.restart_policy == "Always"]
     return [
-        (port.host_ip or "0.0.0.0", port.protocol, number)
+        (port.host_ip or ANY_ADDRESS, port.protocol, number)
         for container in (*spec.containers, *sidecars)
         for port in container.ports
         if (number := port.host_port or (port.container_port if spec.host_network else 0))
@@ -135,3 +137,12 @@ def volume_claim_names(pod: Pod) -> list[str]:
         if volume.persistent_volume_claim or volume.ephemeral is not None
     )
     return list(dict.fromkeys(names))
+
+
+def size_of(pods: Iterable[tuple[Mapping[str, int], int]]) -> str:
+    """Of so many pods with each of these requests: their devices if they have any, else their CPUs."""
+    devices = millicores = 0
+    for requests, count in pods:
+        devices += count * sum(amount for name, amount in requests.items() if "/" in name)
+        millicores += count * requests.get("cpu", 0)
+    return str(devices) if devices else f"{millicores}m"

@@ -160,7 +160,9 @@ class Decider:
         refused.only = None if refused.wants is None else search.only()
         refused.general = not any(key for recipe in recipes for key in recipe.keys)
         refused.preemptible = attempt.preempt and self._preemption.is_lagging(search)
-        refused.likely = None if search.run_time.limit else search.run_time.likely
+        refused.likely = (
+            search.run_time.likely if search.run_time.runs and not search.run_time.limit else None
+        )
         waits = Waits(refused, search, refusal)
         if refused.preemptible or refusal.verdict is model.Verdict.NEVER:
             return waits

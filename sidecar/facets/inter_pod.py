@@ -16,7 +16,7 @@ from fluxion.pack.model import Bound, Cause, Rule
 from kuberuntime import kinds
 from kuberuntime.objects.core import Affinity, Pod, PodAffinityTerm, TopologySpreadConstraint
 from kuberuntime.objects.meta import LabelSelector
-from kuberuntime.pod_resources import host_ports
+from kuberuntime.pod_resources import ANY_ADDRESS, host_ports
 from kuberuntime.selectors import matches_labels
 from sidecar.api.wire import Attempt, Member, Shape
 from sidecar.facets.base import CompilesPods, Facet
@@ -27,7 +27,6 @@ from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
-_ANY_ADDRESS = "0.0.0.0"
 _WEIGHT = 2  # of pod affinity, in kube-scheduler's default profile
 _SOFT_SPREAD = -20
 _UNBLAMED = Cause("", "")  # for a rule or a filter that refuses no pod
@@ -123,7 +122,7 @@ class InterPodRules(Facet, CompilesPods, FollowsNodes, FollowsPods):
 
         for address, protocol, port in shape.ports:
             cause = Cause("port", f"host port {port}/{protocol} in use")
-            for rival in (None,) if address == _ANY_ADDRESS else (address, _ANY_ADDRESS):
+            for rival in (None,) if address == ANY_ADDRESS else (address, ANY_ADDRESS):
                 yield rule(self._of_tag(("port", rival, protocol, port)), Bound.AT_MOST, cause)
         census = partial(self._census, shape.namespace)
         near, apart = (

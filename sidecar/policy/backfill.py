@@ -1,13 +1,15 @@
 """Start estimates, and the reservations that make the first of them come true."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from itertools import dropwhile
+from itertools import dropwhile, product, starmap
 
 from msgspec import Struct
 
 from fluxion.pack import Plan
-from fluxion.pack.model import NEVER, UNKNOWN
+from fluxion.pack.model import NEVER, UNKNOWN, Closure
+from kuberuntime.pod_resources import ANY_ADDRESS
 from sidecar.api.ids import GangId
 from sidecar.api.wire import Attempt, Match, Refused
 from sidecar.policy.borrowers import Borrowers
@@ -31,6 +33,8 @@ class Planned(Struct):
     nodes: set[int]
     likely_end: float
     """Sooner than `end`, where history says that stated times will not be used up."""
+    past_window: bool
+    """It starts on nodes that a window closes to it until then."""
     aside: bool = False
 
 
@@ -48,6 +52,7 @@ class Backfill:
 
     def forecast(self, search: Search, refused: Refused, reclaimed: Mapping[PodInfo, float]) -> Plan | None:
         """Fill in when the gang will start, or behind whom it waits. It will have `reclaimed` some pods by then."""
+        search.promised = tuple(self._ports_promised(search))
         survivors = [self._pods[uid] for uid in search.attempt.survivors if uid in self._pods]
         ends = {pod: min(pod.end, end) for pod, end in reclaimed.items()} | dict.fromkeys(survivors, NEVER)
         for pod, end in ends.items():
@@ -66,7 +71,8 @@ class Backfill:
 
     def keep(self, search: Search, plan: Plan | None, match: Match, refused: Refused) -> None:
         """Take a turn, and keep the room of a forecast."""
-        attempt, firm = search.attempt, self._may_be_firm(match)
+        past_window = plan is not None and _is_past_window(search, plan)
+        attempt, firm = search.attempt, self._may_be_firm(match, past_window)
         self._looks += not refused.endless  # or enough of those would hide the gangs that can be planned
         if plan is None or not is_worth_keeping(attempt, plan, firm):
             return
@@ -81,7 +87,7 @@ class Backfill:
         reservation, nodes = self._book.reserve(plan, end, search.rank, firm), _nodes_of(search, plan)
         likely_end = end_after(refused.start or plan.at, search.run_time.likely, attempt.service)
         self.plans[attempt.gang] = Planned(
-            reservation, firm, plan.at, end, search.rank, recipes, nodes, likely_end
+            reservation, firm, plan.at, end, search.rank, recipes, nodes, likely_end, past_window
         )
         refused.reserved, refused.nodes = firm, len(nodes)
 
@@ -145,8 +151,19 @@ class Backfill:
             start = max(start, self._run_times.likely_end(pod))
         return min(start, plan.at)
 
-    def _may_be_firm(self, match: Match) -> bool:
-        return sum(planned.firm for planned in self.plans.values()) < match.reservations
+    def _may_be_firm(self, match: Match, past_window: bool = False) -> bool:
+        """Those that wait out a window count apart, or nobody would have room kept until it ends."""
+        firm = sum(each.firm and each.past_window == past_window for each in self.plans.values())
+        return firm < match.reservations
+
+    def _ports_promised(self, search: Search) -> Iterator[Closure]:
+        """The books reserve amounts, so they would plan two gangs with one host port for the same node."""
+        ports = [port for recipe, _ in search.compiled.slots for port in recipe.shape.ports]
+        for _, each in self._standing() if ports else ():
+            theirs = (port for recipe in each.recipes for port in recipe.shape.ports)
+            if each.priority >= search.terms.priority and any(starmap(_clash, product(ports, theirs))):
+                too_late = math.nextafter(each.start - (search.run_time.careful or math.inf), math.inf)
+                yield Closure(max(too_late, 0.0), each.end, each.nodes)
 
     def _standing(self) -> Iterator[tuple[GangId, Planned]]:
         return ((gang, each) for gang, each in self.plans.items() if not each.aside)
@@ -169,6 +186,17 @@ class Backfill:
 def is_worth_keeping(attempt: Attempt, plan: Plan, firm: bool) -> bool:
     """Behind pods of unknown end, keeping room drains the nodes, so only a gang that has waited long does it."""
     return plan.at < UNKNOWN or (plan.at != NEVER and attempt.drain and firm)
+
+
+def _is_past_window(search: Search, plan: Plan) -> bool:
+    return any(
+        each.until <= plan.at < UNKNOWN and not _nodes_of(search, plan).isdisjoint(each.nodes)
+        for each in search.terms.closures
+    )
+
+
+def _clash(one: tuple[str, str, int], other: tuple[str, str, int]) -> bool:
+    return one[1:] == other[1:] and (one[0] == other[0] or ANY_ADDRESS in (one[0], other[0]))
 
 
 def _nodes_of(search: Search, plan: Plan) -> set[int]:

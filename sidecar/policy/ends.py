@@ -49,6 +49,7 @@ class Ends:
 
     def revise(self) -> None:
         """Bring guesses up to their pods' ages. Call it before ends are read: no timer does, and it wakes nobody."""
+        self.run_times.runs.tell_ages()
         now, stale = self._clock(), self._stale_at
         ends: dict[tuple[GangId, float], float] = {}  # pods that began together share a guess
         for _ in range(_REVISED_AT_ONCE):

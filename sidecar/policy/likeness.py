@@ -1,7 +1,7 @@
 """Which runs are alike: the keys that a run is filed under, and that a guess looks through, nearest first."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
 from msgspec import Struct
@@ -51,12 +51,3 @@ def workload_of(name: str) -> str:
     while suffix := _GENERATED.search(name):
         name = name[: suffix.start()]
     return name[:_LONGEST_PART]
-
-
-def size_of(pods: Iterable[tuple[Mapping[str, int], int]]) -> str:
-    """Of so many pods with each of these requests: their devices if they have any, else their CPUs."""
-    devices = millicores = 0
-    for requests, count in pods:
-        devices += count * sum(amount for name, amount in requests.items() if "/" in name)
-        millicores += count * requests.get("cpu", 0)
-    return str(devices) if devices else f"{millicores}m"

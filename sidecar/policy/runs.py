@@ -10,10 +10,11 @@ from typing import TypeVar
 
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
+from kuberuntime.pod_resources import size_of
 from kuberuntime.store import Store
 from sidecar.api.ids import GangId
 from sidecar.policy.history import History
-from sidecar.policy.likeness import Likeness, size_of, team_of, workload_of
+from sidecar.policy.likeness import Likeness, team_of, workload_of
 from sidecar.state.context import Context
 from sidecar.state.records import BoundPod
 
@@ -21,6 +22,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 _REMEMBERED = 10_000  # pods that have left, and jobs that have been learned
+_AGES_KEEP = 60.0
 _NEARLY = 0.9  # a launcher's workers are deleted a little after it has succeeded
 
 
@@ -63,10 +65,19 @@ class Runs:
         self._succeeded: set[str] = set()  # and not yet seen to leave
         self._left: dict[str, tuple[Run, float]] = {}  # and not yet seen to succeed
         self._learned: dict[GangId, None] = {}
+        self._tell_at = 0.0
         if context.settings.learn_runtimes:
             pods.subscribe(self._on_pod)
             context.cache.digest(kinds.POD, self._followed, "status.phase=Succeeded").subscribe(
                 self._on_success
+            )
+
+    def tell_ages(self) -> None:
+        now = self._clock()
+        if now >= self._tell_at and self._history.is_young():
+            self._tell_at = now + _AGES_KEEP
+            self._history.hear_ages(
+                [now - run.first.started for run in self._by_gang.values() if not run.limit]
             )
 
     def _followed(self, pod: Pod) -> str | None:

@@ -5,11 +5,12 @@ from enum import StrEnum
 from msgspec import Struct
 
 from fluxion.pack.model import NEVER, UNKNOWN
+from kuberuntime.pod_resources import size_of
 from kuberuntime.store import Store
 from sidecar.api.runtime import run_limit
 from sidecar.api.wire import Attempt
 from sidecar.policy.history import History
-from sidecar.policy.likeness import Likeness, size_of, team_of, workload_of
+from sidecar.policy.likeness import Likeness, team_of, workload_of
 from sidecar.policy.runs import Runs
 from sidecar.policy.timings import Timings
 from sidecar.state.context import Context
@@ -54,7 +55,7 @@ class RunTimes:
 
     def __init__(self, context: Context, pods: Store[BoundPod], timings: Timings, history: History) -> None:
         self._clock, self._timings, self._history = context.clock, timings, history
-        self._runs = Runs(context, pods, history, self.limit_of).by_pod
+        self.runs = Runs(context, pods, history, self.limit_of)
 
     def of_attempt(self, attempt: Attempt) -> RunTime:
         leaves = [leaf for leaf in attempt.tree.leaves() if leaf.members] if self._history else []
@@ -69,7 +70,7 @@ class RunTimes:
         """At its present age. Nothing is known of a pod that is only assumed."""
         if (pod := info.pod) is None:
             return RunTime()
-        limit, run = self.limit_of(pod), self._runs.get(pod.uid)
+        limit, run = self.limit_of(pod), self.runs.by_pod.get(pod.uid)
         if run is None or not self._history:
             return _stated(limit, pod.service)
         return self._guessed(run.likeness(limit), max(self._clock() - pod.started, 0.0))
@@ -87,6 +88,8 @@ class RunTimes:
         limit, guess = likeness.limit, self._history.guess(likeness, age)
         if guess is None:
             return _stated(limit, False)
+        if not guess.runs:
+            return RunTime(likely=guess.likely)  # too rough to lend on
         likely = guess.likely
         if age and (at_first := self._history.guess(likeness)) and age >= at_first.likely:
             # Each miss costs a replan, so a job that is late is not expected again at once.

@@ -27,6 +27,8 @@ class Search:
     run_time: RunTime
     rank: int
     """The priority of its reservation."""
+    promised: tuple[Closure, ...] = ()
+    """Where plans for other gangs rule out a later start, by more than their amounts."""
 
     def settle_for_easy_fits(self) -> None:
         """For searches that come by the hundred. A plan that they find is as safe, if not as soon or as cheap."""
@@ -101,8 +103,11 @@ class Search:
         return sorted(nodes)
 
     def earliest(self) -> Plan | None:
-        return self.book.earliest(self.compiled.gate, self.terms)
+        return self._earliest(*self.promised)
 
     def earliest_off(self, nodes: Collection[int]) -> Plan | None:
-        closures = (*self.terms.closures, Closure(self.terms.now, NEVER, nodes))
-        return self.book.earliest(self.compiled.gate, replace(self.terms, closures=closures))
+        return self._earliest(*self.promised, Closure(self.terms.now, NEVER, nodes))
+
+    def _earliest(self, *closures: Closure) -> Plan | None:
+        terms = replace(self.terms, closures=(*self.terms.closures, *closures))
+        return self.book.earliest(self.compiled.gate, terms)

@@ -61,6 +61,7 @@ class GangQueue:
         if (entry := self._entries.pop(info, None)) is not None:
             entry.active = False
             self._untried.pop(entry, None)
+            self._order.forget(entry)
             self.on_removal(entry)
             self._activate_all(self._blocked.remove(entry))
             if self._planned.pop(info, None) is not None:

@@ -10,10 +10,9 @@ from kubeflux.config import Config
 from kubeflux.framework import Gang
 from kubeflux.shim.cycle import Rejected
 from kubeflux.shim.needs import Candidate
+from kubeflux.shim.queue.deferral import Deferrals
 from sidecar.api.annotations import parse_duration
 from sidecar.api.wire import Queued, Refused
-
-_DEFERRED_RUNS = 3
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +41,9 @@ class Order(Protocol):
 
     def push(self, entry: Entry) -> None: ...
 
+    def forget(self, entry: Entry) -> None:
+        """It has left the queue."""
+
     def next_gang(self) -> Entry | None:
         """Take out the entry to try next. It is chosen now, so it may depend on what has just been placed.
 
@@ -57,10 +59,15 @@ class PriorityOrder:
     """Half-bound gangs, then others that waste room until they start, then the QueueSort plugin's order."""
 
     def __init__(self, sort_key: Callable[[Gang], Any], defer_up_to: float = 0.0) -> None:
-        self._sort_key, self._defer_up_to = sort_key, defer_up_to
+        self._sort_key, self._deferrals = sort_key, Deferrals(defer_up_to)
         self._heap: list[tuple[tuple[Any, ...], Entry]] = []
 
     def rank(self, candidate: Candidate) -> tuple[Any, ...]:
+        if deferral := self._deferrals.on_arrival(candidate):
+            candidate.gang = replace(candidate.gang, deferral=deferral)
+        return self._rank(candidate)
+
+    def _rank(self, candidate: Candidate) -> tuple[Any, ...]:
         info = candidate.info
         return (
             info.life.partial is None,
@@ -71,19 +78,20 @@ class PriorityOrder:
         )
 
     def rank_after(self, entry: Entry, refused: Refused) -> tuple[Any, ...]:
-        """A gang whose run time is only guessed lets shorter ones go first, until it has a reservation.
-
-        Lending on careful guesses leaves more room idle than lending on stated times, and this wins it back.
-        """
         gang = entry.candidate.gang
         deferral = 0.0 if refused.reserved else gang.deferral
-        if entry.refused is None and refused.likely and not refused.reserved:
-            deferral = min(_DEFERRED_RUNS * refused.likely, self._defer_up_to)
+        if refused.reserved:
+            self.forget(entry)
+        elif entry.refused is None:
+            deferral = self._deferrals.on_refusal(entry.candidate, refused)
         if deferral != gang.deferral:
             entry.candidate.gang = replace(gang, deferral=deferral)
             with suppress(Rejected):  # a plugin that has ranked the gang once fails now: that rank stands
-                return self.rank(entry.candidate)
+                return self._rank(entry.candidate)
         return entry.rank
+
+    def forget(self, entry: Entry) -> None:
+        self._deferrals.forget(entry.candidate)
 
     def push(self, entry: Entry) -> None:
         heapq.heappush(self._heap, (entry.rank, entry))

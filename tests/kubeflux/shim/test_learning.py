@@ -119,13 +119,56 @@ def test_a_gang_that_is_guessed_to_be_long_lets_a_short_one_by_until_it_has_a_re
         sim.server.create(b.node("n0", gpus=8), running("old", "n0", "1d"))
         await teach(sim, "quick", 60)
         await teach(sim, "slow", 3600)
-        for name in "slow-20", "slow-21", "quick-20":
-            sim.server.create(b.pod(name, gpus=8))
+        for name, gpus in ("slow-20", 8), ("slow-21", 8), ("quick-20", 7):
+            sim.server.create(b.pod(name, gpus=gpus))
             await sim.settle()
         for ended, follower in ("old", "slow-20"), ("slow-20", second):
             sim.remove(ended)
             await sim.settle()
             assert follower in sim.placed()
+
+    run()
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus", "stated", "passes"),
+    [("quick-20", 8, None, False), ("other", 7, "5h", False), ("other", 7, "5m", True)],
+)
+def test_a_deferred_gang_is_passed_only_by_a_shorter_one_of_another_size(name, gpus, stated, passes):
+    @scenario()
+    async def run(sim):
+        sim.server.create(b.node("n0", gpus=8), running("old", "n0", "1d"))
+        await teach(sim, "quick", 60)
+        await teach(sim, "slow", 3600)
+        last = b.pod(name, gpus=gpus, annotations=lasting(stated) if stated else {})
+        for pod in b.pod("slow-20", gpus=8), b.pod("slow-21", gpus=8), last:
+            sim.server.create(pod)
+            await sim.settle()
+        for ended in "old", "slow-20":
+            sim.remove(ended)
+            await sim.settle()
+        assert (name in sim.placed(), "slow-21" in sim.placed()) == (passes, not passes)
+
+    run()
+
+
+@pytest.mark.parametrize(("learns", "policy"), [(True, "Never"), (True, "Always"), (False, "Never")])
+def test_before_any_job_has_finished_the_ages_of_running_jobs_give_a_guess(learns, policy):
+    @scenario({"sidecar": {"learnRuntimes": learns}})
+    async def run(sim):
+        sim.server.create(b.node("n0", gpus=8), running("old", "n0", restartPolicy=policy))
+        sim.server.create(b.pod("first", gpus=8))
+        await sim.settle()
+        assert sim.estimate("first") is None
+        await sim.settle(7200)
+        sim.server.create(b.pod("second", gpus=8))
+        await sim.settle(5)
+        if learns and policy == "Never":
+            assert sim.estimate("first") == pytest.approx(7200, abs=60)
+            assert sim.estimate("second") == pytest.approx(3 * 7200, abs=120)
+            assert "a guess, since run times are unknown" in sim.why("second")
+        else:
+            assert sim.estimate("first") is sim.estimate("second") is None
 
     run()
 

@@ -213,3 +213,12 @@ async def test_a_gang_borrows_for_the_longest_time_that_one_of_its_pods_states(s
     sim.server.create(b.pod_group("a", 2), members)
     await sim.settle()
     assert list(sim.placed()) == ["old"]
+
+
+@scenario()
+async def test_gangs_with_one_host_port_are_not_told_the_same_node_at_once(sim):
+    sim.server.create(b.nodes(2, gpus=8), [running(f"old-{n}", f"n{n}", "1h") for n in range(2)])
+    port = [b.container(gpus=1, ports=[{"containerPort": 80, "hostPort": 80}])]
+    sim.server.create(b.pod(f"web-{n}", annotations=lasting("1h"), containers=port) for n in range(3))
+    await sim.settle()
+    assert [sim.estimate(f"web-{n}") for n in range(3)] == pytest.approx([3600, 3600, 7200], abs=6)

@@ -145,3 +145,14 @@ async def test_whatif_names_what_is_wrong_with_a_window(wrong, naming):
     manifest["spec"] |= wrong
     with pytest.raises(ValueError, match=f"w.yaml.*{naming}"):
         await what_if(Snapshot(1e9, Config(), []), [("w.yaml", [manifest])])
+
+
+@scenario()
+async def test_a_gang_that_waits_out_a_window_leaves_the_reservation_to_the_next(sim):
+    sim.server.create(node(), window(), pod("old", "20m", gpus=4))
+    for each in pod("long", "90m", gpus=8), pod("wide", "10m", gpus=8), pod("narrow", "40m", gpus=4):
+        await sim.settle()
+        sim.server.create(each)
+    await sim.settle()
+    assert list(sim.placed()) == ["old"]
+    assert "room is reserved" in sim.why("long") and "room is reserved" in sim.why("wide")
