@@ -15,6 +15,7 @@ _COVERED = 0.92  # a little over nine in ten, since misses come in runs and the 
 _FLOOR = 60.0  # seconds added to both waits, so that a moment's delay is not a miss by a large factor
 _KEPT = 200  # gangs of each kind
 _STALE_AFTER = 3600.0
+_TELLING = 5  # gangs that have started or are late. With fewer, the median miss is an imagined gang's
 _PRIOR = [NormalDist().inv_cdf((rank + 0.5) / 15) for rank in range(15)]
 """Imagined gangs, whose misses are log-normal. Real ones soon outnumber them."""
 
@@ -63,8 +64,10 @@ class Misses:
     def factors(self, now: float) -> tuple[float, float]:
         """The median miss, and the one that nine in ten stay within."""
         if self.news * 16 > len(self._promises) or now > self._at + _STALE_AFTER:
-            misses = sorted([*self._prior, *(each.miss(now) for each in self._promises)])
-            self._factors = quantile(misses, 0.5), quantile(misses, _COVERED)
+            real = [each.miss(now) for each in self._promises]
+            misses = sorted([*self._prior, *real])
+            heard = sum(not at_least or miss > 1 for miss, at_least in real)
+            self._factors = quantile(misses, 0.5) if heard >= _TELLING else 1.0, quantile(misses, _COVERED)
             self.news, self._at = 0, now
         return self._factors
 

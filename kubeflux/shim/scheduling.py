@@ -104,7 +104,7 @@ class Scheduling:
         if retried > placed:
             now = self._clock()
             self._queue.spent((now - began) * (retried - placed) / len(batch), now)
-        if self._preemptor:
+        if self._preemptor or len(batch) - retried > placed:
             self._queue.held_up(self._clock() - began)
         await asyncio.sleep(0)
         return True

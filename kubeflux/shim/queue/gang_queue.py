@@ -83,7 +83,8 @@ class GangQueue:
     def pop_overtakers(self, most: int) -> list[Entry]:
         """New gangs that may start ahead of their turn, since retries are taking long and room is kept again.
 
-        None takes devices before a gang of higher priority that has been woken for them.
+        None takes devices before a gang of higher priority that has been woken for them. Those that want
+        none come first, so that a flood of gangs that wait for devices holds up no other work.
         """
         if self._retried_for < _PATIENCE or self.replan or not self._untried:
             return []
@@ -96,7 +97,7 @@ class GangQueue:
             for each in self._untried
             if each.candidate.gang.priority >= bar or not each.candidate.wants_devices
         )
-        entries = heapq.nsmallest(most, harmless)
+        entries = heapq.nsmallest(most, harmless, key=lambda each: (each.candidate.wants_devices, each.rank))
         for entry in entries:
             entry.active = False
             del self._untried[entry]
@@ -173,7 +174,7 @@ class GangQueue:
         )
 
     def held_up(self, seconds: float) -> None:
-        """So long went on choosing victims. New gangs may go between preemptors as they do between retries."""
+        """So long went on choosing victims, or on refusing new gangs. Others may go between them too."""
         self._retried_for += seconds
 
     @property

@@ -213,3 +213,14 @@ async def test_shelved_pods_count_towards_a_minimum_that_was_raised(sim):
     sim.server.create(owned(b.pod("next"), "batch/v1", "Job", "sweep", uid))
     await sim.settle()
     assert sim.placed("next")
+
+
+@scenario()
+async def test_a_flood_of_new_gangs_that_want_devices_holds_up_no_other_work(sim):
+    sim.server.create(b.node("n0", gpus=8), running("old", "n0", "1h"))
+    await sim.settle()
+    tried = tries(sim, seconds_each=0.03)
+    sim.server.create([b.pod(f"g{i:02}", gpus=8) for i in range(60)], b.pod("small"))
+    await sim.settle(6)
+    assert tried.index("small") < tried.index("g20")
+    assert sim.placed("small") and not sim.placed("g")
