@@ -33,7 +33,8 @@ class Allocator:
             assumed = self._allocations.assumed_in(hold)
             return Placed(hold.jobid, [Seat(each.uid, each.node.name) for each in assumed])
         self._backfill.drop(attempt.gang)
-        ask = Ask.WHEN if match and self._backfill.has_turn(match) else Ask.WHERE
+        limited = bool(self._facets.team_limits.over(attempt))
+        ask = Ask.WHEN if match and self._backfill.has_turn(match, attempt.team, limited) else Ask.WHERE
         with self._decider.decide(attempt, ask) as decision:
             if isinstance(decision, Fits):
                 return self._commit(decision, owner)

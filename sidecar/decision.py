@@ -25,7 +25,7 @@ from sidecar.policy.search import ABOVE_ALL, Search
 from sidecar.state.allocations import Allocations, AlreadyBound
 from sidecar.state.context import Context
 from sidecar.state.records import PodInfo
-from sidecar.wording import word_refusal, word_reservation, word_survivors, word_windows
+from sidecar.wording import word_refusal, word_reservation, word_shortage, word_survivors, word_windows
 
 
 class Ask(Enum):
@@ -151,7 +151,12 @@ class Decider:
         attempt, recipes = search.attempt, [recipe for recipe, _ in search.compiled.slots]
         if any(facet.gave_up(recipe) for facet in self._facets for recipe in recipes):
             refusal = replace(refusal, verdict=model.Verdict.GAVE_UP)
-        refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, refusal))
+        if shortage := search.shortage():
+            cause = "limit" if shortage.wanted > shortage.free else "reserved"
+            refused = self._refused(Verdict(refusal.verdict.value), cause, word_shortage(shortage))
+            refused.limited_by, refused.careful = shortage.account.name, search.run_time.careful
+        else:
+            refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, refusal))
         if survivors := [pod for uid in attempt.survivors if (pod := self._context.pods.get(uid))]:
             refused.message += f"; {word_survivors(survivors)}"
         refused.wants = search.wants(refusal, attempt.preempt and self._precedence.may_take_any(attempt))
@@ -167,11 +172,8 @@ class Decider:
         if refused.preemptible or refusal.verdict is model.Verdict.NEVER:
             return waits
         search.settle_for_easy_fits()
-        if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
-            refused.cause, refused.message = "reserved", word_reservation(ahead, search.run_time)
-            refused.careful = search.run_time.careful
-        elif search.terms.closures:
-            self._blame_windows(search, refused)
+        if not shortage:
+            self._blame_promises(search, refused)
         if attempt.urgent and attempt.optional and (attempt.preempt or not search.compiled.limits):
             refused.awaited, refused.start = self._preemption.awaited(search)
         refused.preemptible = attempt.preempt and (
@@ -193,6 +195,14 @@ class Decider:
         if not search.attempt.preempt:
             return {}
         return {each: max(at, now) + each.pod.grace for each, at in ripening.items() if each.pod}
+
+    def _blame_promises(self, search: Search, refused: Refused) -> None:
+        """Reservations and windows, if they are what is in the way."""
+        if (ahead := self._backfill.in_the_way(search.terms.priority)) and search.fits_but_for_reservations():
+            refused.cause, refused.message = "reserved", word_reservation(ahead, search.run_time)
+            refused.careful = search.run_time.careful
+        elif search.terms.closures:
+            self._blame_windows(search, refused)
 
     def _blame_windows(self, search: Search, refused: Refused) -> None:
         attempt = search.attempt

@@ -130,8 +130,11 @@ class Engine:
 
     def forecast(self, request: wire.Forecast) -> wire.Forecasted:
         self.sessions.check(request.session)
+        self.allocations.follow_teams()
         if request.afresh or self._play is None:
-            self._play = Play(self.context, self._pools, self.run_times, self.facets.calendar)
+            self._play = Play(
+                self.context, self._pools, self.run_times, self.facets.calendar, self.facets.team_limits
+            )
         starts, until = [], self.context.clock() + _SLICE / 2
         for queued in request.gangs:
             starts.append(self._play.add(queued))

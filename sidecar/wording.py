@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from fluxion.pack.allowance import Shortage
 from fluxion.pack.model import UNKNOWN, Cause, Refusal, Shortfall, Verdict
 from fluxion.pack.request import Group, Request, slots_of
 from kuberuntime.objects.meta import format_time
@@ -27,6 +28,19 @@ def word_reservation(ahead: Sequence[tuple[GangId, Planned]], run_time: RunTime)
     if run_time.runs and not run_time.limit:
         lasting = f"might not end by then, going by {counted(run_time.runs, 'earlier run')}"
     return f"the free room is reserved from {format_time(start)} for {whom}, and this gang {lasting}"
+
+
+def word_shortage(shortage: Shortage) -> str:
+    account, name = shortage.account, shortage.resource
+    limit = account.limit[name]
+    wanted, most, used = (
+        format_amount(name, each) for each in (shortage.wanted, limit, limit - shortage.free)
+    )
+    said = f"it needs {wanted} {name}, and Team {account.name}"
+    if shortage.is_hopeless:
+        return f"{said} has a limit of {most}, so it can never start"
+    said += f" uses {used} of its limit of {most}"
+    return said if shortage.wanted > shortage.free else f"{said}; the rest is kept for a gang ahead"
 
 
 def word_windows(windows: Sequence[Window], now: float, has_runtime: bool) -> str:

@@ -4,7 +4,7 @@ A seat is charged to a *line*: an account and its ancestors. Suspending the seat
 it frees its node, so forecasts and victims need no rule of their own. `allowance.py` is what a search sees of it.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -31,10 +31,17 @@ class Earmark:
     amounts: Amounts
     at: float
     end: float
-    priority: int
+    priority: float
+    """Against gangs of its own account."""
+    rank: int
+    """Against those of others, under a common ancestor."""
     firm: bool
     """Otherwise it only shapes estimates."""
     aside: bool = False
+
+    def cancel(self) -> None:
+        for account in self.line:
+            account.earmarks.remove(self)
 
 
 @dataclass(slots=True, eq=False)
@@ -91,6 +98,28 @@ class Accounts:
                     del account.shared[key]
                     add(account.used, amounts, -1)
         self.on_change(charge.line)
+
+    def free(self, account: Account, name: str, own: Container[Hashable] = ()) -> int:
+        """What the limit leaves of a resource, were the suspended seats gone, and the asker's `own` shared things."""
+        gone = [account.charges[seat] for seat in self.suspended.keys() & account.charges.keys()]
+        free = (
+            account.limit[name] - account.used.get(name, 0) + sum(each.amounts.get(name, 0) for each in gone)
+        )
+        for key, (amounts, seats) in account.shared.items() if gone or own else ():
+            if key in own or self.suspended.keys() >= seats:
+                free += amounts.get(name, 0)
+        return free
+
+    def endings(
+        self, account: Account, name: str, own: Container[Hashable] = ()
+    ) -> Iterator[tuple[float, int]]:
+        """When the rest of it comes free, and how much. A shared thing does with its last seat."""
+        for seat, charge in account.charges.items():
+            if name in charge.amounts and seat not in self.suspended:
+                yield charge.end, charge.amounts[name]
+        for key, (amounts, seats) in account.shared.items():
+            if name in amounts and key not in own and (present := seats.difference(self.suspended)):
+                yield max(account.charges[seat].end for seat in present), amounts[name]
 
     def suspend(self, seats: Iterable[int], step: int) -> None:
         for seat in seats:

@@ -17,6 +17,7 @@ from kuberuntime.cache import Cache
 from kuberuntime.objects.kubeflux import NodeReservation
 from kuberuntime.selectors import matches_labels
 from sidecar.api.phrases import counted
+from sidecar.api.teams import Teams
 from sidecar.api.topology import Topology
 from sidecar.queries.clones import Clones
 
@@ -48,7 +49,9 @@ async def what_if(
     submitted = changes.submit(cache, read, names)
     windows = [each.obj for each in read if each.kind is kinds.NODE_RESERVATION]
     submitted.notes += [_describe_window(each, cache) for each in windows]
-    if manifests and not (submitted.sources or windows):
+    teams = [each.obj.metadata.name for each in read if each.kind is kinds.TEAM]
+    submitted.notes += _mistakes(teams, cache)
+    if manifests and not (submitted.sources or windows or teams):
         submitted.notes.append("The manifests make no pod that waits to be scheduled.")
     dry_run = DryRun(cache, config, now, topology, snapshot.history)
     _refuse_unreadable(dry_run.gangs, submitted.sources)
@@ -80,6 +83,18 @@ def _describe_window(window: NodeReservation, cache: Cache) -> str:
     nodes = cache.store(kinds.NODE).values()
     taken = sum(matches_labels(window.spec.node_selector, node.metadata.labels) for node in nodes)
     return f"NodeReservation {window.metadata.name} takes {counted(taken, 'node')}."
+
+
+def _mistakes(names: Sequence[str], cache: Cache) -> list[str]:
+    """Of these Teams, and of their ancestors, whose quotas they may now exceed."""
+    teams = Teams(cache)
+    concerned = {each for name in names for each in teams.line(name)}
+    return [
+        f"Team {team.name}: {each.message}."
+        for team in teams
+        if team.name in concerned
+        for each in team.mistakes
+    ]
 
 
 def _totals(added: Sequence[tuple[str, int]]) -> Counter[str]:

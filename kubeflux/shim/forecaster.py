@@ -23,7 +23,7 @@ _TURNOVER = 8  # the queue is played afresh when one gang in so many is new
 _DRIFT = 0.1  # or when a search differs from the play by this part of the wait
 _SHORTEST_PAUSE = 0.001  # seconds between whole plays, for each gang in them
 _LONGEST_PAUSE = 600.0
-_BY_AMOUNTS = ("resources", "reserved")
+_BY_AMOUNTS = ("resources", "reserved", "limit")
 
 
 class Forecaster:

@@ -29,6 +29,7 @@ def foresee(
         Role(0, roles=[each.root for each in declared]),
         {key: value for each in declared for key, value in each.annotations.items()},
         priority=min((each.priority for each in declared if each.priority is not None), default=None),
+        labels={key: value for each in declared for key, value in each.labels.items()},
     )
 
 

@@ -50,8 +50,11 @@ class Report:
     @classmethod
     def of(cls, cycle: CycleState, far: bool = False) -> "Report":
         refused, nominated = cycle.refused, {uid: seat.node for uid, seat in cycle.seats.items()}
+        unschedulable = (
+            "QuotaExceeded" if refused.limited_by else "Unschedulable"
+        )  # autoscalers heed the second
         return cls(
-            "SchedulerError" if refused.verdict is Verdict.ERROR else "Unschedulable",
+            "SchedulerError" if refused.verdict is Verdict.ERROR else unschedulable,
             refused.cause,
             refused.message,
             f"{cycle.attempt.gang} waits: ",

@@ -61,6 +61,7 @@ class GroveReader(Reader):
             meta.annotations,
             meta.creation_timestamp,
             self._sources.priority(spec.priority_class_name),
+            labels=meta.labels,
             may_preempt=self._sources.may_preempt(spec.priority_class_name),
         )
 

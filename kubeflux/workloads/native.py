@@ -37,7 +37,12 @@ class NativePodGroupReader(Reader):
             spec.priority_class_name
         )
         return Declaration(
-            root, meta.annotations, meta.creation_timestamp, spec.priority, may_preempt=may_preempt
+            root,
+            meta.annotations,
+            meta.creation_timestamp,
+            spec.priority,
+            may_preempt=may_preempt,
+            labels=meta.labels,
         )
 
 
@@ -67,7 +72,10 @@ class WorkloadReader(Reader):
             if group.name == rest.partition(":")[0]:
                 meta = workload.metadata
                 return Declaration(
-                    Role(_minimum(group.policy), pods), meta.annotations, meta.creation_timestamp
+                    Role(_minimum(group.policy), pods),
+                    meta.annotations,
+                    meta.creation_timestamp,
+                    labels=meta.labels,
                 )
         return Incomplete(f"Workload {name} has no pod group {rest.partition(':')[0]}")
 

@@ -14,8 +14,9 @@ from kuberuntime.kinds import Json, Kind, metadata_of
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.objects.storage import PersistentVolumeClaim
-from sidecar.api.annotations import OPT_OUT, POD_GROUP
+from sidecar.api.annotations import OPT_OUT, POD_GROUP, TEAM
 from sidecar.api.ids import GangId
+from sidecar.api.teams import KAI_QUEUE
 
 T = TypeVar("T")
 FieldPath = tuple[str | int, ...]
@@ -61,7 +62,7 @@ class Owner(Struct, frozen=True, gc=False):
     key: str
     uid: str
     labels: Mapping[str, str]
-    """Only those that declare a gang."""
+    """Only those that declare a gang, or choose its team."""
     annotations: Mapping[str, str]
     created: str | None
     size: int
@@ -135,7 +136,7 @@ class OwnerKind(ABC, Generic[T]):
             self.name,
             meta.key,
             meta.uid,
-            {key: meta.labels[key] for key in (GROUP_SIZE, POD_GROUP) if key in meta.labels},
+            {key: meta.labels[key] for key in (GROUP_SIZE, POD_GROUP, TEAM, KAI_QUEUE) if key in meta.labels},
             {key: value for key, value in meta.annotations.items() if not key.startswith("kubectl.")},
             meta.creation_timestamp,
             max(sum(each.count for each in sets), 1),

@@ -38,6 +38,7 @@ class PodGroupReader(Reader):
             timeout=spec.schedule_timeout_seconds or None,
             min_resources=on_nodes(spec.min_resources),
             holds=[HoldKey.of_group(key)],
+            labels=meta.labels,
         )
 
     def _size_by_labels(self, pods: Sequence[Pod]) -> int | None:

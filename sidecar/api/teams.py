@@ -60,10 +60,9 @@ class Teams:
         self._listeners: list[Callable[[], object]] = []
         self._specs = cache.digest(kinds.TEAM, lambda team: team.spec)
         self._namespaces = cache.digest(kinds.NAMESPACE, lambda namespace: namespace.metadata.labels)
-        self._specs.index("namespace", lambda spec: spec.namespaces)
         self._specs.index("selects", lambda spec: (spec.namespace_selector is not None,))
         self._specs.subscribe(lambda _old, _new: self._changed())
-        self._namespaces.subscribe(lambda _old, _new: self._specs.lookup("selects", True) and self._changed())
+        self._namespaces.subscribe(self._on_namespace)
 
     def __len__(self) -> int:
         return len(self._specs)
@@ -116,7 +115,7 @@ class Teams:
 
         A resource that `capacity` leaves out is not judged.
         """
-        roots, found = [each for each in self if not each.parent], {}
+        roots, found = [each for each in self if not each.parent], dict[str, Mistake]()
         for name, total in _summed_quotas(roots).items():
             if total > (has := capacity.get(name, total)):
                 said = f"the quotas of {name} add up to {format_amount(name, total)}, "
@@ -130,6 +129,11 @@ class Teams:
         if self._tree is None:
             self._tree = build_tree(dict(self._specs.items()))
         return self._tree
+
+    def _on_namespace(self, old: Mapping[str, str] | None, new: Mapping[str, str] | None) -> None:
+        selectors = (spec.namespace_selector for spec in self._specs.lookup("selects", True))
+        if any(matches_labels(each, old or {}) != matches_labels(each, new or {}) for each in selectors):
+            self._changed()
 
     def _changed(self) -> None:
         self.edition, self._tree, self._admitting = self.edition + 1, None, {}

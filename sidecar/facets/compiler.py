@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from fluxion.pack.allowance import Allowance
 from fluxion.pack.request import Group, Request, Slot, Within
 from sidecar.api.wire import Attempt, Member, Part, Shape
 from sidecar.facets.base import LimitsGangs
@@ -30,12 +31,15 @@ class Compiled(Struct):
     """What must fit for the gang to start: the request, and what the limits add to it."""
     limits: list[LimitsGangs]
     """Those that added something."""
+    allowance: Allowance | None = None
+    """None unless the limit of a Team concerns the gang."""
 
 
 class Compiler:
     def __init__(self, context: Context, facets: Facets) -> None:
         self._context, self._levels = context, facets.levels
         self._facets, self._limits = facets.compiling, facets.limits
+        self._team_limits = facets.team_limits
         self._no_keys: tuple[Hashable, ...] = (None,) * len(facets.all)
         self._recipes: dict[_Name, Recipe] = {}  # least lately used first
         self._expiries: deque[tuple[float, _Name, Recipe]] = deque()
@@ -53,7 +57,7 @@ class Compiler:
         for facet in self._facets:
             for recipe, _ in slots:
                 facet.vet(recipe)
-        compiled = Compiled(request, slots, request, [])
+        compiled = Compiled(request, slots, request, [], self._team_limits.allowance(attempt, request, slots))
         for limit in self._limits:
             if (gate := limit.gate(attempt, compiled.gate)) is not compiled.gate:
                 compiled.gate = gate

@@ -10,6 +10,7 @@ from sidecar.facets.node_rules import NodeRules
 from sidecar.facets.nominees import Nominees
 from sidecar.facets.numa.facet import NumaFacet
 from sidecar.facets.pins import Pins
+from sidecar.facets.team_limits import TeamLimits
 from sidecar.facets.volumes.facet import Volumes
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
@@ -20,6 +21,7 @@ class Facets:
         self.levels = Levels(context)
         self.numa, self.devices, self.pins = NumaFacet(context), Devices(context), Pins(context)
         self.calendar = Calendar(context, self.pins.is_daemon)
+        self.team_limits = TeamLimits(context, self.devices)
         self.all: list[Facet] = [
             self.levels,
             NodeRules(context),

@@ -13,9 +13,11 @@ from typing import TypeAlias
 
 from msgspec.msgpack import encode
 
+from fluxion.pack.accounts import Account, add
 from fluxion.pack.model import UNKNOWN
 from sidecar.api.wire import Attempt, Grounds, Part, Queued, Start
 from sidecar.facets.calendar import Calendar, Window
+from sidecar.facets.team_limits import TeamLimits
 from sidecar.forecast.grounds import first_guess
 from sidecar.forecast.pools import Footprint, Pool, Pools
 from sidecar.forecast.profile import Profile, earliest_in_all
@@ -61,12 +63,17 @@ class _Turns:
 
 
 class Play:
-    def __init__(self, context: Context, pools: Pools, run_times: RunTimes, calendar: Calendar) -> None:
+    def __init__(
+        self, context: Context, pools: Pools, run_times: RunTimes, calendar: Calendar, limits: TeamLimits
+    ) -> None:
         pools.refresh()
         self._clock, self._pools, self._run_times = context.clock, pools, run_times
         self._calendar, self._began = calendar, context.clock()
         self._supplies: defaultdict[Pool, dict[tuple[str, frozenset[str]], Supply]] = defaultdict(dict)
         self._taken: defaultdict[Pool, list[tuple[float, float, Footprint, int]]] = defaultdict(list)
+        self._limits, self._accounts = limits, context.book.accounts
+        self._allowed: dict[tuple[Account, str], Supply] = {}
+        self._by_seat = context.by_seat
         self._turns: defaultdict[bytes, _Turns] = defaultdict(_Turns)
 
     def add(self, queued: Queued) -> Start:
@@ -79,6 +86,7 @@ class Play:
             if (footprint := self._pools.footprint(attempt.shapes[shape], queued.only))
         ]
         needs = self._needs(parts, self._calendar.closed_to(attempt.gang.namespace))
+        needs += self._under_limits(attempt) if needs else []
         turns = self._turns[_kind(attempt)] if queued.intricate else _Turns()
         start = queued.start
         if start is None and needs:
@@ -134,6 +142,29 @@ class Play:
                     if name in footprint.amounts and without <= closed:
                         totals[supply] += footprint.amounts[name] * pods
         return list(totals.items())
+
+    def _under_limits(self, attempt: Attempt) -> list[tuple[Supply, int]]:
+        if not (line := self._limits.over(attempt)):
+            return []
+        members = {leaf.shape: leaf.members[0] for leaf in attempt.tree.leaves() if leaf.members}
+        total: dict[str, int] = {}
+        for shape, pods in _least(attempt.tree).items():
+            add(total, self._limits.size(attempt.shapes[shape], members[shape]) if pods else {}, pods)
+        return [
+            (self._limit(each, name), total[name]) for each in line for name in each.limit if name in total
+        ]
+
+    def _limit(self, account: Account, name: str) -> Supply:
+        if (account, name) not in self._allowed:
+            changes = defaultdict(int, {self._began: self._accounts.free(account, name)})
+            for end, amount in self._accounts.endings(account, name):
+                if end < UNKNOWN:
+                    changes[max(end, self._began)] += amount
+            pods = filter(None, map(self._by_seat.get, account.charges))
+            sample = heapq.nsmallest(_SAMPLED, pods, key=lambda info: info.end)
+            guess = first_guess(map(self._run_times.of_pod, sample))
+            self._allowed[account, name] = Supply(Profile(self._began, changes), guess)
+        return self._allowed[account, name]
 
     def _supply(self, pool: Pool, name: str, windows: list[Window]) -> Supply:
         now, ending = self._began, []

@@ -1,6 +1,7 @@
 """Start estimates, and the reservations that make the first of them come true."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import dropwhile, product, starmap
@@ -8,6 +9,7 @@ from itertools import dropwhile, product, starmap
 from msgspec import Struct
 
 from fluxion.pack import Plan
+from fluxion.pack.accounts import Earmark
 from fluxion.pack.model import NEVER, UNKNOWN, Closure
 from kuberuntime.pod_resources import ANY_ADDRESS
 from sidecar.api.ids import GangId
@@ -23,7 +25,7 @@ _PROBES = 6
 
 
 class Planned(Struct):
-    reservation: int
+    reservation: int | None
     firm: bool
     """Others must keep off its room. Otherwise it only shapes later estimates."""
     start: float
@@ -36,6 +38,8 @@ class Planned(Struct):
     past_window: bool
     """It starts on nodes that a window closes to it until then."""
     aside: bool = False
+    earmark: Earmark | None = None
+    """Its part of its Teams' limits."""
 
 
 class Backfill:
@@ -45,10 +49,17 @@ class Backfill:
         self._book, self._by_seat, self._pods = context.book, context.by_seat, context.pods
         self._run_times, self._borrowers = run_times, borrowers
         self._looks = 0
+        self._at_limit: Counter[str] = Counter()  # by team, the looks at gangs that wait only for a limit
+        self._teams_seen: set[str] = set()
 
-    def has_turn(self, match: Match) -> bool:
-        """Whether one more gang may be planned for before the next replan."""
-        return bool(match.reservations) and (self._may_be_firm(match) or self._looks < match.estimates)
+    def has_turn(self, match: Match, team: str = "", limited: bool = False) -> bool:
+        """Whether one more gang may be planned for before the next replan.
+
+        The first of each `limited` team may, or smaller gangs of its own team could starve it.
+        """
+        firm = self._may_be_firm(match) and self._at_limit[team] < match.reservations
+        first = limited and team not in self._teams_seen
+        return bool(match.reservations) and (firm or first or self._looks < match.estimates)
 
     def forecast(self, search: Search, refused: Refused, reclaimed: Mapping[PodInfo, float]) -> Plan | None:
         """Fill in when the gang will start, or behind whom it waits. It will have `reclaimed` some pods by then."""
@@ -65,6 +76,11 @@ class Backfill:
         refused.endless = plan is not None and plan.at == NEVER
         own = {pod.gang for pod in survivors}
         refused.behind = [gang for gang in self._behind(plan) if gang not in own]
+        if plan is None and (allowance := search.compiled.allowance) and search.under_limit_at() == NEVER:
+            refused.endless, refused.behind = (
+                True,
+                self._gangs_of(allowance.awaited(NEVER), NEVER)[:_BEHIND_SHOWN],
+            )
         if plan is not None and plan.at < UNKNOWN:
             refused.start, refused.nodes = self._likely_start(search, plan), len(_nodes_of(search, plan))
         return plan
@@ -74,7 +90,14 @@ class Backfill:
         past_window = plan is not None and _is_past_window(search, plan)
         attempt, firm = search.attempt, self._may_be_firm(match, past_window)
         self._looks += not refused.endless  # or enough of those would hide the gangs that can be planned
-        if plan is None or not is_worth_keeping(attempt, plan, firm):
+        if plan is None:
+            return
+        self._teams_seen.add(attempt.team)
+        earmarks_firmly = firm
+        if at_limit := waits_only_for_limit(search, plan, refused):
+            firm, earmarks_firmly = False, self._at_limit[attempt.team] < match.reservations
+            self._at_limit[attempt.team] += 1
+        if not is_worth_keeping(attempt, plan, earmarks_firmly):
             return
         recipes, end = [recipe for recipe, _ in search.compiled.slots], search.run_time.booked_end(plan.at)
         for recipe in recipes:
@@ -84,11 +107,14 @@ class Backfill:
             dues = filter(None, (refused.reclaim_at, self._borrowers.next_due(attempt)))
             refused.reclaim_at = min(dues, default=None)
             plan = self._sparing_idle_nodes(search, plan)
-        reservation, nodes = self._book.reserve(plan, end, search.rank, firm), _nodes_of(search, plan)
+        drains_only_its_team, nodes = at_limit and plan.at >= UNKNOWN, _nodes_of(search, plan)
+        reservation = None if drains_only_its_team else self._book.reserve(plan, end, search.rank, firm)
         likely_end = end_after(refused.start or plan.at, search.run_time.likely, attempt.service)
         self.plans[attempt.gang] = Planned(
             reservation, firm, plan.at, end, search.rank, recipes, nodes, likely_end, past_window
         )
+        if allowance := search.compiled.allowance:
+            self.plans[attempt.gang].earmark = allowance.earmark(plan.at, end, search.rank, earmarks_firmly)
         refused.reserved, refused.nodes = firm, len(nodes)
 
     def in_the_way(self, priority: int) -> list[tuple[GangId, Planned]]:
@@ -106,12 +132,15 @@ class Backfill:
 
     def drop(self, gang: GangId) -> None:
         if (planned := self.plans.pop(gang, None)) is not None:
-            self._book.unreserve(planned.reservation)
+            if planned.reservation is not None:
+                self._book.unreserve(planned.reservation)
+            if planned.earmark:
+                planned.earmark.cancel()
             for recipe in planned.recipes:
                 recipe.pins -= 1
 
     def clear(self) -> None:
-        self._looks = 0
+        self._looks, self._at_limit, self._teams_seen = 0, Counter(), set()
         self._borrowers.lenders = {gang for gang, planned in self.plans.items() if planned.firm}
         for gang in list(self.plans):
             self.drop(gang)
@@ -171,16 +200,27 @@ class Backfill:
     def _mark(self, plans: list[Planned], aside: bool) -> None:
         for planned in plans:
             planned.aside = aside
-            self._book.set_aside(planned.reservation, aside)
+            if planned.reservation is not None:
+                self._book.set_aside(planned.reservation, aside)
+            if planned.earmark:
+                planned.earmark.aside = aside
 
     def _behind(self, plan: Plan | None) -> list[GangId]:
         """The jobs that end last come first. If the start is unknown, only those that make it so."""
         start = plan.at if plan else UNKNOWN
-        pods = filter(None, map(self._by_seat.get, reversed(plan.after if plan else [])))
-        gangs = list(dict.fromkeys(each.gang for each in pods if start < UNKNOWN or each.end >= start))
+        gangs = self._gangs_of(plan.after if plan else [], start)
         if start >= UNKNOWN and not gangs:
             gangs = [gang for gang, planned in self._standing() if planned.end >= UNKNOWN]
         return gangs[:_BEHIND_SHOWN]
+
+    def _gangs_of(self, seats: list[int], start: float) -> list[GangId]:
+        pods = filter(None, map(self._by_seat.get, reversed(seats)))
+        return list(dict.fromkeys(each.gang for each in pods if start < UNKNOWN or each.end >= start))
+
+
+def waits_only_for_limit(search: Search, plan: Plan, refused: Refused) -> bool:
+    """Then it keeps its part of the limit, and no node: other teams can use those meanwhile."""
+    return bool(refused.limited_by) and plan.at <= search.under_limit_at()
 
 
 def is_worth_keeping(attempt: Attempt, plan: Plan, firm: bool) -> bool:

@@ -6,8 +6,9 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from sidecar.api.annotations import TEAM
+
 EVERYONE = "everyone"
-_TEAM = "kubeflux.io/team"
 _LONGEST_PART = 63  # of a key, which bounds the stored history
 _GENERATED = re.compile(
     r"""(?:^|[-.])(
@@ -41,8 +42,9 @@ def is_one_workload(key: str) -> bool:
     return key.startswith("name/")
 
 
-def team_of(labels: Mapping[str, str]) -> str:
-    return labels.get(_TEAM, "")[:_LONGEST_PART]
+def team_of(labels: Mapping[str, str], team: str = "") -> str:
+    """The label tells runs apart even in a cluster that has no Team."""
+    return (team or labels.get(TEAM, ""))[:_LONGEST_PART]
 
 
 @lru_cache(4096)

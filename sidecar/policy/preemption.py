@@ -126,6 +126,10 @@ class Preemption:
             return [], None
         held = [self._pods[uid].node for uid in hold.room]
         leaving = [pod for node in set(held) for pod in node.pods.values() if self._ends.is_leaving(pod)]
+        if search.compiled.allowance:
+            leaving = [
+                *{*leaving, *(pod for pod in self._ends.leaving() if search.shares_a_limit_with(pod.seat))}
+            ]
         left = [victim for uid, victim in nomination.victims.items() if uid in self._pods]
         if not (left and all(self._ends.is_leaving(self._pods[each.uid]) for each in left)):
             return [], None
@@ -143,7 +147,13 @@ class Preemption:
         with Trial(search, self._by_seat) as trial:
             plan = trial.without(leaving) if leaving else None
         nodes = {node for slot in plan.nodes for node in slot} if plan else set()
-        start = max((pod.end for pod in leaving if pod.node.vertex in nodes), default=terms.now)
+        limited = bool(plan and search.shortage())
+        awaited = (
+            pod
+            for pod in leaving
+            if pod.node.vertex in nodes or (limited and search.shares_a_limit_with(pod.seat))
+        )
+        start = max((pod.end for pod in awaited), default=terms.now)
         return start if start > terms.now else None
 
     def is_lagging(self, search: Search) -> bool:
@@ -260,7 +270,15 @@ class Preemption:
 def are_alike(preemptor: Attempt, other: Attempt) -> bool:
     """Whether the other may be tried before the preemptor has chosen victims: it cannot use the room that is free."""
     asks = [
-        (each.priority, each.preempt, each.shapes, each.tree.minimum, each.tree.required, each.tree.parts)
+        (
+            each.priority,
+            each.preempt,
+            each.team,
+            each.shapes,
+            each.tree.minimum,
+            each.tree.required,
+            each.tree.parts,
+        )
         for each in (preemptor, other)
     ]
     return asks[0] == asks[1]

@@ -31,6 +31,7 @@ class Run:
     """It counts once, however many pods it has."""
 
     first: BoundPod
+    team: str = ""
     pods: dict[str, BoundPod] = field(default_factory=dict)
     size: str = ""
     """When it had the most pods; "" until that is asked for."""
@@ -43,7 +44,9 @@ class Run:
 
     def likeness(self, limit: float | None) -> Likeness:
         pod = self.first
-        return Likeness(pod.namespace, team_of(pod.labels), workload_of(pod.gang.name), self.sized(), limit)
+        return Likeness(
+            pod.namespace, team_of(pod.labels, self.team), workload_of(pod.gang.name), self.sized(), limit
+        )
 
     def sized(self) -> str:
         self.size = self.size or size_of((pod.requests, 1) for pod in self.pods.values())
@@ -61,6 +64,7 @@ class Runs:
         self.by_pod: dict[str, Run] = {}
         """By uid. Services have none."""
         self._clock, self._history, self._limit_of = context.clock, history, limit_of
+        self._teams = context.teams
         self._by_gang: dict[GangId, Run] = {}
         self._succeeded: set[str] = set()  # and not yet seen to leave
         self._left: dict[str, tuple[Run, float]] = {}  # and not yet seen to succeed
@@ -90,7 +94,9 @@ class Runs:
         elif not new.service:
             run = self.by_pod.get(new.uid) or self._by_gang.get(new.gang)
             if run is None:
-                run = self._by_gang[new.gang] = Run(new, limit=self._limit_of(new))
+                run = self._by_gang[new.gang] = Run(
+                    new, self._teams.team_of(new.namespace, new.named_team), limit=self._limit_of(new)
+                )
             self.by_pod[new.uid], run.pods[new.uid] = run, new
             if len(run.pods) > run.most:
                 run.most, run.size = len(run.pods), ""

@@ -2,28 +2,31 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from msgspec.structs import replace
 
 from fluxion.pack import Plan
+from fluxion.pack.accounts import Account
 from fluxion.pack.model import UNKNOWN, Refusal
 from kuberuntime.cache import StaticCache
 from kuberuntime.objects.core import Affinity, Toleration
+from kuberuntime.quantity import format_amount
 from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Part, Shape
 from sidecar.decision import Ask, Decider, Fits, Waits
 from sidecar.facets.calendar import Calendar
 from sidecar.facets.min_resources import excess
-from sidecar.policy.backfill import Backfill, is_worth_keeping
+from sidecar.policy.backfill import Backfill, is_worth_keeping, waits_only_for_limit
 from sidecar.queries.clones import Clones, PlainClones
 from sidecar.state.context import Context
 from sidecar.state.mirror import Mirror
 from sidecar.state.records import NodeInfo
 
 _REPRIEVES = 16
+_RAISES = 32
 _TEMPLATES = 4
 _MOST_NEW_NODES = 2048
 
@@ -57,29 +60,45 @@ class Remedies:
         return [
             *self._endings(attempt, waits.later, ahead),
             *own_changes,
-            *self._more_nodes(attempt, waits, ahead),
+            *(
+                self._higher_limits(attempt, ahead)
+                if waits.refused.limited_by
+                else self._more_nodes(attempt, waits, ahead)
+            ),
         ]
 
     def _fits_in_turn(self, attempt: Attempt, ahead: list[Attempt]) -> bool:
-        """Once each gang ahead that fits is supposed placed, and the first that does not has its reservation."""
+        with self._after(ahead):
+            return self._fits(attempt)
+
+    @contextmanager
+    def _after(self, ahead: list[Attempt]) -> Iterator[None]:
+        """Each gang ahead that fits is supposed placed, and the first that does not has its reservation."""
         with ExitStack() as undo:
             undo.enter_context(self._backfill.set_aside())
             reserved = False
             for each in ahead:
                 if not reserved or self._fits(each):
                     reserved |= self._suppose_turn(each, undo)
-            return self._fits(attempt)
+            yield
 
     def _suppose_turn(self, attempt: Attempt, undo: ExitStack) -> bool:
         """True if the gang takes a reservation."""
         with self._decider.decide(attempt, Ask.WHEN) as decision:
             if isinstance(decision, Fits):
                 end = decision.search.run_time.booked_end(decision.search.terms.now)
-                for seats in self._book.commit(decision.plan, end, attempt.priority):
+                taken = self._book.commit(decision.plan, end, attempt.priority)
+                if allowance := decision.search.compiled.allowance:
+                    allowance.suppose(taken, end)
+                for seats in taken:
                     for seat in seats:
                         undo.callback(self._book.free, seat)
             elif decision.search and (plan := decision.later) and is_worth_keeping(attempt, plan, firm=True):
                 end = decision.search.run_time.booked_end(plan.at)
+                if allowance := decision.search.compiled.allowance:
+                    undo.callback(allowance.earmark(plan.at, end, decision.search.rank, firm=True).cancel)
+                if waits_only_for_limit(decision.search, plan, decision.refused):
+                    return False
                 undo.callback(self._book.unreserve, self._book.reserve(plan, end, attempt.priority))
                 return True
         return False
@@ -128,6 +147,25 @@ class Remedies:
 
         if most := bisect_left(range(1, attempt.tree.minimum), True, key=too_many):
             yield f"fits with a minimum of {counted(most, 'pod')}"
+
+    def _higher_limits(self, attempt: Attempt, ahead: list[Attempt]) -> Iterator[str]:
+        """Each raise may let in a gang ahead instead, so limits are raised until none is short."""
+        raised: dict[tuple[Account, str], int] = {}
+        with ExitStack() as undo:
+            for _ in range(_RAISES):
+                with self._after(ahead), self._decider.decide(attempt, Ask.WHETHER) as decision:
+                    shortage = decision.search.shortage() if decision.search else None
+                if shortage is None:
+                    break
+                account, name, more = shortage.account, shortage.resource, shortage.wanted - shortage.room
+                undo.callback(setattr, account, "limit", account.limit)
+                account.limit = {**account.limit, name: account.limit[name] + more}
+                raised[account, name] = raised.get((account, name), 0) + more
+        if raised and isinstance(decision, Fits):
+            yield "starts now with " + " and ".join(
+                f"{format_amount(name, more)} more {name} of Team {account.name}'s limit"
+                for (account, name), more in raised.items()
+            )
 
     def _more_nodes(self, attempt: Attempt, waits: Waits, ahead: list[Attempt]) -> Iterator[str]:
         assert waits.search and waits.evidence

@@ -188,6 +188,7 @@ class GangQueue:
         self.searched = self._worth_searching()
         plannable: list[Entry] = []
         endless: list[Entry] = []  # apart, so that gangs behind services hide no gang that can be planned
+        limited: list[Entry] = []  # nor may a team's flood, which waits for its limit
         for alike in self._blocked:
             head = alike[0]
             assert head.refused is not None
@@ -197,10 +198,11 @@ class GangQueue:
             if head.refused.awaited:
                 self._activate_all(filter(self._may_have_won, alike[1:]))
             if head.plannable:
-                (endless if head.refused.endless else plannable).extend(alike[: self.searched])
+                apart = endless if head.refused.endless else limited if head.refused.limited_by else plannable
+                apart.extend(alike[: self.searched])
         self._room, self._vacated, self._woken, self._retried_for = {}, set(), set(), 0.0
         self._unreserved = [each for each in self._planned.values() if each.refused and each.refused.reserved]
-        for entries in plannable, endless:
+        for entries in plannable, endless, limited:
             first = heapq.nsmallest(self.searched, entries, key=attrgetter("rank"))
             self._activate_all(first)
             self._unreserved += first[:1]

@@ -11,16 +11,19 @@ from msgspec.msgpack import decode, encode
 
 from fluxion.devices.book import DeviceBook
 from fluxion.devices.model import Claim, Option
+from fluxion.pack.accounts import Amounts, add
 from fluxion.pack.model import Cause
 from kuberuntime import kinds
 from kuberuntime.objects.core import NodeSelector, Pod
 from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
+from sidecar.api.teams import DEVICES
 from sidecar.api.wire import Attempt, Member, Seat, Shape
 from sidecar.facets.awaited import Awaited
 from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
+from sidecar.facets.devices.counts import EVERY, Counts, counts_allocated, counts_asked
 from sidecar.facets.devices.inventory import DeviceName, Inventory
 from sidecar.facets.devices.promises import Promises
 from sidecar.facets.node_filters import NodeFilters
@@ -43,6 +46,8 @@ class _Claim(Struct, frozen=True, gc=False):
     devices: tuple[DeviceName, ...] | None
     """Those that it occupies; None until it is allocated."""
     nodes: NodeSelector | None
+    counts: Counts
+    """Of its allocation."""
 
 
 @dataclass(slots=True, eq=False)
@@ -77,6 +82,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         )
         self._classes = context.cache.store(kinds.DEVICE_CLASS)
         self._claims = context.cache.digest(kinds.RESOURCE_CLAIM, _digest)
+        context.use.claims_of = self._held_by
         self._classes.subscribe(lambda _old, _new: self._on_class())
         self._claims.subscribe(self._on_claim)
 
@@ -88,6 +94,37 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             if spec.node_name and all(taint.effect == "None" for taint in device.taints):
                 found.setdefault(spec.node_name, []).append((name.driver, name.device))
         return {node: sorted(set(names)) for node, names in found.items()}
+
+    # What teams are charged
+
+    def asked_by(self, shape: Shape, member: Member) -> dict[Hashable, Amounts]:
+        """The devices of each claim, by class. Pods that share a claim have the same key for it."""
+        found = self._charges([f"{shape.namespace}/{name}" for name in member.claims])
+        for number, name in enumerate(member.claim_templates):
+            if spec := self._templates.get(f"{shape.namespace}/{name}"):
+                found[shape.namespace, member.uid, number] = self._amounts(counts_asked(spec))
+        return found
+
+    def _held_by(self, info: PodInfo) -> dict[Hashable, Amounts]:
+        if info.pod is None and info.recipe and info.member:
+            asked = self.asked_by(info.recipe.shape, info.member).items()
+            return {(info.seat, key) if isinstance(key, tuple) else key: devices for key, devices in asked}
+        return self._charges(self._claims_of(info))
+
+    def _charges(self, keys: Sequence[str]) -> dict[Hashable, Amounts]:
+        """A key has the amounts in it, since an allocation may be for fewer devices than were asked for."""
+        found: dict[Hashable, Amounts] = {}
+        for claim in filter(None, map(self._claims.get, keys)):
+            amounts = self._amounts(counts_asked(claim.spec) if claim.devices is None else claim.counts)
+            found[f"{claim.key} {sorted(amounts.items())}"] = amounts
+        return found
+
+    def _amounts(self, counts: Counts) -> Amounts:
+        amounts: dict[str, int] = {}
+        for name, count in counts:
+            most = max(map(len, self.by_node().values()), default=1) if count == EVERY else count
+            add(amounts, {name + DEVICES: most})
+        return amounts
 
     # Compiling
 
@@ -279,6 +316,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             events.reshaped()
         if old != new:
             self._awaited.changed(claim.key)
+            for uid in self._users.get(claim.key, ()) if new else ():
+                self.context.use.recharge(self.context.pods[uid])
 
     def _touch(self, claim: _Claim) -> None:
         published = [
@@ -309,6 +348,7 @@ def _digest(claim: ResourceClaim) -> _Claim:
         if allocation
         else None,
         allocation.node_selector if allocation else None,
+        counts_allocated(claim) if allocation else (),
     )
 
 

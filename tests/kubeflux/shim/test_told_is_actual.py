@@ -39,6 +39,14 @@ class MinResources(Plain):
         self.server.create(group, pods)
 
 
+class Limited(Plain):
+    """The team's limit is what is scarce. No room is reserved under it, so the first in line is the one that is judged."""
+
+    def __init__(self, server, rng):
+        self.server = server
+        server.create(b.nodes(4 * NODES, gpus=GPUS), b.team("a", limit={b.GPU: NODES * GPUS}))
+
+
 class Numa(Plain):
     def __init__(self, server, rng):
         super().__init__(server, rng)
@@ -117,6 +125,12 @@ async def waits(workload, seed):
     sim, rng, loop = SimCluster(), random.Random(seed), asyncio.get_running_loop()
     cluster, told, started = workload(sim.server, rng), {}, {}
 
+    def is_promised(gang, why):
+        first_in_line = all(f"g{number}" in started for number in range(int(gang[1:])))
+        return why.endswith("room is reserved") or (
+            first_in_line and "of its limit" in why and "Expected" in why
+        )
+
     def on_change(kind, old, new):
         if kind is not kinds.POD or not (old and new):
             return
@@ -125,7 +139,7 @@ async def waits(workload, seed):
         if new.spec.node_name and not old.spec.node_name:
             started.setdefault(gang, now())
             loop.call_later(read_placement(new.metadata.annotations).runtime, cluster.end, new)
-        elif gang not in started and (sim.why(name) or "").endswith("room is reserved"):
+        elif gang not in started and is_promised(gang, sim.why(name) or ""):
             told.setdefault(gang, (now(), sim.estimate(name)))
 
     sim.server.controllers.append(on_change)
@@ -139,7 +153,7 @@ async def waits(workload, seed):
     return {gang: (round(wait), round(started[gang] - when)) for gang, (when, wait) in told.items()}
 
 
-@pytest.mark.parametrize("workload", [Plain, MinResources, Numa, Dra, Volumes, Waves])
+@pytest.mark.parametrize("workload", [Plain, Limited, MinResources, Numa, Dra, Volumes, Waves])
 def test_a_reserved_gang_starts_when_it_was_told(workload):
     """A start that is shown is not rewritten for a move of under 5 %."""
     found = [(seed, *each) for seed in range(12) for each in simulate(waits(workload, seed)).values()]
