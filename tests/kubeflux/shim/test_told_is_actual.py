@@ -40,7 +40,7 @@ class MinResources(Plain):
 
 
 class Limited(Plain):
-    """The team's limit is what is scarce. No room is reserved under it, so the first in line is the one that is judged."""
+    """The team's limit is what is scarce. No room is reserved under it, so the first in line is judged."""
 
     def __init__(self, server, rng):
         self.server = server
