@@ -55,13 +55,15 @@ class Teams:
     def __init__(self, cache: Cache) -> None:
         self.edition = 0
         """Rises with every change of a Team's spec, or of who is admitted."""
+        self.regroupings = 0
+        """Rises only with those that may put a pod in another team, or a team under another."""
         self._tree: dict[str, TeamInfo] | None = None
         self._admitting: dict[str, tuple[str, ...]] = {}
         self._listeners: list[Callable[[], object]] = []
         self._specs = cache.digest(kinds.TEAM, lambda team: team.spec)
         self._namespaces = cache.digest(kinds.NAMESPACE, lambda namespace: namespace.metadata.labels)
         self._specs.index("selects", lambda spec: (spec.namespace_selector is not None,))
-        self._specs.subscribe(lambda _old, _new: self._changed())
+        self._specs.subscribe(self._on_spec)
         self._namespaces.subscribe(self._on_namespace)
 
     def __len__(self) -> int:
@@ -130,12 +132,19 @@ class Teams:
             self._tree = build_tree(dict(self._specs.items()))
         return self._tree
 
+    def _on_spec(self, old: TeamSpec | None, new: TeamSpec | None) -> None:
+        before, after = (
+            each and (each.parent, each.namespaces, each.namespace_selector) for each in (old, new)
+        )
+        self._changed(regroups=before != after)
+
     def _on_namespace(self, old: Mapping[str, str] | None, new: Mapping[str, str] | None) -> None:
         selectors = (spec.namespace_selector for spec in self._specs.lookup("selects", True))
         if any(matches_labels(each, old or {}) != matches_labels(each, new or {}) for each in selectors):
-            self._changed()
+            self._changed(regroups=True)
 
-    def _changed(self) -> None:
+    def _changed(self, regroups: bool) -> None:
+        self.regroupings += regroups
         self.edition, self._tree, self._admitting = self.edition + 1, None, {}
         for listener in self._listeners:
             listener()

@@ -39,13 +39,14 @@ class TeamLimits:
         claims = [
             [self._devices.asked_by(recipe.shape, each) for each in members] for recipe, members in slots
         ]
+        uids = {member.uid for _, members in slots for member in members}
         users = Counter(key for slot in claims for member in slot for key in member)
         shared: dict[Hashable, Amounts] = {
             key: devices
             for slot in claims
             for member in slot
             for key, devices in member.items()
-            if users[key] > 1 or key in line[-1].shared
+            if users[key] > 1 or self._is_anothers(key, line[-1], uids)
         }
         sizes = []
         for (recipe, _), slot in zip(slots, claims, strict=True):
@@ -57,6 +58,11 @@ class TeamLimits:
         return (
             Allowance(context.book.accounts, line, request, sizes, shared, context.vertices, priority) or None
         )
+
+    def _is_anothers(self, claim: Hashable, account: Account, uids: set[str]) -> bool:
+        """Whether the account pays for the claim already, for a pod that is not one of these."""
+        seats = account.shared[claim][1] if claim in account.shared else ()
+        return any(pod.uid not in uids for pod in filter(None, map(self._context.by_seat.get, seats)))
 
     def size(self, shape: Shape, member: Member) -> Amounts:
         """What the member is charged if it shares no claim."""

@@ -126,7 +126,12 @@ class Remedies:
             yield f"fits once {listed(gangs)} {'ends' if len(gangs) == 1 else 'end'}"
 
     def _shorter(self, attempt: Attempt) -> Iterator[str]:
+        teams = self._context.teams.line(attempt.team)
         starts = [planned.start for _, planned in self._backfill.in_the_way(attempt.priority)]
+        earmarks = (each.earmark for each in self._backfill.plans.values() if each.earmark)
+        starts += [
+            each.at for each in earmarks if each.firm and not each.aside and each.line[-1].name in teams
+        ]
         starts += [start for start in self._calendar.starts() if start > self._context.clock()]
         minutes = int((min(starts, default=UNKNOWN) - self._context.clock()) // 60)
         if 0 < minutes < 10**7 and self._fits(replace(attempt, runtime=minutes * 60.0)):

@@ -42,14 +42,15 @@ class Allocations:
         self._use, self._teams = context.use, context.teams
         context.teams.subscribe(self._events.reshaped)
         context.teams.subscribe(lambda: self._events.alarm())
-        self._teams_edition = -1
+        self._teams_edition = self._regroupings = -1
 
     def follow_teams(self) -> None:
-        """Charge every pod anew if the Teams have changed. Call before each decision: a burst then costs once."""
+        """Catch up with changes of the Teams. Call before each decision: a burst then costs once."""
         if self._teams_edition == self._teams.edition:
             return
-        self._teams_edition = self._teams.edition
-        for info in self.by_seat.values():
+        regrouped = self._regroupings != self._teams.regroupings
+        self._teams_edition, self._regroupings = self._teams.edition, self._teams.regroupings
+        for info in self.by_seat.values() if regrouped else ():
             was = info.team
             self._use.recharge(info)
             if info.team != was and info.pod:

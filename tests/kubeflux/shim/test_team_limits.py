@@ -13,6 +13,7 @@ from kubeflux.config import Config
 from kubeflux.lab import builders as b
 from kubeflux.sim.clock import simulate
 from kubeflux.sim.cluster import SimCluster
+from kubeflux.sim.controllers import JobController
 from kuberuntime import kinds
 from kuberuntime.objects.meta import find_condition, format_time
 from kuberuntime.pod_resources import pod_requests
@@ -31,6 +32,10 @@ def limited(gpus, name="a", **spec):
 def pod(name, gpus, runtime=None, team=None, **shape):
     labels = {b.TEAM: team} if team else {}
     return b.pod(name, gpus=gpus, annotations=lasting(runtime) if runtime else {}, labels=labels, **shape)
+
+
+def user(name, claim, **shape):
+    return b.pod(name, resourceClaims=[{"name": "g", "resourceClaimName": claim}], **shape)
 
 
 def reason(sim, name):
@@ -111,9 +116,6 @@ async def test_a_preemptor_takes_from_its_own_team_on_another_node_and_waits_for
 
 @scenario()
 async def test_devices_count_by_class_and_a_shared_claim_once(sim):
-    def user(name, claim):
-        return b.pod(name, resourceClaims=[{"name": "g", "resourceClaimName": claim}])
-
     claims = [b.resource_claim(name, b.device_request(count=2)) for name in ("shared", "own", "more")]
     cluster = [
         b.node("n0"),
@@ -125,6 +127,38 @@ async def test_devices_count_by_class_and_a_shared_claim_once(sim):
     await in_turn(sim, user("p3", "more"))
     assert sim.placed().keys() == {"p0", "p1", "p2"}
     assert "uses 4 of its limit of 4" in sim.why("p3")
+
+
+@scenario()
+async def test_a_preemptors_extras_are_charged_for_their_devices_too(sim):
+    claims = [b.resource_claim(name, b.device_request(count=2)) for name in ("old", "g0", "g1", "g2")]
+    cluster = [
+        b.node("n0"),
+        b.device_class(),
+        b.resource_slice("n0"),
+        b.team("a", limit={"gpu" + DEVICES: 3}),
+    ]
+    members = [user(f"g{rank}", f"g{rank}", group="g", priority=9) for rank in range(3)]
+    await in_turn(sim, [cluster, claims], user("old", "old"), [b.pod_group("g", 1), members])
+    assert (sim.evicted(), sim.placed("g")) == (["old"], {})
+    sim.remove("old")
+    await sim.settle(90)
+    assert len(sim.placed("g")) == 1
+
+
+@scenario()
+async def test_the_label_on_a_job_chooses_and_a_deleted_team_frees_its_work(sim):
+    JobController(sim.server)
+    job = b.job("j", 2, gpus=1)
+    job["metadata"]["labels"] = {b.TEAM: "b"}
+    await in_turn(sim, [b.node("n0", gpus=8), limited(0), limited(2, "b"), job], pod("p", 1))
+    assert len(sim.placed("j")) == len(sim.placed()) == 2
+    sim.server.remove(kinds.TEAM, "a")
+    await sim.settle(12)
+    assert "Team b uses 2 of its limit of 2" in sim.why("p")
+    sim.server.remove(kinds.TEAM, "b")
+    await sim.settle()
+    assert (len(sim.placed()), sim.evicted()) == (3, [])
 
 
 @scenario()
