@@ -70,7 +70,9 @@ class Engine:
         self.compiler = compiler = Compiler(context, facets)
         borrowers = Borrowers(context, pods, ends.run_times)
         self.backfill = backfill = Backfill(context, ends.run_times, borrowers)
-        precedence = ByQuota(context, allocations, precedence_for(context, allocations, borrowers))
+        precedence = ByQuota(
+            context, allocations, precedence_for(context, allocations, borrowers), facets.devices.asked_by
+        )
         preemption = Preemption(context, allocations, ends, precedence)
         self.decider = decider = Decider(
             context,

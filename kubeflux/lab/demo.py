@@ -76,6 +76,7 @@ class Story:
         promised = await self._gang_that_waits()
         await self._backfill()
         await self._estimate_comes_true(promised)
+        await self._loan_and_reclaim()
         _expect(
             not self._kubelet.refused,
             f"the nodes accept every pod, but refused {dict(self._kubelet.refused)}",
@@ -163,13 +164,45 @@ class Story:
         self._say("large has ended, and long has its turn:")
         self._draw()
 
+    async def _loan_and_reclaim(self) -> None:
+        half = NODES * fleet.GPUS_PER_NODE // 2
+        self._heading(
+            "6. Idle quota is lent, and taken back",
+            f"The teams speech and vision are each guaranteed {half} GPUs. vision is idle, so speech borrows:",
+        )
+        await self._cluster.create(builders.team(name, quota={GPU: half}) for name in ("speech", "vision"))
+        for gang, size in ("asr", 4), ("tts", 2):
+            await self._submit(gang, size, {}, team="speech")
+            await self._placed(gang)
+        self._draw()
+        self._say(
+            "vision's detect wants 2 nodes. One gang gives way, the one that has done least, and is told:"
+        )
+        events = self._cluster.cache.store(kinds.EVENT.raw)
+        await self._submit("detect", 2, {}, team="vision")
+        await self._placed("detect")
+        note = await self._until(
+            lambda: next(
+                (each["note"] for each in events.values() if "to reclaim" in each.get("note", "")), None
+            ),
+            "the borrower is told who reclaimed",
+        )
+        self._say(f'"{note}"', style="yellow")
+        self._draw()
+        left = {gang: len(self._cluster.placed(f"{gang}-")) for gang in ("long", "asr", "tts")}
+        _expect(
+            left == {"long": 2, "asr": 4, "tts": 0}, f"only tts is deleted, but these pods are left: {left}"
+        )
+
     def _on_pod(self, _: Manifest | None, pod: Manifest | None) -> None:
         if pod and pod["spec"].get("nodeName"):
             self._started.setdefault(_gang_of(pod), time.time())
 
-    async def _submit(self, gang: str, size: int, asks: dict[str, str]) -> None:
-        self._sizes[gang] = size
-        await self._cluster.create(builders.gang(gang, size, asks=asks, gpus=fleet.GPUS_PER_NODE))
+    async def _submit(self, gang: str, size: int, asks: dict[str, str], team: str = "") -> None:
+        self._sizes[gang], labels = size, {builders.TEAM: team} if team else {}
+        await self._cluster.create(
+            builders.gang(gang, size, asks=asks, labels=labels, gpus=fleet.GPUS_PER_NODE)
+        )
         await self._until(lambda: len(self._cluster.named(f"{gang}-")) == size, f"{gang}'s pods exist")
 
     async def _placed(self, gang: str) -> dict[str, str]:

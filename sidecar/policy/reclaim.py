@@ -4,13 +4,13 @@ Inside a team the usual rule holds. Between teams it reaches only borrowed room,
 """
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 from sidecar.api.phrases import listed
 from sidecar.api.teams import NO_TEAM
 from sidecar.api.wire import Attempt
-from sidecar.policy.demand import least_demand
+from sidecar.policy.demand import ClaimsOf, least_demand
 from sidecar.policy.loans import Amounts, Loans, is_device, total
 from sidecar.policy.precedence import Precedence, stays
 from sidecar.policy.victims import Repayment, Resort, Unit, ration
@@ -55,7 +55,10 @@ class Claim:
 class ByQuota(FollowsPods):
     index = -1  # it keeps nothing in a pod's extras
 
-    def __init__(self, context: Context, allocations: Allocations, usual: Precedence) -> None:
+    def __init__(
+        self, context: Context, allocations: Allocations, usual: Precedence, claims_of: ClaimsOf
+    ) -> None:
+        self._claims_of = claims_of
         self._context, self._allocations, self._usual = context, allocations, usual
         self._teams, self._use = context.teams, context.use
         self._terminating: set[PodInfo] = set()
@@ -215,8 +218,17 @@ class ByQuota(FollowsPods):
             gone = ending.get(team, nothing)[resource] + going.get(team, nothing)[resource]
             return self._use.of(team).get(resource, 0) - gone
 
-        demand = least_demand(self._context, attempt) if self._named else {}
+        demand = least_demand(attempt, self._claims_of, self._shared(attempt)) if self._named else {}
         return Claim(attempt, demand, Loans(self._teams, self._named, use))
+
+    def _shared(self, attempt: Attempt) -> Callable[[Hashable], bool]:
+        """Whether its team pays for a claim already, through a pod that is not the gang's own stand-in."""
+        account = self._context.book.accounts.by_name.get(attempt.team)
+        shared, own = (
+            account.shared if account else {},
+            {pod.seat for pod in self._allocations.usable_by(attempt)},
+        )
+        return lambda key: key in shared and not shared[key][1] <= own
 
     def _by_team(self, pods: Collection[PodInfo]) -> dict[str, Counter[str]]:
         """What each team gets back when these have gone. A shared claim is freed by the last of its pods."""

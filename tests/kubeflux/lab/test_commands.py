@@ -70,4 +70,5 @@ def test_the_demo_plays_to_its_end(kubeflux):
     demo = kubeflux("demo")
     assert demo.returncode == 0, demo.stdout + demo.stderr
     assert "large was told" in demo.stdout
+    assert "to reclaim" in demo.stdout
     assert "\x1b" not in demo.stdout

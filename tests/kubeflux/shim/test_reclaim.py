@@ -4,8 +4,11 @@ import pytest
 
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
+from sidecar.api.teams import DEVICES
 from tests.support.manifests import budget
+from tests.support.sim.hardware import Claims
 from tests.support.sim.scenarios import scenario
+from tests.support.sim.teams import broken_quotas
 
 
 def team(name, gpus=None, **spec):
@@ -193,3 +196,41 @@ async def test_a_gang_reclaims_once_its_own_team_has_made_room_in_the_quota(sim)
     sim.server.remove(kinds.POD, "default/b-0")
     await sim.settle()
     assert sim.evicted() == ["a-0"]
+
+
+@scenario()
+async def test_devices_of_a_class_are_reclaimed(sim):
+    hardware = Claims(sim)
+    hardware.install(["n0"])
+
+    def claiming(name, devices):
+        (shape,) = hardware.shapes([name], devices)
+        return b.pod(name, labels={b.TEAM: name[0]}, **shape)
+
+    await in_turn(sim, [b.team(name, quota={f"gpu{DEVICES}": 2}) for name in "ab"])
+    await in_turn(sim, [claiming(f"a-{number}", 1) for number in range(4)])
+    await in_turn(sim, claiming("b-large", 3))
+    assert not sim.evicted()
+    await in_turn(sim, claiming("b-0", 2))
+    victims = sim.evicted()
+    assert teams_of(victims) == ["a", "a"]
+    sim.remove(*victims)
+    await sim.settle(20)
+    assert "b-0" in sim.placed() and not sim.evicted()
+
+
+@scenario()
+async def test_the_victims_are_in_the_one_rack_that_can_be_cleared(sim):
+    nodes = [b.node(f"n{each}", gpus=8, labels={b.RACK: f"r{each // 2}"}) for each in range(4)]
+    tenants = zip(("a-0", "a-1", "a-2", "b-0"), ("n0", "n1", "n2", "n3"), strict=True)
+    running = [pod(name, 8, nodeSelector={b.HOST: node}) for name, node in tenants]
+    claimant = b.gang("c", 2, gpus=8, labels={b.TEAM: "c"}, asks={b.REQUIRED_TOPOLOGY: b.RACK})
+    await in_turn(
+        sim, [*nodes, team("a", 8), team("b", 8), team("c", 16)], running[:2], running[2:], claimant
+    )
+    assert sim.evicted() == ["a-0", "a-1"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_quotas_hold_under_crashes(seed):
+    assert broken_quotas(seed) == []
