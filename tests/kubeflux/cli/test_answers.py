@@ -186,3 +186,10 @@ async def test_a_pod_whose_owner_is_gone_stands_alone_as_it_does_for_the_live_sc
     pod["metadata"]["ownerReferences"] = [gone]
     found = await explain(snapshot(b.nodes(1, gpus=8), pod), "default", "p")
     assert (found.gang, found.waiting.placement) == ("Pod default/p", {"p": "n0"})
+
+
+async def test_explain_names_the_victims_of_a_reclaim():
+    teams = [b.team("a"), b.team("b", quota={b.GPU: 8})]
+    borrower, owner = running("x", "n0", labels={b.TEAM: "a"}), b.pod("p", gpus=8, labels={b.TEAM: "b"})
+    found = await explain(snapshot(b.nodes(1, gpus=8), teams, borrower, owner), "default", "pod/p")
+    assert found.gang.victims == ["default/x"]
