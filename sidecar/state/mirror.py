@@ -41,6 +41,11 @@ class Mirror:
         self._store, self._followers, self._shared = vertices, followers, Shared()
         self._homeless: dict[str, dict[str, BoundPod]] = {}  # by the name of a node that is not there
         self.stand_ins: set[str] = set()
+        label = context.settings.excluded_label
+        self._excluded = context.cache.digest(
+            kinds.NODE, lambda node: node.metadata.name if label in node.metadata.labels else None
+        )
+        self._excluded.subscribe(lambda old, new: self._charge_homeless(old or new or ""))
         context.cache.digest(kinds.NODE, self._transform).subscribe(self._on_node)
         pods.subscribe(self._on_pod)
 
@@ -109,6 +114,7 @@ class Mirror:
             follower.node_added(node_info)
         for pod in self._homeless.pop(node_info.name, {}).values():
             self._allocations.homeless.remove(pod.uid)
+            context.use.refund_adrift(pod.uid)
             self._allocations.add_pod(pod, node_info, self._end_of(pod))
 
     def _change_node(self, node_info: NodeInfo, node: _Node) -> None:
@@ -133,6 +139,7 @@ class Mirror:
                 self._homeless.setdefault(node.name, {})[info.uid] = info.pod
                 self._allocations.homeless.add(info.uid)
             self._allocations.remove(info)
+        self._charge_homeless(node.name)
         for follower in self._followers:
             follower.node_removed(node)
         self._context.labels.remove(node)
@@ -153,6 +160,14 @@ class Mirror:
         else:
             self._allocations.change_pod(node.pods[pod.uid], new, self._end_of(new))
 
+    def _charge_homeless(self, node: str) -> None:
+        """What runs on an excluded node is no team's."""
+        for pod in self._homeless.get(node, {}).values():
+            if self._excluded.get(node):
+                self._context.use.refund_adrift(pod.uid)
+            else:
+                self._context.use.charge_adrift(pod)
+
     def _on_homeless(self, pod: BoundPod, gone: bool) -> None:
         waiting = self._homeless.setdefault(pod.node, {})
         waiting[pod.uid] = pod
@@ -160,7 +175,10 @@ class Mirror:
         if assumed := self._allocations.assumed(pod.uid):
             self._context.events.confirmed(pod.uid)
             self._allocations.remove(assumed)
+        if not self._excluded.get(pod.node):
+            self._context.use.charge_adrift(pod)
         if gone:
+            self._context.use.refund_adrift(pod.uid)
             del waiting[pod.uid]
             self._allocations.homeless.remove(pod.uid)
             if not waiting:

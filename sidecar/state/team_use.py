@@ -1,11 +1,13 @@
 """What each team has: its bound pods of every scheduler, its assumed pods, and other schedulers' nominees."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import count
 
 from fluxion.pack.accounts import Account, Accounts, Amounts, Charge
+from fluxion.pack.model import UNKNOWN
 from sidecar.api.teams import NO_TEAM, Teams
 from sidecar.state.events import ClusterEvents
-from sidecar.state.records import PodInfo
+from sidecar.state.records import BoundPod, PodInfo
 
 
 class TeamUse:
@@ -15,6 +17,8 @@ class TeamUse:
         self.claims_of: Callable[[PodInfo], Mapping[Hashable, Amounts]] = lambda _: {}
         """The devices of each of a pod's claims, by class."""
         self._teams, self._accounts, self._events = teams, accounts, events
+        self._adrift: dict[str, tuple[int, BoundPod]] = {}  # by uid, with the number that stands for a seat
+        self._numbers = count(-1, -1)
         accounts.on_change = self._tell
 
     def of(self, team: str) -> Amounts:
@@ -23,7 +27,8 @@ class TeamUse:
 
     def seats_of(self, team: str) -> Sequence[int]:
         """With its descendants'."""
-        return list(account.charges) if (account := self._accounts.by_name.get(team)) else []
+        account = self._accounts.by_name.get(team)
+        return [seat for seat in account.charges if seat >= 0] if account else []
 
     def amounts_of(self, info: PodInfo) -> Amounts:
         """Its requests, one of `pods`, and the devices of its claims, shared or not."""
@@ -57,8 +62,25 @@ class TeamUse:
         elif charge := self._accounts.charges.get(info.seat):  # another scheduler's nominee
             self.charge(info, charge.amounts, info.team)
 
+    def charge_adrift(self, pod: BoundPod) -> None:
+        """A pod whose Node is missing has no seat. It may still run, and the Node come back."""
+        number = self._adrift[pod.uid][0] if pod.uid in self._adrift else next(self._numbers)
+        self._adrift[pod.uid] = number, pod
+        if self._teams:
+            line = self.line(self._teams.team_of(pod.namespace, pod.named_team))
+            self._accounts.charge(number, Charge(line, {**pod.requests, "pods": 1}, {}, UNKNOWN))
+        else:
+            self._accounts.refund(number)
+
+    def refund_adrift(self, uid: str) -> None:
+        if (entry := self._adrift.pop(uid, None)) and entry[0] in self._accounts.charges:
+            self._accounts.refund(entry[0])
+            self._events.freed()
+
     def adopt_limits(self) -> None:
-        """Call once every pod has been charged under the present tree."""
+        """Call once every seated pod has been charged under the present tree."""
+        for _, pod in list(self._adrift.values()):
+            self.charge_adrift(pod)
         for name in [
             name for name in self._accounts.by_name if not (self._teams.get(name) if name else self._teams)
         ]:

@@ -231,6 +231,17 @@ async def test_the_victims_are_in_the_one_rack_that_can_be_cleared(sim):
     assert sim.evicted() == ["a-0", "a-1"]
 
 
+@scenario()
+async def test_a_pod_counts_for_its_team_while_its_node_is_missing(sim):
+    await in_turn(sim, [*b.nodes(2, gpus=8), team("a", limit={b.GPU: 8})], pod("a-0", 8), pod("a-1", 8))
+    sim.server.remove(kinds.NODE, sim.placed()["a-0"])
+    await sim.settle()
+    assert "a-1" not in sim.placed()
+    sim.remove("a-0")
+    await sim.settle()
+    assert "a-1" in sim.placed()
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_quotas_hold_under_crashes(seed):
     assert broken_quotas(seed) == []
