@@ -175,12 +175,10 @@ class Story:
             await self._submit(gang, size, {}, team="speech")
             await self._placed(gang)
         self._draw()
-        self._say(
-            "vision's detect wants 2 nodes. One gang gives way, the one that has done least, and is told:"
-        )
+        self._say("vision's ocr wants 2 nodes. One gang gives way, the one that has done least, and is told:")
         events = self._cluster.cache.store(kinds.EVENT.raw)
-        await self._submit("detect", 2, {}, team="vision")
-        await self._placed("detect")
+        await self._submit("ocr", 2, {}, team="vision")
+        await self._placed("ocr")
         note = await self._until(
             lambda: next(
                 (each["note"] for each in events.values() if "to reclaim" in each.get("note", "")), None

@@ -192,4 +192,4 @@ async def test_explain_names_the_victims_of_a_reclaim():
     teams = [b.team("a"), b.team("b", quota={b.GPU: 8})]
     borrower, owner = running("x", "n0", labels={b.TEAM: "a"}), b.pod("p", gpus=8, labels={b.TEAM: "b"})
     found = await explain(snapshot(b.nodes(1, gpus=8), teams, borrower, owner), "default", "pod/p")
-    assert found.victims == ["default/x"]
+    assert found.waiting.victims == ["default/x"]

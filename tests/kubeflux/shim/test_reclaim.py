@@ -5,6 +5,7 @@ import pytest
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
 from sidecar.api.teams import DEVICES
+from sidecar.policy.candidates import Candidates
 from tests.support.manifests import budget
 from tests.support.sim.hardware import Claims
 from tests.support.sim.scenarios import scenario
@@ -240,6 +241,20 @@ async def test_a_pod_counts_for_its_team_while_its_node_is_missing(sim):
     sim.remove("a-0")
     await sim.settle()
     assert "a-1" in sim.placed()
+
+
+@scenario()
+async def test_reclaim_reads_few_of_the_jobs_that_run(sim, monkeypatch):
+    def tenants(name, nodes):
+        return [pod(f"{name}-{node}-{each}", 1, nodeName=f"n{node}") for node in nodes for each in range(8)]
+
+    cluster = [*b.nodes(100, gpus=8), team("a", 400), team("b", 200), team("c", 200)]
+    await in_turn(sim, [*cluster, *tenants("a", range(50)), *tenants("b", range(50, 100))])
+    read, real = [], Candidates._read
+    monkeypatch.setattr(Candidates, "_read", lambda *asked: read.append(asked) or real(*asked))
+    await in_turn(sim, pod("c-0", 8))
+    assert teams_of(sim.evicted()) == ["b"] * 8
+    assert len(read) < 64
 
 
 @pytest.mark.parametrize("seed", range(6))

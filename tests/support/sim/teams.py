@@ -27,6 +27,8 @@ class _TeamRun(StormRun):
     def __init__(self, seed):
         super().__init__(seed, Workload(run_times=(1e6,)))
         self.teams, self.deleted, self.broken = {}, [], []
+        self.reclaimed = []
+        """The victims of the claimant that comes late."""
         self.quotas, self.limits = {"late": _OWED}, {"lab": self.random.randint(7, 12)}
         for team, most in ("a", 4), ("b", 3), ("c", 3):
             self.quotas[team] = self.random.randint(0, most)
@@ -88,6 +90,8 @@ class _TeamRun(StormRun):
     def _stopping(self, pod):
         super()._stopping(pod)
         self.deleted.append(pod.metadata.name)
+        if any("claimant" in each.message for each in pod.status.conditions):
+            self.reclaimed.append(pod.metadata.name)
 
     async def _stays_quiet(self):
         self.deleted.clear()
@@ -101,7 +105,7 @@ class _TeamRun(StormRun):
         over = {team for team in "abc" if self._used(team) > self.quotas[team]}
         self._add("claimant", "late", _OWED, 1, -1)
         await asyncio.sleep(0.5)
-        named = list(self.deleted)
+        named = list(self.reclaimed)
         self._kill_now(self.random.choice([(), ("shim",), ("sidecar",), ("shim", "sidecar")]))
         for _ in range(_ROUND * 2):
             if len(self.sim.placed("claimant-")) == _OWED:
@@ -109,6 +113,8 @@ class _TeamRun(StormRun):
             await asyncio.sleep(0.5)
         else:
             self.broken.append(f"the claimant still waits after the deletion of {self.deleted}")
+        if self.reclaimed != named:
+            self.broken.append(f"it took a second round: {named}, and then {self.reclaimed}")
         robbed = {self.teams[name.partition("-")[0]] for name in named} - over
         self.broken += [f"{team} was within its quota, and lost pods" for team in robbed]
 
