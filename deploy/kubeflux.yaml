@@ -448,6 +448,7 @@ rules:
     resourceNames: [kubeflux, kubeflux-dispatch]
     verbs: [get, list, watch, update]
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeflux-usage], verbs: [get, update]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [kubeflux-history], verbs: [get, update]}
 ---
 # Source: kubeflux/templates/rbac.yaml

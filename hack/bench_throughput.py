@@ -13,7 +13,8 @@ from kuberuntime import kinds
 from kuberuntime.keys import ZONE
 
 GANG = 8
-WORKLOADS = ("gangs", "lone", "rules", "claims", "shapes", "blocked")
+WORKLOADS = ("gangs", "lone", "rules", "claims", "shapes", "blocked", "teams")
+TEAMS = 500
 SCHEDULERS = ("limit", "kube-scheduler", "kubeflux")
 
 
@@ -34,6 +35,8 @@ def pod(workload: str, number: int) -> dict:
         shape |= {"gpus": 0, "resourceClaims": [{"name": "gpu", "resourceClaimName": f"c{number}"}]}
     elif workload == "shapes":
         shape["cpu"] = f"{1000 + number // GANG % 500 * 7}m"
+    elif workload == "teams":
+        shape["labels"] = {b.TEAM: f"t{number // GANG % TEAMS}"}
     return b.pod(f"p{number}", **shape)
 
 
@@ -48,6 +51,8 @@ async def prepare(cluster: Cluster, workload: str, nodes: int, pods: int) -> Non
             b.pod("service", extra={"example.com/rare": 1}, nodeName="rare", restartPolicy="Always")
         )
         await cluster.create(b.pod(f"blocked{i}", extra={"example.com/rare": 1}) for i in range(5000))
+    if workload == "teams":
+        await cluster.create(b.team(f"t{i}", weight=1 + i % 4, quota={b.GPU: GANG}) for i in range(TEAMS))
     if workload != "lone":
         await cluster.create(b.pod_group(f"g{i}", GANG) for i in range(pods // GANG))
     await cluster.create(pod(workload, i) for i in range(pods))

@@ -12,6 +12,7 @@ from kuberuntime.kinds import Json
 from sidecar.api.annotations import CONFIG, INSTALLED_TOPOLOGY
 from sidecar.api.history import StoredHistory, read_history
 from sidecar.api.topology import Topology, topology_of
+from sidecar.api.usage import StoredUsage, read_usage, usage_key
 
 
 async def installed_config(api: Api) -> Config | None:
@@ -41,6 +42,13 @@ async def installed_topology(api: Api) -> Topology | None:
 async def installed_history(api: Api, config: Config) -> StoredHistory | None:
     try:
         return read_history(await api.get(kinds.CONFIG_MAP, config.history))
+    except NotFound:
+        return None
+
+
+async def installed_usage(api: Api, config: Config) -> StoredUsage | None:
+    try:
+        return read_usage(await api.get(kinds.CONFIG_MAP, usage_key(config.history)))
     except NotFound:
         return None
 

@@ -6,3 +6,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def inert(text: str) -> str:
+    """For a cell of a CSV file. A spreadsheet would run one that begins as a formula does."""
+    return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)

@@ -22,6 +22,7 @@ from sidecar.policy.backfill import Backfill
 from sidecar.policy.borrowers import Borrowers
 from sidecar.policy.ends import Ends
 from sidecar.policy.history import History
+from sidecar.policy.meter import Meter
 from sidecar.policy.precedence import precedence_for
 from sidecar.policy.preemption import Preemption, are_alike
 from sidecar.policy.reclaim import ByQuota
@@ -56,7 +57,8 @@ class Engine:
         self.facets = facets = Facets(context)
         self.allocations = allocations = Allocations(context, facets.of_pods)
         self.ledger = allocations.ledger
-        pods = BoundPods(cache, facets.of_pods).store
+        bound = BoundPods(cache, facets.of_pods)
+        pods, self.meter = bound.store, Meter(context, bound)
         self.history = History()
         if history and settings.learn_runtimes:
             self.history.adopt(history)
@@ -65,7 +67,7 @@ class Engine:
         self._pools = Pools(context)
         self._play: Play | None = None
         self._mirror = mirror = Mirror(
-            context, store, allocations, pods, ends.of, [*facets.of_nodes, self._pools]
+            context, store, allocations, pods, ends.of, [*facets.of_nodes, self._pools, self.meter]
         )
         self.compiler = compiler = Compiler(context, facets)
         borrowers = Borrowers(context, pods, ends.run_times)
@@ -94,6 +96,7 @@ class Engine:
     def open(self, request: wire.Open) -> wire.Opened:
         opened = self.sessions.open(request)
         self.backfill.clear()
+        opened.standing = self.meter.start()
         return opened
 
     def match(self, request: wire.Match) -> wire.Matched:

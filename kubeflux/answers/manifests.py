@@ -105,7 +105,7 @@ def read_manifests(
 ) -> Iterator[Manifest]:
     """Those that matter to scheduling. A ValueError names the file, the object and the field."""
     for number, document in enumerate(documents, 1):
-        for place, item in _flatten(document, f"{source}: document {number}"):
+        for place, item in flatten(document, f"{source}: document {number}"):
             if not (
                 isinstance(item, dict)
                 and all(isinstance(item.get(key), str) for key in ("apiVersion", "kind"))
@@ -126,7 +126,7 @@ def read_manifests(
                 raise ValueError(f"{what}: {error}") from None
 
 
-def _flatten(document: Any, place: str) -> Iterator[tuple[str, Any]]:
+def flatten(document: Any, place: str) -> Iterator[tuple[str, Any]]:
     items, implied = document, {}
     if (
         isinstance(document, dict)
@@ -142,7 +142,7 @@ def _flatten(document: Any, place: str) -> Iterator[tuple[str, Any]]:
         yield place, document
         return
     for number, item in enumerate(items, 1):
-        yield from _flatten(implied | item if isinstance(item, dict) else item, f"{place}, item {number}")
+        yield from flatten(implied | item if isinstance(item, dict) else item, f"{place}, item {number}")
 
 
 def _is_podless(api_version: str, kind: str) -> bool:

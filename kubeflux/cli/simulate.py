@@ -55,6 +55,10 @@ def simulate(
         str | None, typer.Option(metavar="FILE", help="Also draw a chart; - is standard output.")
     ] = None,
     output: Output = Format.TEXT,
+    teams: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="YAML with the Teams that the trace's team column names."),
+    ] = None,
 ) -> None:
     """Replay a job log through the real queue and matcher, on a simulated clock.
 
@@ -66,17 +70,21 @@ def simulate(
     from kubeflux.sim.printing import jobs_csv, summary_lines
     from kubeflux.sim.replay import POLICIES, replay
     from kubeflux.sim.summary import summarise
+    from kubeflux.sim.teams import doubts, load_teams
     from kubeflux.sim.traces import read_trace
     from sidecar.api.phrases import counted
 
-    _check_outputs(path, jobs_out, svg)
+    _check_outputs([path, *filter(None, [teams])], jobs_out, svg)
     gc.set_threshold(200_000, 20, 100)  # a replay makes many objects, and few cycles
     cluster, settings = Cluster(nodes, gpus), load_config(config)
     trace = read_trace(path, max(gpus, 1) if processor is Processor.GPU else 1)
     fitting, runs = _vet(trace, cluster), dict[str, list[Outcome]]()
+    found = [] if teams is None else load_teams(teams)
+    for doubt in doubts(found, trace.jobs):
+        warn(f"{teams}: {doubt}")
     for policy in POLICIES if compare else POLICIES[:1]:
         with _progress(policy, fitting) as advance:
-            runs[policy] = replay(trace.jobs, cluster, runtimes.value, settings, policy, advance)
+            runs[policy] = replay(trace.jobs, cluster, runtimes.value, settings, policy, advance, found)
     size = f"{counted(nodes, 'node')} of {counted(gpus, 'GPU')}"
     title = f"{counted(fitting, 'job')} on {size}; run times stated: {runtimes}"
     summaries = [summarise(policy, outcomes, cluster) for policy, outcomes in runs.items()]
@@ -96,14 +104,16 @@ def simulate(
         write_file(svg, [draw_replay(f"{Path(trace.name).name}: {title}", runs).encode()])
 
 
-def _check_outputs(trace: str, *outputs: str | None) -> None:
+def _check_outputs(inputs: list[str], *outputs: str | None) -> None:
     """Before the replay, which may take minutes."""
     if outputs.count("-") > 1:
         raise ValueError("only one of --jobs-out and --svg can be standard output")
-    taken = {Path(trace).resolve()}
+    taken = {Path(each).resolve() for each in inputs}
     for name in (each for each in outputs if each is not None and each != "-"):
         if (path := Path(name).resolve()) in taken:
-            raise ValueError(f"{name}: it is also the trace or the other output, which would be lost")
+            raise ValueError(
+                f"{name}: it is also the trace or the other output, or has the Teams, which would be lost"
+            )
         if path.is_dir() or not path.parent.is_dir():
             raise ValueError(f"{name}: expected a file in a folder that exists")
         taken.add(path)

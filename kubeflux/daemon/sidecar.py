@@ -18,6 +18,7 @@ from sidecar.public.graph_backend import GraphBackend
 from sidecar.rpc.history_keeper import HistoryKeeper
 from sidecar.rpc.local import LocalAllocator
 from sidecar.rpc.server import Server
+from sidecar.rpc.usage_keeper import UsageKeeper
 
 _RESTATING = 1.0  # a shim that is alive opens its session well within this
 
@@ -58,6 +59,8 @@ def add_cluster_sidecar(
     if daemon.config.sidecar.learn_runtimes:
         keeper = HistoryKeeper(api, engine, allocator.opened)
         daemon.manager.add("run-time history", keeper.run, keeper.flush)
+    usage = UsageKeeper(api, engine, allocator.opened)
+    daemon.manager.add("usage", usage.run, usage.flush)
     if file:
         daemon.manager.add("topology file", partial(file.follow, engine))
     metrics.HOLDS.set_function(engine.count_holds)

@@ -22,8 +22,9 @@ from kubeflux.shim.plugins.refusals import KubeletRefusals
 from kubeflux.shim.plugins.volumes import VolumeBinding
 from kubeflux.shim.prefilter import Attempts
 from kubeflux.shim.profiles import Profiles
+from kubeflux.shim.queue.fair import FairOrder
 from kubeflux.shim.queue.gang_queue import GangQueue
-from kubeflux.shim.queue.order import order_for
+from kubeflux.shim.queue.order import PriorityOrder
 from kubeflux.shim.recovery import Recovery
 from kubeflux.shim.reporter import PodReporter
 from kubeflux.shim.reports import Publisher, Reports
@@ -80,7 +81,9 @@ class Core:
             gangs,
         )
         planned = max(config.backfill.depth, config.backfill.estimates) * config.backfill.enabled
-        self.queue = GangQueue(order_for(config, self.profiles.sort_key), planned)
+        defer_up_to = parse_duration(config.backfill.defer_up_to) * config.backfill.enabled
+        order = FairOrder(PriorityOrder(self.profiles.sort_key, defer_up_to), gangs.teams)
+        self.queue = GangQueue(order, planned)
         self.forecaster = Forecaster(self.queue, session, reports, clock)
         self.attempts = Attempts(
             config, self.profiles, self._nodes(cache), lambda: self.refusals.edition, session.identity, clock

@@ -8,7 +8,6 @@ import asyncio
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from operator import attrgetter
 from statistics import median
 
 from kubeflux.shim.queue.gang_queue import GangQueue
@@ -95,11 +94,13 @@ class Forecaster:
             await self.play()
 
     async def play(self) -> None:
-        new, self._new = sorted(self._new), {}
+        new, self._new = self._queue.arrange(self._new), {}
         self._added += len(new)
-        if new and self._last is not None and new[0] < self._last:
+        teams = {entry.candidate.team for entry in new}
+        if new and self._last is not None and (new[0] < self._last or teams != {self._last.candidate.team}):
             # At the end of the play, it would be told too late a start.
             outranks = new[0].candidate.gang.priority > self._last.candidate.gang.priority
+            outranks = outranks or any(map(self._has_none_played, filter(None, teams)))
             self._outdated(len(self._played) * _SHORTEST_PAUSE if outranks else None)
         if self._clock() >= self._due or (new and self._added * _TURNOVER >= len(self._played)):
             await self._play_afresh()
@@ -111,7 +112,7 @@ class Forecaster:
         self._played_at, self._due = self._clock(), math.inf
         entries = [entry for entry in self._queue if entry.queued]
         if any(entry.queued and entry.queued.start is None for entry in entries):
-            await self._extend(sorted(entries, key=attrgetter("rank")), afresh=True)
+            await self._extend(self._queue.arrange(entries), afresh=True)
             starts = [each.at for each in self._played.values() if each.at is not None]
             self._typical_wait = median(starts or [0]) - self._played_at
 
@@ -126,11 +127,14 @@ class Forecaster:
                     continue
                 self._played[entry] = start
                 self._new.pop(entry, None)
-                self._last = entry if self._last is None else max(entry, self._last)
+                self._last = entry if self._last is None or afresh else max(entry, self._last)
                 if queued.start is None and not self._reports.approximate(entry.candidate.info, start):
                     self._outdated(max(self._usual_pause(), 60))
             done += chunk.index(asked[len(starts)][0]) if len(starts) < len(asked) else len(chunk)
             await asyncio.sleep(0)
+
+    def _has_none_played(self, team: str) -> bool:
+        return not any(entry.candidate.team == team for entry in self._played)
 
     def _has_drifted(self, played: Start, start: float) -> bool:
         """Guesses drift all the time, so for them the next regular play will do."""

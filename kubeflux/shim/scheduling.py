@@ -68,7 +68,7 @@ class Scheduling:
 
     def begin(self) -> None:
         """A new session knows nothing of the last one's refusals, so every waiting gang is tried afresh."""
-        self._queue.clear()
+        self._queue.clear(self._session.standing)
         for info in self._gangs:
             if info.unbound or info.may_be_short or info.life.awaiting:
                 self._gangs.touch(info)
@@ -111,6 +111,7 @@ class Scheduling:
 
     async def _next_batch(self) -> list[tuple[Entry, CycleState]]:
         batch, pods = [], 0
+        self._queue.begin_batch()
         while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
             if cycle := await self._prefilter(entry):
                 batch.append((entry, cycle))
@@ -206,7 +207,7 @@ class Scheduling:
     def _is_behind_a_split_gang(self, entry: Entry) -> bool:
         if self._split:
             self._split.intersection_update(self._binds.entries())
-        return any(each < entry for each in self._split)
+        return bool(self._split) and self._queue.arrange([entry, *self._split])[0] is not entry
 
     async def _refused(self, entry: Entry, cycle: CycleState, refused: Refused) -> None:
         info, cycle.refused = entry.candidate.info, refused

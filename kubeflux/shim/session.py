@@ -19,6 +19,8 @@ class Session:
         self.held: dict[str, tuple[Attempt, Seat]] = {}
         """By pod uid: the assumed pods that no sidecar has seen bound."""
         self.id = ""
+        self.standing: wire.Standing | None = None
+        """As the session opened."""
         self.identity = uuid.uuid4().hex[:12]
         self._allocator, self._wake, self._history = allocator, wake, history
         self._opens = 0
@@ -34,7 +36,7 @@ class Session:
         while opened.orphans:
             await fence(opened.orphans)
             opened = await self._open([orphan.uid for orphan in opened.orphans], opened.session)
-        self.id = opened.session
+        self.id, self.standing = opened.session, opened.standing
 
     def close(self) -> None:
         self.id = ""

@@ -51,7 +51,7 @@ class ReadModel:
 
     def waiting(self) -> list[Waiting]:
         """In the queue's order; then the gangs that are not in it, since they lack members or are backing off."""
-        entries = sorted(chain(self._queue, self._binds.entries()), key=lambda entry: entry.rank)
+        entries = self._in_order()
         rows = [self._row(entry, position) for position, entry in enumerate(entries, 1)]
         queued = {entry.candidate.info for entry in entries}
         others = (self._outside(info) for info in self._gangs if info.unbound and info not in queued)
@@ -105,12 +105,12 @@ class ReadModel:
             pod.metadata.name: self._gangs.node_of(pod) for pod in live_pods(self._gangs, info.pods.values())
         }
         found = Explanation(str(info.id), running, nodes=(await self._session.census(None)).nodes)
-        entries = [*self._queue, *self._binds.entries()]
+        entries = self._in_order()
         entry = next((each for each in entries if each.candidate.info is info), None)
         if entry is None:
             found.waiting = self._outside(info)
             return found
-        ahead = [each for each in entries if each.rank < entry.rank]
+        ahead = entries[: entries.index(entry)]
         found.waiting = row = self._row(entry, len(ahead) + 1)
         with suppress(Rejected):  # the gang's own turn will say so
             said = await self._session.explain(await self._attempt(entry), await self._blocked_among(ahead))
@@ -136,6 +136,9 @@ class ReadModel:
         else:
             await self._session.answer(question, msgspec.json.encode(view))
 
+    def _in_order(self) -> list[Entry]:
+        return self._queue.arrange(chain(self._queue, self._binds.entries()))
+
     async def _attempt(self, entry: Entry) -> wire.Attempt:
         return (await self._attempts.prefilter(entry.candidate)).attempt
 
@@ -143,7 +146,7 @@ class ReadModel:
         blocked = [each for each in entries if each.refused and not each.candidate.info.life.assumed]
         if len(blocked) > _MOST_AHEAD:
             return None
-        return [await self._attempt(each) for each in sorted(blocked)]
+        return [await self._attempt(each) for each in blocked]
 
     def _row(self, entry: Entry, position: int) -> Waiting:
         candidate, info, held = entry.candidate, entry.candidate.info, self._session.held

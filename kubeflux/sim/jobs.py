@@ -49,7 +49,9 @@ class Outcome:
     estimate: float | None = None
     latest: float | None = None
     reclaimed: bool = False
-    """The scheduler ended it, for outstaying its stated time."""
+    """The scheduler ended it, for outstaying its stated time or for a team's quota."""
+    team: str = ""
+    """The Team that it belonged to."""
 
     @property
     def wait(self) -> float:

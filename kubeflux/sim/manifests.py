@@ -19,10 +19,9 @@ from kuberuntime.objects.core import (
     ResourceRequirements,
 )
 from kuberuntime.objects.meta import Object, ObjectMeta, ResourceList, format_time
-from sidecar.api.annotations import EXPECTED_RUNTIME, POD_GROUP
+from sidecar.api.annotations import EXPECTED_RUNTIME, POD_GROUP, TEAM
 
 _GPU = "nvidia.com/gpu"
-_TEAM = "kubeflux.io/team"
 _CONTAINER = "main"
 _NAME_LENGTH = 40  # leaves room for a digest, a job's number and a rank
 
@@ -35,10 +34,13 @@ def nodes(cluster: Cluster) -> list[Node]:
 
 
 def gang(
-    number: int, job: Job, cluster: Cluster, stated: float | None, scheduler: str
+    number: int, job: Job, cluster: Cluster, stated: float | None, scheduler: str, team: str | None = None
 ) -> tuple[Object, list[Pod]]:
-    """A PodGroup and its pods. Of how long they will run, they say only what is `stated`."""
-    namespace = as_name(job.user or job.team or "default")
+    """A PodGroup and its pods. Of how long they will run, they say only what is `stated`.
+
+    `team` is the one that they name, in place of the job's own.
+    """
+    namespace = namespace_of(job, team)
     name = f"{_slug(job.name)}-{number:07}".lstrip("-")
     asks = {} if stated is None else {EXPECTED_RUNTIME: f"{math.ceil(stated)}s"}
     group = kinds.POD_GROUP.from_dict(
@@ -50,9 +52,16 @@ def gang(
     wanted: ResourceList = {_GPU: job.gpus_per_pod} if job.gpus_per_pod else _whole_node(cluster)
     main = Container(_CONTAINER, ResourceRequirements(wanted, wanted))
     spec = PodSpec(scheduler, containers=(main,), restart_policy="Never")
-    labels = {POD_GROUP: name} | ({_TEAM: as_name(job.team)} if job.team else {})
+    team = as_name(job.team) if team is None else team
+    labels = {POD_GROUP: name} | ({TEAM: team} if team else {})
     meta = ObjectMeta(namespace=namespace, labels=labels)
     return group, [Pod(replace(meta, name=f"{name}-{rank}"), spec) for rank in range(job.pods)]
+
+
+def namespace_of(job: Job, team: str | None) -> str:
+    """Among Teams, a user's jobs with no team are kept apart, since a namespace's Team would take them in."""
+    namespace = as_name(job.user or job.team or "default")
+    return f"{namespace}--no-team" if team == "" else namespace
 
 
 def succeeded(start: float, end: float) -> PodStatus:

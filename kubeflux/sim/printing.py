@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kubeflux.answers.printing import span
 from kubeflux.sim.jobs import Outcome
-from kubeflux.sim.summary import Forecasts, Summary
-from kubeflux.text import printable
+from kubeflux.sim.summary import Forecasts, Summary, TeamSummary
+from kubeflux.text import inert, printable
 from sidecar.api.phrases import counted
 
 _FIGURES: dict[str, Callable[[Summary], str | None]] = {
@@ -36,6 +36,19 @@ def summary_lines(runs: Sequence[Summary]) -> Iterator[str]:
             yield f"{name:<24}" + "".join(f"{cell or '-':>12}" for cell in cells)
     yield ""
     yield from _forecast_lines(runs[0].forecasts)
+    if runs[0].teams:
+        yield ""
+        yield from _team_lines(runs[0].teams)
+
+
+def _team_lines(teams: Sequence[TeamSummary]) -> Iterator[str]:
+    rows = [("Team", "Jobs", "GPU-hours", "Share", "Mean wait", "Worst wait")]
+    for each in teams:
+        waits = (span(each.waits.mean_s), span(each.waits.worst_s)) if each.waits else ("-", "-")
+        name = printable(each.team) or "(none)"
+        rows.append((name, f"{each.jobs:,}", f"{each.gpu_hours:,.0f}", f"{each.share:.1%}", *waits))
+    for name, *cells in rows:
+        yield f"{name:<24}" + "".join(f"{cell:>12}" for cell in cells)
 
 
 def _forecast_lines(forecasts: Forecasts | None) -> Iterator[str]:
@@ -58,15 +71,10 @@ def jobs_csv(outcomes: Sequence[Outcome]) -> str:
     for each in outcomes:
         job = each.job
         times = (job.submit, job.duration, job.requested, each.start, each.end, each.estimate, each.latest)
-        words = map(_inert, (job.id, job.name, job.user, job.team))
+        words = map(inert, (job.id, job.name, job.user, job.team))
         writer.writerow((*words, job.pods, job.gpus_per_pod, *map(_seconds, times)))
     return text.getvalue()
 
 
 def _seconds(seconds: float | None) -> str:
     return "" if seconds is None else f"{seconds:.3f}".rstrip("0").rstrip(".")
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that begins as a formula does."""
-    return "'" * text.startswith(("=", "+", "-", "@")) + printable(text)

@@ -16,8 +16,10 @@ from kubeflux.sim import manifests
 from kubeflux.sim.clock import EPOCH, now, simulate
 from kubeflux.sim.cluster import DirectCluster
 from kubeflux.sim.jobs import Cluster, Job, Outcome
+from kubeflux.sim.teams import admitting, team_of
 from kuberuntime import kinds
 from kuberuntime.objects.core import Pod
+from kuberuntime.objects.kubeflux import Team
 from sidecar.api.annotations import POD_GROUP
 
 Runtimes = Literal["none", "requested", "exact"]
@@ -39,14 +41,19 @@ def replay(
     config: Config | None = None,
     policy: Policy = "kubeflux",
     on_start: Callable[[], object] = lambda: None,
+    teams: Sequence[Team] = (),
 ) -> list[Outcome]:
     """An outcome for each job, in their order. A job that is larger than the cluster is not submitted."""
     config, outcomes = config or Config(), [Outcome(job) for job in jobs]
+    names = {team.metadata.name for team in teams}
+    for outcome in outcomes:
+        outcome.team = team_of(outcome.job, names)
     if policy != "kubeflux":
+        teams = ()
         config = replace(config, backfill=replace(config.backfill, enabled=False))
 
     async def main() -> None:
-        await _Replay(cluster, runtimes, config, on_start).play(outcomes, in_turn=policy == "fifo")
+        await _Replay(cluster, runtimes, config, on_start, teams).play(outcomes, in_turn=policy == "fifo")
 
     simulate(main())
     return outcomes
@@ -65,9 +72,15 @@ class _Replay:
     """It is also the shim's `Publisher`, since writing reports to the pods would take most of the run."""
 
     def __init__(
-        self, cluster: Cluster, runtimes: Runtimes, config: Config, on_start: Callable[[], object]
+        self,
+        cluster: Cluster,
+        runtimes: Runtimes,
+        config: Config,
+        on_start: Callable[[], object],
+        teams: Sequence[Team],
     ) -> None:
         self._cluster, self._runtimes, self._on_start = cluster, runtimes, on_start
+        self._teams = teams
         self._scheduler = config.profiles[0].scheduler_name
         self._sim = DirectCluster(msgspec.to_builtins(config), self)
         self._server = self._sim.server
@@ -82,6 +95,8 @@ class _Replay:
         """`in_turn` shows a job to the scheduler only once the last has started, which is strict FIFO."""
         for node in manifests.nodes(self._cluster):
             self._server.add(kinds.NODE, node)
+        for team in admitting(self._teams, outcomes):
+            self._server.add(kinds.TEAM, team)
         self._sim.start()
         for number, outcome in enumerate(sorted(outcomes, key=lambda each: each.job.submit)):
             if self._cluster.fits(outcome.job):
@@ -101,7 +116,8 @@ class _Replay:
     def _submit(self, number: int, outcome: Outcome) -> None:
         job = outcome.job
         stated = {"none": None, "requested": job.requested, "exact": job.duration}[self._runtimes]
-        group, pods = manifests.gang(number, job, self._cluster, stated, self._scheduler)
+        team = outcome.team if self._teams else None
+        group, pods = manifests.gang(number, job, self._cluster, stated, self._scheduler, team)
         keys = [pod.metadata.key for pod in pods]
         self._waiting[group.metadata.name] = _Submitted(outcome, group.metadata.key, keys, job.pods)
         self._none_waits.clear()

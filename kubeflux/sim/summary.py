@@ -1,5 +1,6 @@
 """What a replay came to. docs/simulate.md defines each figure."""
 
+import math
 from collections.abc import Sequence
 from statistics import mean, median
 
@@ -32,6 +33,16 @@ class Forecasts(Struct):
     latest_over_wait: float | None
 
 
+class TeamSummary(Struct):
+    team: str
+    """Empty for work with no team."""
+    jobs: int
+    gpu_hours: float
+    share: float
+    """Of all that was used while jobs arrived."""
+    waits: Waits | None
+
+
 class Summary(Struct):
     policy: str
     waits: Waits | None
@@ -42,6 +53,7 @@ class Summary(Struct):
     """Jobs that fit the cluster, yet were not started."""
     reclaimed: int
     forecasts: Forecasts | None
+    teams: list[TeamSummary] = []
 
 
 def summarise(policy: str, outcomes: Sequence[Outcome], cluster: Cluster) -> Summary:
@@ -56,6 +68,7 @@ def summarise(policy: str, outcomes: Sequence[Outcome], cluster: Cluster) -> Sum
         sum(cluster.fits(each.job) for each in outcomes) - len(started),
         sum(each.reclaimed for each in started),
         _forecasts([each for each in started if each.wait > SLACK]) if policy == "kubeflux" else None,
+        _teams(outcomes, cluster) if any(each.team for each in outcomes) else [],
     )
 
 
@@ -67,12 +80,38 @@ def _waits(started: Sequence[Outcome]) -> Waits | None:
 
 
 def _utilisation(started: Sequence[Outcome], cluster: Cluster) -> float:
-    """While jobs arrive, or the last long job would decide it. If all came at once, until the last ends."""
-    runs = [(each.job, each.start, each.end) for each in started if each.start is not None and each.end]
-    if not runs:
-        return 0.0
-    until = max(job.submit for job, _, _ in runs) or max(end for _, _, end in runs)
-    return sum(cluster.share(job) * max(min(end, until) - start, 0) for job, start, end in runs) / until
+    return _busy(started, cluster, until) / until if (until := _arrivals_end(started)) else 0.0
+
+
+def _arrivals_end(outcomes: Sequence[Outcome]) -> float:
+    """Measuring stops there, or the last long job would decide. If all came at once, when the last ends."""
+    runs = [(each.job.submit, each.end) for each in outcomes if each.end]
+    return (max(submit for submit, _ in runs) or max(end for _, end in runs)) if runs else 0.0
+
+
+def _busy(outcomes: Sequence[Outcome], cluster: Cluster, until: float) -> float:
+    """In seconds of the whole cluster."""
+    runs = ((each.job, each.start, each.end) for each in outcomes if each.start is not None and each.end)
+    return sum(cluster.share(job) * max(min(end, until) - start, 0) for job, start, end in runs)
+
+
+def _teams(outcomes: Sequence[Outcome], cluster: Cluster) -> list[TeamSummary]:
+    by_team: dict[str, list[Outcome]] = {}
+    for each in outcomes:
+        if cluster.fits(each.job):
+            by_team.setdefault(each.team, []).append(each)
+    until = _arrivals_end(outcomes)
+    total = _busy(outcomes, cluster, until) or 1
+    return [
+        TeamSummary(
+            team,
+            len(its),
+            round(_busy(its, cluster, math.inf) * cluster.nodes * cluster.gpus / 3600, 2),
+            _busy(its, cluster, until) / total,
+            _waits([each for each in its if each.start is not None]),
+        )
+        for team, its in sorted(by_team.items())
+    ]
 
 
 def _forecasts(waited: Sequence[Outcome]) -> Forecasts | None:

@@ -44,5 +44,7 @@ class Settings(Section, frozen=True):
     """How long before a NodeReservation a gang that states no run time is kept off its nodes."""
     learn_runtimes: bool = True
     """Learn run times from the pods that finish, and guess at those that state none."""
+    usage_half_life: Duration = "7d"
+    """After so long, half of a team's past use is forgiven. With 0s, only what it has now orders the queue."""
     numa: Numa = Numa()
     limits: Limits = Limits()

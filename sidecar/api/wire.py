@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 13
+VERSION = 14
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -287,6 +287,15 @@ class Orphan(Message):
     """Its PersistentVolumeClaims, which that shim may be binding too."""
 
 
+class Standing(Message):
+    """What the order between teams rests on. Each team's amounts include its descendants'."""
+
+    used: dict[str, dict[str, int]] = {}
+    past: dict[str, dict[str, float]] = {}
+    """What each has had beyond its quota, as the amounts that would weigh the same if it had them now."""
+    capacity: dict[str, int] = {}
+
+
 class Opened(Message):
     """Sent once the sidecar's watches have caught up with a consistent read."""
 
@@ -294,6 +303,8 @@ class Opened(Message):
     """The sidecar's epoch and a number."""
     orphans: list[Orphan] = []
     version: int = 1
+    standing: Standing | None = None
+    """None if the cluster has no Team."""
 
 
 class Match(Message):
@@ -500,6 +511,8 @@ class Changes(Message):
 
     A session begins with every team's.
     """
+    standing: Standing | None = None
+    """Once a minute at most, unless Teams or nodes have changed."""
 
 
 class Allocator(Protocol):

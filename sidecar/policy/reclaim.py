@@ -147,9 +147,12 @@ class ByQuota(FollowsPods):
         return any(claim.loans.covers(team, claim.demand, if_idle=True) for team in claim.line)
 
     def rank(self, attempt: Attempt) -> int:
-        """Its priority as reservations see it: within its own quota, then within an ancestor's, then the rest."""
+        """Its priority as reservations see it: within its own quota, then within an ancestor's, then the rest.
+
+        Teams that borrow rank alike, or a stream of high priorities would starve another team's large gang.
+        """
         if not self.is_within_quota(attempt):
-            return attempt.priority
+            return _ABOVE_PRIORITIES - 1 if attempt.team else attempt.priority
         band = attempt.team in self._claim(attempt).within
         return _ABOVE_PRIORITIES + band * _BAND + min(max(attempt.priority + _BAND // 2, 0), _BAND - 1)
 

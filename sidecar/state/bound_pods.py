@@ -40,9 +40,9 @@ class BoundPods:
     def __init__(self, cache: Cache, followers: Sequence[FollowsPods]) -> None:
         self._followers, self._shared = followers, Shared()
         self._no_extras = (None,) * (1 + max(follower.index for follower in followers))
-        self.store = cache.digest(kinds.POD, self._transform, _BOUND_AND_UNFINISHED)
+        self.store = cache.digest(kinds.POD, self.digest, _BOUND_AND_UNFINISHED)
 
-    def _transform(self, pod: Pod) -> BoundPod:
+    def digest(self, pod: Pod) -> BoundPod:
         meta, spec = pod.metadata, pod.spec
         placement, owner, group = (
             read_placement(meta.annotations),

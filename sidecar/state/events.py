@@ -5,7 +5,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from sidecar.api.room import NOBODY, Room, widen
-from sidecar.api.wire import Changes, Question
+from sidecar.api.wire import Changes, Question, Standing
 from sidecar.state.records import NodeInfo
 
 _DESCRIBED = 256  # nodes in one message. After so many ends, most gangs are worth a try
@@ -19,6 +19,8 @@ class ClusterEvents:
         self.on_event: Callable[[], object] = lambda: None
         self.alarm: Callable[[], object] = lambda: None
         """Call when something is due sooner than the last `tick` said."""
+        self.standing: Callable[[], Standing | None] = lambda: None
+        """Asked with each message."""
         self._unsent = Changes()
         self._fresh = False
         self._vacated: dict[str, NodeInfo] = {}
@@ -81,6 +83,7 @@ class ClusterEvents:
             changes.freed, changes.reshaped, changes.moved, freed_anywhere=changes.freed_anywhere
         )
         changes.used = {team: dict(amounts) for team, amounts in changes.used.items()}
+        changes.standing = self.standing()
         changes.vacated = list(self._vacated)
         while self._vacated:
             _describe(self._vacated.popitem()[1], changes.room)

@@ -1,5 +1,6 @@
 """What each team has: its bound pods of every scheduler, its assumed pods, and other schedulers' nominees."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import count
 
@@ -16,6 +17,8 @@ class TeamUse:
     def __init__(self, teams: Teams, accounts: Accounts, events: ClusterEvents) -> None:
         self.claims_of: Callable[[PodInfo], Mapping[Hashable, Amounts]] = lambda _: {}
         """The devices of each of a pod's claims, by class."""
+        self.devices_by_driver: Callable[[], Counter[str]] = Counter
+        self.on_charge: Callable[[PodInfo], object] = lambda _: None
         self._teams, self._accounts, self._events = teams, accounts, events
         self._adrift: dict[str, tuple[int, BoundPod]] = {}  # by uid, with the number that stands for a seat
         self._numbers = count(-1, -1)
@@ -50,9 +53,11 @@ class TeamUse:
             self._accounts.charge(
                 info.seat, Charge(self.line(info.team), amounts, self.claims_of(info), info.end)
             )
+            self.on_charge(info)
         elif self._accounts.by_name:
             info.team = NO_TEAM
             self._accounts.refund(info.seat)
+            self.on_charge(info)
 
     def recharge(self, info: PodInfo) -> None:
         if info.pod:

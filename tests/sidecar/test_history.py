@@ -86,7 +86,7 @@ def test_the_largest_history_fits_in_a_config_map_beside_a_damaged_one():
 def logged(monkeypatch):
     errors = []
     log = SimpleNamespace(warning=lambda _, error, **__: errors.append(error))
-    monkeypatch.setattr("sidecar.rpc.history_keeper.log", log)
+    monkeypatch.setattr("sidecar.rpc.stored_file.log", log)
     return errors
 
 

@@ -81,8 +81,9 @@ rules:
     {{- $lease := (.Values.config.leaderElection | default dict).name | default $first }}
     resourceNames: [{{ $lease }}, {{ $first }}-dispatch]
     verbs: [get, list, watch, update]
-  {{- if dig "sidecar" "learnRuntimes" true .Values.config }}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $lease }}-usage], verbs: [get, update]}
+  {{- if dig "sidecar" "learnRuntimes" true .Values.config }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $lease }}-history], verbs: [get, update]}
   {{- end }}
 ---

@@ -1,18 +1,18 @@
 """The queue. A *sweep* activates the head of each stale class and the first blocked gangs, and replans them all."""
 
-import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
 
 from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.needs import Candidate
 from kubeflux.shim.queue.blocked import Blocked
-from kubeflux.shim.queue.order import Entry, Order
+from kubeflux.shim.queue.fair import FairOrder
+from kubeflux.shim.queue.order import Entry
 from sidecar.api.room import Room, holds_any, widen
-from sidecar.api.wire import Attempt, Changes, Refused
+from sidecar.api.wire import Attempt, Changes, Refused, Standing
 
 _LOCKSTEP = 32
+_FAIR_LOCKSTEP = 2  # refusals in a row, after which teams no longer take turns gang by gang
 _SEARCHED_ON_GUESSES = 3  # gangs, beyond those that have room reserved
 _SWEEP_SHARE = 0.1  # of the scheduler's time, at most
 _LONGEST_PAUSE = 5.0
@@ -21,7 +21,7 @@ _PATIENCE = 0.05  # seconds of retries, after which new gangs may go between the
 
 
 class GangQueue:
-    def __init__(self, order: Order, planned: int) -> None:
+    def __init__(self, order: FairOrder, planned: int) -> None:
         """`planned` is how many of the first blocked gangs get a start estimate."""
         self._order, self._most_planned = order, planned
         self._entries: dict[GangInfo, Entry] = {}
@@ -67,6 +67,13 @@ class GangQueue:
             if self._planned.pop(info, None) is not None:
                 self.sweep_by(-math.inf)
 
+    def arrange(self, entries: Iterable[Entry]) -> list[Entry]:
+        """In the queue's order."""
+        return self._order.arrange(entries)
+
+    def begin_batch(self) -> None:
+        self._order.begin_batch()
+
     def pop(self) -> Entry | None:
         """The entry stays in the queue until it is removed."""
         if (entry := self._order.next_gang()) is not None:
@@ -92,12 +99,15 @@ class GangQueue:
             return []
         due = (each.candidate for each in self._entries.values() if each.active and each.refused)
         bar = max((each.gang.priority for each in due if each.wants_devices), default=-math.inf)
-        harmless = (
+        harmless = [
             each
             for each in self._untried
             if each.candidate.gang.priority >= bar or not each.candidate.wants_devices
-        )
-        entries = heapq.nsmallest(most, harmless, key=lambda each: (each.candidate.wants_devices, each.rank))
+        ]
+        entries = self._order.arrange((each for each in harmless if not each.candidate.wants_devices), most)
+        if len(entries) < most:
+            others = (each for each in harmless if each.candidate.wants_devices)
+            entries += self._order.arrange(others, most - len(entries))
         for entry in entries:
             entry.active = False
             del self._untried[entry]
@@ -118,6 +128,10 @@ class GangQueue:
     def placed(self, entry: Entry) -> None:
         if entry.refused is None and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
+        if entry.candidate.team and self._blocked.has_followers(entry):
+            # A batch of all the classes' heads would give each team the same, whatever its share.
+            self._lockstep = max(self._lockstep, _FAIR_LOCKSTEP)
+        self._order.placed(entry)
         self.remove(entry.candidate.info)
 
     def park(self, entry: Entry, attempt: Attempt, refused: Refused) -> None:
@@ -144,6 +158,7 @@ class GangQueue:
 
     def hear(self, changes: Changes) -> None:
         heard, self._heard = self._heard, changes
+        self._order.hear(changes.used, changes.standing)
         for priority, free in changes.room.items():
             widen(self._room, priority, free)
         self._vacated.update(changes.vacated)
@@ -158,7 +173,8 @@ class GangQueue:
         self._activate_all(alike[0] for alike in self._blocked)
         self.sweep_by(-math.inf)
 
-    def clear(self) -> None:
+    def clear(self, standing: Standing | None = None) -> None:
+        self._order.hear({}, standing)
         for info in list(self._entries):
             self.remove(info)
         self._heard = Changes()
@@ -203,7 +219,7 @@ class GangQueue:
         self._room, self._vacated, self._woken, self._retried_for = {}, set(), set(), 0.0
         self._unreserved = [each for each in self._planned.values() if each.refused and each.refused.reserved]
         for entries in plannable, endless, limited:
-            first = heapq.nsmallest(self.searched, entries, key=attrgetter("rank"))
+            first = self._order.arrange(entries, self.searched)
             self._activate_all(first)
             self._unreserved += first[:1]
         self._activate_all(self._planned.values())
@@ -251,4 +267,4 @@ class GangQueue:
         )
 
     def _outranks_a_plan(self, entry: Entry) -> bool:
-        return any(entry < planned for planned in self._planned.values())
+        return self._order.goes_before_any(entry, self._planned.values())

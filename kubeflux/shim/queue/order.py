@@ -1,17 +1,15 @@
-"""The queue's order. To add another, implement `Order` here, and return it from `order_for`."""
+"""The queue's order. `PriorityOrder` is the one inside a team, and `fair.py` has the one between teams."""
 
 import heapq
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
-from kubeflux.config import Config
 from kubeflux.framework import Gang
 from kubeflux.shim.cycle import Rejected
 from kubeflux.shim.needs import Candidate
 from kubeflux.shim.queue.deferral import Deferrals
-from sidecar.api.annotations import parse_duration
 from sidecar.api.wire import Queued, Refused
 
 
@@ -27,32 +25,16 @@ class Entry:
     plannable: bool = False
     preempts_below: int | None = None
     equivalence_class: Hashable = None
+    ask: Mapping[str, float] | None = None
+    """What its pods request in all, once the order between teams has needed that."""
+
+    @property
+    def urgent(self) -> bool:
+        """As it was ranked."""
+        return not (self.rank[0] and self.rank[1])
 
     def __lt__(self, other: "Entry") -> bool:
         return self.rank < other.rank
-
-
-class Order(Protocol):
-    def rank(self, candidate: Candidate) -> tuple[Any, ...]:
-        """Lowest first. It says who of the blocked gets a reservation. May raise Rejected."""
-
-    def rank_after(self, entry: Entry, refused: Refused) -> tuple[Any, ...]:
-        """The entry's rank from this refusal on. `entry.refused` is still the last one."""
-
-    def push(self, entry: Entry) -> None: ...
-
-    def forget(self, entry: Entry) -> None:
-        """It has left the queue."""
-
-    def next_gang(self) -> Entry | None:
-        """Take out the entry to try next. It is chosen now, so it may depend on what has just been placed.
-
-        An entry that is no longer `active` has left the queue, and must be dropped.
-        """
-
-
-def order_for(config: Config, sort_key: Callable[[Gang], Any]) -> Order:
-    return PriorityOrder(sort_key, parse_duration(config.backfill.defer_up_to) * config.backfill.enabled)
 
 
 class PriorityOrder:
@@ -96,8 +78,11 @@ class PriorityOrder:
     def push(self, entry: Entry) -> None:
         heapq.heappush(self._heap, (entry.rank, entry))
 
+    def peek(self) -> Entry | None:
+        """An entry that is no longer `active` has left the queue, and is dropped."""
+        while self._heap and not self._heap[0][1].active:
+            heapq.heappop(self._heap)
+        return self._heap[0][1] if self._heap else None
+
     def next_gang(self) -> Entry | None:
-        while self._heap:
-            if (entry := heapq.heappop(self._heap)[1]).active:
-                return entry
-        return None
+        return heapq.heappop(self._heap)[1] if self.peek() else None

@@ -1,5 +1,6 @@
 """The devices that ResourceSlices publish, which nodes reach them, and what selectors say of them."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -54,6 +55,7 @@ class Inventory:
         self._slices = context.cache.digest(kinds.RESOURCE_SLICE, _spec)
         self._slices.index("pool", lambda spec: (_pool_of(spec),))
         self._slices.subscribe(self._on_slice)
+        context.use.devices_by_driver = self._count_by_driver
 
     def number(self, name: DeviceName) -> int:
         """A claim may hold a device that no slice shows yet."""
@@ -117,6 +119,9 @@ class Inventory:
             slices += [each for each in pool if matches_node(each.spec.node_selector, node.name, node.labels)]
         self._inventory.set_reach(node.vertex, [published.id for published in slices])
         self._context.book.touch(node.vertex)
+
+    def _count_by_driver(self) -> Counter[str]:
+        return Counter(spec.driver for spec in self._slices.values() for _ in spec.devices)
 
     def _on_slice(self, old: ResourceSliceSpec | None, new: ResourceSliceSpec | None) -> None:
         self._dirty.update(_pool_of(spec) for spec in (old, new) if spec)
