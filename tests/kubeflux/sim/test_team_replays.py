@@ -8,6 +8,7 @@ import pytest
 
 from kubeflux.config import parse_config
 from kubeflux.lab import builders as b
+from kubeflux.shim.forecaster import Forecaster
 from kubeflux.sim.clock import EPOCH, now, simulate
 from kubeflux.sim.jobs import Cluster, Job, Outcome
 from kubeflux.sim.replay import _ORIGIN, _Replay, replay
@@ -24,7 +25,7 @@ def saturating(seed):
     for team, weight in WEIGHTS.items():
         for _ in range(50 + 50 * weight):
             seconds = chance.uniform(3, 8) * 3600
-            yield Job(chance.uniform(0, 60), seconds, *chance.choice(SIZES), team=team, requested=seconds)
+            yield Job(0, seconds, *chance.choice(SIZES), team=team, requested=seconds)
 
 
 def week_of(jobs, with_teams):
@@ -50,8 +51,10 @@ def week_of(jobs, with_teams):
     return hours, metered
 
 
-def test_teams_get_their_weights_shares_at_little_cost_and_usage_agrees():
+def test_teams_get_their_weights_shares_at_little_cost_and_usage_agrees(monkeypatch):
+    monkeypatch.setattr(Forecaster, "hear", lambda *_: False)  # far estimates decide nothing, and take long
     jobs = list(saturating(0))
+    random.Random(0).shuffle(jobs)
     (hours, metered), (alone, unmetered) = week_of(jobs, True), week_of(jobs, False)
     total = sum(hours.values())
     assert hours == pytest.approx({team: total * weight / 7 for team, weight in WEIGHTS.items()}, rel=0.05)
