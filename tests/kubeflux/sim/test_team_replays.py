@@ -24,8 +24,9 @@ def saturating(seed):
     chance = random.Random(seed)
     for team, weight in WEIGHTS.items():
         for _ in range(50 + 50 * weight):
-            seconds = chance.uniform(3, 8) * 3600
-            yield Job(0, seconds, *chance.choice(SIZES), team=team, requested=seconds)
+            stated = chance.choice((4, 8)) * 3600
+            seconds = stated * chance.uniform(0.8, 1)
+            yield Job(0, seconds, *chance.choice(SIZES), team=team, requested=stated)
 
 
 def week_of(jobs, with_teams):
