@@ -20,8 +20,35 @@ class DeviceAttribute(Model, frozen=True):
     version_value: str | None = field(default=None, name="version")
 
 
+class CapacityRange(Model, frozen=True):
+    min: Quantity = 0
+    max: Quantity | None = None
+    step: Quantity | None = None
+
+
+class CapacityRequestPolicy(Model, frozen=True):
+    default: Quantity | None = None
+    valid_values: tuple[Quantity, ...] = ()
+    valid_range: CapacityRange | None = None
+
+
 class DeviceCapacity(Model, frozen=True):
     value: Quantity = 0
+    request_policy: CapacityRequestPolicy | None = None
+
+
+class DeviceCounter(Model, frozen=True):
+    value: Quantity = 0
+
+
+class CounterSet(Model, frozen=True):
+    name: str = ""
+    counters: dict[str, DeviceCounter] = {}
+
+
+class CounterConsumption(Model, frozen=True):
+    counter_set: str = ""
+    counters: dict[str, DeviceCounter] = {}
 
 
 class Device(Model, frozen=True):
@@ -29,10 +56,13 @@ class Device(Model, frozen=True):
     attributes: dict[str, DeviceAttribute] = {}
     capacity: dict[str, DeviceCapacity] = {}
     taints: tuple[Taint, ...] = ()
-    consumes_counters: tuple[dict[str, Any], ...] = ()
+    consumes_counters: tuple[CounterConsumption, ...] = ()
     binding_conditions: tuple[str, ...] = ()
     binds_to_node: bool = False
     allow_multiple_allocations: bool = False
+    node_name: str = ""
+    node_selector: NodeSelector | None = None
+    all_nodes: bool = False
 
 
 class ResourcePool(Model, frozen=True):
@@ -49,6 +79,7 @@ class ResourceSliceSpec(Model, frozen=True):
     all_nodes: bool = False
     per_device_node_selection: bool = False
     devices: tuple[Device, ...] = ()
+    shared_counters: tuple[CounterSet, ...] = ()
 
 
 class ResourceSlice(Object, frozen=True):
@@ -81,6 +112,10 @@ class DeviceClass(Object, frozen=True):
     spec: DeviceClassSpec = DeviceClassSpec()
 
 
+class CapacityRequirements(Model, frozen=True):
+    requests: dict[str, Quantity] = {}
+
+
 class ExactDeviceRequest(Model, frozen=True):
     """A request's `exactly`, or, with a name, one of its `firstAvailable`."""
 
@@ -91,7 +126,7 @@ class ExactDeviceRequest(Model, frozen=True):
     count: int = 1
     admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
-    capacity: dict[str, Any] | None = None
+    capacity: CapacityRequirements | None = None
 
 
 class DeviceRequest(Model, frozen=True):
@@ -122,6 +157,8 @@ class DeviceResult(Model, frozen=True):
     pool: str = ""
     device: str = ""
     admin_access: bool = False
+    share_id: str | None = field(default=None, name="shareID")
+    consumed_capacity: dict[str, Quantity] = {}
 
 
 class DeviceAllocation(Model, frozen=True):
