@@ -32,6 +32,11 @@ WORKLOAD_CONTROLLERS = (
     "persistentvolume-binder",
     "ephemeral-volume",
 )
+DRA_GATES = (
+    "--feature-gates=DRAPartitionableDevices=true,DRAConsumableCapacity=true,"
+    "DRADeviceTaints=true,DRAExtendedResource=true"
+)
+"""Alpha in the lab's release, and on by default in later ones. Every component of the lab needs the same."""
 
 
 class ControlPlane:
@@ -119,7 +124,9 @@ class ControlPlane:
             "extenders": list(extenders),
         }
         config.write_text(json.dumps(settings))
-        return self._run("kube-scheduler", "kube-scheduler", f"--config={config}", "--secure-port=0")
+        return self._run(
+            "kube-scheduler", "kube-scheduler", f"--config={config}", "--secure-port=0", DRA_GATES
+        )
 
     def write_kubeconfig(self, path: Path, user: Mapping[str, Any]) -> Path:
         """A kubeconfig for this cluster with other credentials, such as `{"token": ...}`."""
@@ -195,6 +202,8 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",  # it refuses a loopback address
             # No controller makes default service accounts here, or lifts a new node's not-ready taint.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            DRA_GATES,
+            "--runtime-config=resource.k8s.io/v1alpha3=true",  # DeviceTaintRules
             *self._apiserver_flags,
         )
 
@@ -208,6 +217,7 @@ class ControlPlane:
             "--secure-port=0",
             "--kube-api-qps=500",
             "--kube-api-burst=1000",
+            DRA_GATES,
             f"--flex-volume-plugin-dir={self.directory / 'volume-plugins'}",
         )
 
