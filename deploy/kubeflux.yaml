@@ -318,8 +318,7 @@ spec:
                 type: object
               weight:
                 description: Its share, among its siblings, of what the quotas leave.
-                  Unset means 1.
-                exclusiveMinimum: true
+                  Unset means 1, and 0 comes last.
                 maximum: 1000000
                 minimum: 0
                 type: number

@@ -84,10 +84,9 @@ spec:
                   maxProperties: 64
                   additionalProperties: *amount
                 weight:
-                  description: Its share, among its siblings, of what the quotas leave. Unset means 1.
+                  description: Its share, among its siblings, of what the quotas leave. Unset means 1, and 0 comes last.
                   type: number
                   minimum: 0
-                  exclusiveMinimum: true
                   maximum: 1000000
                 minRuntime:
                   description: No reclaim takes a gang that has run for less, such as 10m or 1h30m.
