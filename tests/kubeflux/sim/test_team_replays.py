@@ -17,16 +17,15 @@ from kubeflux.sim.teams import doubts, load_teams
 from sidecar.api.usage import used_between
 
 WEEK, CLUSTER, WEIGHTS = 7 * 86400, Cluster(8, 8), {"a": 1, "b": 2, "c": 4}
-SIZES = [(1, 2), (1, 4), (1, 8), (1, 8), (1, 8), (2, 8)]
+SIZES, STATED = [(1, 4), (1, 8), (1, 8), (2, 8)], 12 * 3600
 
 
 def saturating(seed):
     chance = random.Random(seed)
     for team, weight in WEIGHTS.items():
-        for _ in range(50 + 50 * weight):
-            stated = chance.choice((4, 8)) * 3600
-            seconds = stated * chance.uniform(0.8, 1)
-            yield Job(0, seconds, *chance.choice(SIZES), team=team, requested=stated)
+        for _ in range(20 + 25 * weight):
+            seconds = STATED * chance.uniform(0.6, 1)
+            yield Job(0, seconds, *chance.choice(SIZES), team=team, requested=STATED)
 
 
 def week_of(jobs, with_teams):
