@@ -200,6 +200,16 @@ NATIVE_POD_GROUPS = tuple(
     register(f"scheduling.k8s.io/{version}", "PodGroup", "podgroups", gangs.NativePodGroup)
     for version in ("v1beta1", "v1alpha3", "v1alpha2")
 )
+DEVICE_TAINT_RULES = tuple(
+    register(
+        f"resource.k8s.io/{version}",
+        "DeviceTaintRule",
+        "devicetaintrules",
+        dra.DeviceTaintRule,
+        namespaced=False,
+    )
+    for version in ("v1", "v1beta2", "v1alpha3")
+)
 KUEUE_TOPOLOGIES = tuple(
     register(f"kueue.x-k8s.io/{version}", "Topology", "topologies", topology.Topology, namespaced=False)
     for version in ("v1beta2", "v1beta1", "v1alpha1")

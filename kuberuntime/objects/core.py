@@ -211,6 +211,17 @@ class ContainerStatus(Model, frozen=True):
     allocated_resources: ResourceList = {}
 
 
+class ExtendedResourceRequest(Model, frozen=True):
+    container_name: str = ""
+    resource_name: str = ""
+    request_name: str = ""
+
+
+class ExtendedResourceClaimStatus(Model, frozen=True):
+    resource_claim_name: str = ""
+    request_mappings: tuple[ExtendedResourceRequest, ...] = ()
+
+
 class PodStatus(Model, frozen=True):
     phase: str = "Pending"
     reason: str = ""
@@ -222,6 +233,7 @@ class PodStatus(Model, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
+    extended_resource_claim_status: ExtendedResourceClaimStatus | None = None
 
 
 class Pod(Object, frozen=True):

@@ -116,6 +116,10 @@ class CapacityRequirements(Model, frozen=True):
     requests: dict[str, Quantity] = {}
 
 
+class DeviceToleration(Toleration, frozen=True):
+    toleration_seconds: int | None = None
+
+
 class ExactDeviceRequest(Model, frozen=True):
     """A request's `exactly`, or, with a name, one of its `firstAvailable`."""
 
@@ -125,7 +129,7 @@ class ExactDeviceRequest(Model, frozen=True):
     allocation_mode: str = "ExactCount"
     count: int = 1
     admin_access: bool = False
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: tuple[DeviceToleration, ...] = ()
     capacity: CapacityRequirements | None = None
 
 
@@ -157,6 +161,7 @@ class DeviceResult(Model, frozen=True):
     pool: str = ""
     device: str = ""
     admin_access: bool = False
+    tolerations: tuple[DeviceToleration, ...] = ()
     share_id: str | None = field(default=None, name="shareID")
     consumed_capacity: dict[str, Quantity] = {}
 
@@ -186,6 +191,26 @@ class ResourceClaimStatus(Model, frozen=True):
 class ResourceClaim(Object, frozen=True):
     spec: ResourceClaimSpec = ResourceClaimSpec()
     status: ResourceClaimStatus = ResourceClaimStatus()
+
+
+class DeviceTaintSelector(Model, frozen=True):
+    """An empty field admits every device. Releases after 1.34 lack the last two."""
+
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+
+
+class DeviceTaintRuleSpec(Model, frozen=True):
+    device_selector: DeviceTaintSelector | None = None
+    """None selects no device."""
+    taint: Taint = Taint()
+
+
+class DeviceTaintRule(Object, frozen=True):
+    spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
 
 
 class ResourceClaimTemplateSpec(Model, frozen=True):

@@ -22,6 +22,13 @@ ATTRIBUTES, CAPACITY = (f"device.{part}['{b.DRIVER}']" for part in ("attributes"
         ("device.attributes['other.io'].ok", True),
         ("device.attributes['absent.io'].?x.orValue(false)", False),
         (f"has({ATTRIBUTES}.absent)", False),
+        ("'absent.io' in device.attributes", False),
+        ("'other.io' in device.attributes && !('other.io' in device.capacity)", True),
+        ("'absent.io' in device.attributes && device.attributes['absent.io'].ok", False),
+        ("size(device.attributes) == 2 && size(device.attributes['absent.io']) == 0", True),
+        ("device.attributes.exists(domain, domain == 'absent.io')", False),
+        ("cel.bind(all, device.attributes, has(all['absent.io'].ok))", False),
+        ("size('device.capacity[') == 16", True),
     ],
 )
 def test_selectors(expression, expected):

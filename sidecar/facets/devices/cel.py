@@ -1,7 +1,7 @@
 """Device selectors. Quantities and versions travel through CEL as tagged, canonical bytes, so that == is right."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
@@ -16,6 +16,10 @@ _STRING = re.compile(r"""["']([^"']*)["']""")
 _PLAIN_READ = re.compile(
     r"""device\.(?:driver\b|(?:attributes|capacity)\[["'][^"']*["']\]\.\??(\w+)\b(?!\s*\())"""
 )
+_LITERAL_OR_LOOKUP = re.compile(
+    r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|\bdevice\s*\.\s*(attributes|capacity)(?=\s*\[)"""
+)
+_ALIAS_LOOKUP = re.compile(r"""(?<![.\w])(?!in\b)\w+\[["']([^"']*)["']\]""")
 _KEPT_VERDICTS = 65536
 
 
@@ -24,10 +28,17 @@ class SelectorError(ValueError):
 
 
 class Selector:
+    """In Kubernetes an absent domain is empty when it is looked up, yet is not `in` the map, nor counted.
+
+    The library's maps have no default, so lookups go to a copy that is padded with each string of the expression.
+    """
+
     def __init__(self, expression: str) -> None:
-        self._expression, self._domains = expression, set(_STRING.findall(expression))
+        self._expression, self._strings = expression, set(_STRING.findall(expression))
+        self._looked_up_by_alias = set(_ALIAS_LOOKUP.findall(expression))
+        padded = _LITERAL_OR_LOOKUP.sub(lambda found: found[1] or f"device.padded_{found[2]}", expression)
         try:
-            self._program = _environment().compile(expression)
+            self._program = _environment().compile(padded)
         except Exception as error:  # the library raises nothing more specific
             raise SelectorError(
                 f"cannot compile the CEL selector {expression[:120]!r}: {_first_line(error)}"
@@ -53,15 +64,10 @@ class Selector:
 
     def _evaluate(self, driver: str, device: Device) -> bool | str:
         try:
-            attributes = self._by_domain(
-                driver, {name: _value(each) for name, each in device.attributes.items()}
-            )
-            capacity = self._by_domain(
-                driver, {name: _quantity(each.value) for name, each in device.capacity.items()}
-            )
-            result = self._program.eval(
-                data={"device": {"driver": driver, "attributes": attributes, "capacity": capacity}}
-            )
+            attributes = {name: _value(each) for name, each in device.attributes.items()}
+            capacity = {name: _quantity(each.value) for name, each in device.capacity.items()}
+            maps = self._maps("attributes", driver, attributes) | self._maps("capacity", driver, capacity)
+            result = self._program.eval(data={"device": {"driver": driver, **maps}})
         except (ValueError, RuntimeError) as error:
             return _first_line(error)
         if result.type().name() == "ERROR":
@@ -69,14 +75,12 @@ class Selector:
         value = result.value()
         return value if isinstance(value, bool) else f"its result is {result.type().name()}, not BOOL"
 
-    def _by_domain(self, driver: str, values: dict[str, object]) -> dict[str, dict[str, object]]:
-        domains: dict[str, dict[str, object]] = {
-            domain: {} for domain in self._domains
-        }  # an unknown one is empty
+    def _maps(self, field: str, driver: str, values: Mapping[str, object]) -> dict[str, object]:
+        domains: dict[str, dict[str, object]] = {domain: {} for domain in self._looked_up_by_alias}
         for qualified, value in values.items():
             domain, _, name = qualified.rpartition("/")
             domains.setdefault(domain or driver, {})[name] = value
-        return domains
+        return {field: domains, f"padded_{field}": {each: {} for each in (driver, *self._strings)} | domains}
 
 
 @lru_cache(maxsize=512)
