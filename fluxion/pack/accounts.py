@@ -14,7 +14,7 @@ from fluxion.store import Store
 Amounts: TypeAlias = Mapping[str, int]
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True)
 class Charge:
     line: Sequence["Account"]
     amounts: Amounts
@@ -73,7 +73,10 @@ class Accounts:
 
     def charge(self, seat: int, charge: Charge) -> None:
         """In place of what the seat was charged before."""
-        self.refund(seat)
+        if before := self.charges.get(seat):
+            if before == charge:  # as when an assumed pod is bound
+                return
+            self.refund(seat)
         self.charges[seat] = charge
         for account in charge.line:
             account.charges[seat] = charge

@@ -4,7 +4,7 @@ A mistake in a Team is data, and has a safe meaning, so that it stops nobody els
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -48,6 +48,18 @@ class TeamInfo:
     children: list[str] = field(default_factory=list)
     mistakes: list[Mistake] = field(default_factory=list)
 
+    def judged(self, resources: Collection[str], devices: Collection[str]) -> list[str]:
+        """A quota of CPUs must not shield GPUs that are promised to others, so it is a quota of 0 of the `devices`."""
+        return [name for name in resources if name in self.quota or name in devices]
+
+    def covers(
+        self, demand: Mapping[str, float], used: Callable[[str], float], devices: Collection[str]
+    ) -> bool:
+        """Whether its quota names some of the demand, and has room for it."""
+        return not self.quota.keys().isdisjoint(demand) and all(
+            demand[name] + used(name) <= self.quota.get(name, 0) for name in self.judged(demand, devices)
+        )
+
 
 class Teams:
     """False while the cluster has no Team. The tree is worked out when it is next read, so a burst costs once."""
@@ -58,7 +70,8 @@ class Teams:
         self.regroupings = 0
         """Rises only with those that may put a pod in another team, or a team under another."""
         self._tree: dict[str, TeamInfo] | None = None
-        self._admitting: dict[str, tuple[str, ...]] = {}
+        self._promised: frozenset[str] | None = None
+        self._admitting: dict[str, dict[str, None]] = {}
         self._listeners: list[Callable[[], object]] = []
         self._specs = cache.digest(kinds.TEAM, lambda team: team.spec)
         self._namespaces = cache.digest(kinds.NAMESPACE, lambda namespace: namespace.metadata.labels)
@@ -80,10 +93,16 @@ class Teams:
         """The team and its ancestors. Empty for work with no team."""
         return team.line if (team := self.get(name)) else ()
 
+    def promised(self) -> frozenset[str]:
+        """The resources that any quota names."""
+        if self._promised is None:
+            self._promised = frozenset(name for team in self for name in team.quota)
+        return self._promised
+
     def subscribe(self, listener: Callable[[], object]) -> None:
         self._listeners.append(listener)
 
-    def admitting(self, namespace: str) -> tuple[str, ...]:
+    def admitting(self, namespace: str) -> Collection[str]:
         """First those that list the namespace, then the deepest in the tree, then by name."""
         if (found := self._admitting.get(namespace)) is None:
             labels = self._namespaces.get(namespace) or {}
@@ -92,7 +111,7 @@ class Teams:
                 for name, spec in self._specs.items()
                 if namespace in spec.namespaces or matches_labels(spec.namespace_selector, labels)
             ]
-            found = self._admitting[namespace] = tuple(name for *_, name in sorted(ranks))
+            found = self._admitting[namespace] = dict.fromkeys(name for *_, name in sorted(ranks))
         return found
 
     def team_of(self, namespace: str, named: str = "") -> str:
@@ -145,9 +164,15 @@ class Teams:
 
     def _changed(self, regroups: bool) -> None:
         self.regroupings += regroups
-        self.edition, self._tree, self._admitting = self.edition + 1, None, {}
+        self.edition, self._tree, self._promised = self.edition + 1, None, None
+        if regroups:
+            self._admitting = {}
         for listener in self._listeners:
             listener()
+
+
+def is_device(resource: str) -> bool:
+    return "/" in resource
 
 
 def queue_named_by(pod: Pod) -> str:

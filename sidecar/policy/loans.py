@@ -10,18 +10,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeAlias
 
-from sidecar.api.teams import TeamInfo, Teams
+from sidecar.api.teams import TeamInfo, Teams, is_device
 from sidecar.policy.victims import Debt
 
 Amounts: TypeAlias = Mapping[str, int]
 
 
 class Loans:
-    """As of one moment. `use` is what a team will keep, with its descendants. `named` is what any quota names."""
+    """As of one moment. `use` is what a team will keep, with its descendants."""
 
-    def __init__(self, teams: Teams, named: Collection[str], use: Callable[[str, str], int]) -> None:
-        self._teams, self._named, self._use = teams, named, use
-        self._devices = {name for name in named if is_device(name)}
+    def __init__(self, teams: Teams, use: Callable[[str, str], int]) -> None:
+        self._teams, self._named, self._use = teams, teams.promised(), use
+        self._devices = {name for name in self._named if is_device(name)}
         self._debts: dict[tuple[str, str], Debt] = {}
 
     def side(self, team: str, other: str) -> list[TeamInfo]:
@@ -32,17 +32,13 @@ class Loans:
         ]
 
     def covers(self, team: TeamInfo, demand: Amounts, *, if_idle: bool = False) -> bool:
-        """Whether the team's quota names some of the demand, and has room for it."""
-        return not team.quota.keys().isdisjoint(demand) and all(
-            demand[name] + (0 if if_idle else self._use(team.name, name)) <= team.quota.get(name, 0)
-            for name in self._judged(team, demand)
-        )
+        return team.covers(demand, lambda name: 0 if if_idle else self._use(team.name, name), self._devices)
 
     def at_stake(self, side: list[TeamInfo], held: Collection[str]) -> tuple[list[str], bool]:
         """The resources by which work that holds these is judged, and whether its side has a quota of any."""
         for team in side:
             if not team.quota.keys().isdisjoint(held):
-                return self._judged(team, held), True
+                return team.judged(held, self._devices), True
         return [name for name in held if name in self._named], False
 
     def debts(self, side: list[TeamInfo], resource: str) -> list[Debt]:
@@ -54,14 +50,6 @@ class Loans:
         if (key := (team.name, resource)) not in self._debts:
             self._debts[key] = Debt(self._use(*key) - team.quota.get(resource, 0))
         return self._debts[key]
-
-    def _judged(self, team: TeamInfo, resources: Collection[str]) -> list[str]:
-        """A quota of CPUs must not shield GPUs that are promised to others, so it counts as a quota of no GPUs."""
-        return [name for name in resources if name in team.quota or name in self._devices]
-
-
-def is_device(resource: str) -> bool:
-    return "/" in resource
 
 
 def total(amounts: Iterable[Amounts]) -> Counter[str]:

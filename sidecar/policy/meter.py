@@ -23,6 +23,8 @@ _PRESENT = 1 / 56
 
 More would favour teams of low weight, whose every gang overshoots their share.
 """
+_MOST_PAST = 1 / 14
+"""No more is held against a team than the whole cluster for this part of a half-life: 12 hours of 7 days."""
 
 
 class _Metered(NamedTuple):
@@ -140,14 +142,25 @@ class Meter(FollowsNodes):
             return None
         self._due = now + _TELLS_EVERY
         self.ledger.advance(now)
+        used = {team.name: dict(self._context.use.of(team.name)) for team in self._teams}
+        capacity = self._capacity_for(set().union(*used.values(), *self.ledger.past.values()))
+        most = {name: amount * self._half_life * _MOST_PAST for name, amount in capacity.items()}
+        for weights in self._siblings():
+            self.ledger.forgive(weights, most)
         present = self._half_life * _PRESENT
         past = {
             team: {name: seconds / present for name, seconds in its.items()}
             for team, its in self.ledger.past.items()
             if present
         }
-        used = {team.name: dict(self._context.use.of(team.name)) for team in self._teams}
-        return Standing(used, past, self._capacity_for(set().union(*used.values(), *past.values())))
+        return Standing(used, past, capacity)
+
+    def _siblings(self) -> Iterable[Mapping[str, float]]:
+        """Each set of teams that take turns with each other, with their weights."""
+        by_parent: dict[str, dict[str, float]] = {}
+        for team in self._teams:
+            by_parent.setdefault(team.parent, {own_work_of(team.parent): 1})[team.name] = team.weight
+        return by_parent.values()
 
     def _capacity_for(self, in_use: set[str]) -> dict[str, int]:
         """A device class is taken to have the devices of the driver of its name, or else of all drivers."""

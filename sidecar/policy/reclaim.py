@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from typing import NamedTuple, cast
 
 from sidecar.api.phrases import listed
-from sidecar.api.teams import NO_TEAM
+from sidecar.api.teams import NO_TEAM, is_device
 from sidecar.api.wire import Attempt
 from sidecar.policy.demand import ClaimsOf, least_demand
-from sidecar.policy.loans import Amounts, Loans, is_device, total
+from sidecar.policy.loans import Amounts, Loans, total
 from sidecar.policy.precedence import Precedence, stays
 from sidecar.policy.victims import Repayment, Resort, Unit, ration
 from sidecar.state.allocations import Allocations
@@ -62,7 +62,6 @@ class ByQuota(FollowsPods):
         self._context, self._allocations, self._usual = context, allocations, usual
         self._teams, self._use = context.teams, context.use
         self._terminating: set[PodInfo] = set()
-        self._named: set[str] = set()  # by any quota
         self._edition = -1
         self._ending: dict[str, Counter[str]] | None = None  # what the terminating pods have, by team
         self._latest: Claim | None = None
@@ -104,7 +103,7 @@ class ByQuota(FollowsPods):
             return False
         side = claim.loans.side(victim.team, preemptor.team)
         _, guarded = claim.loans.at_stake(side, self._use.amounts_of(victim))
-        return not guarded or any(claim.loans.debts(side, name) for name in self._named)
+        return not guarded or any(claim.loans.debts(side, name) for name in self._teams.promised())
 
     def may_take_any(self, preemptor: Attempt) -> bool:
         return self._usual.may_take_any(preemptor) or self.is_within_quota(preemptor)
@@ -211,7 +210,6 @@ class ByQuota(FollowsPods):
         """Pods that are going count for nobody, and nor does the room that the gang itself holds."""
         if self._edition != self._teams.edition:
             self._edition, self._ending = self._teams.edition, None
-            self._named = {name for team in self._teams for name in team.quota}
         if self._ending is None:
             self._ending = self._by_team(self._terminating)
         ending, nothing = self._ending, Counter[str]()
@@ -221,8 +219,10 @@ class ByQuota(FollowsPods):
             gone = ending.get(team, nothing)[resource] + going.get(team, nothing)[resource]
             return self._use.of(team).get(resource, 0) - gone
 
-        demand = least_demand(attempt, self._claims_of, self._shared(attempt)) if self._named else {}
-        return Claim(attempt, demand, Loans(self._teams, self._named, use))
+        demand = (
+            least_demand(attempt, self._claims_of, self._shared(attempt)) if self._teams.promised() else {}
+        )
+        return Claim(attempt, demand, Loans(self._teams, use))
 
     def _shared(self, attempt: Attempt) -> Callable[[Hashable], bool]:
         """Whether its team pays for a claim already, through a pod that is not the gang's own stand-in."""

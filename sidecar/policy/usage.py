@@ -98,6 +98,18 @@ class UsageLedger:
                     seconds[account][name] += sign * amount * (end - at)
             self._count(seconds, end)
 
+    def forgive(self, weights: Mapping[str, float], most: Seconds) -> None:
+        """Leaves none of these teams more than `most` in its past.
+
+        All are forgiven in proportion to their weights, so those with some left stand as far apart as they did.
+        """
+        pasts = [(self.past[team], weight) for team, weight in weights.items() if team in self.past]
+        for name, bound in most.items():
+            owing = [(past, weight) for past, weight in pasts if name in past]
+            excess = max([0.0, *((past[name] - bound) / weight for past, weight in owing if weight)])
+            for past, weight in owing:
+                past[name] = min(max(past[name] - excess * weight, 0.0), bound)
+
     def adopt(self, stored: StoredUsage) -> None:
         """It stands for the time that it covers, and our own count for what came after."""
         if self._adopted and stored.through <= self.through:

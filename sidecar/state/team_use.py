@@ -17,11 +17,14 @@ class TeamUse:
     def __init__(self, teams: Teams, accounts: Accounts, events: ClusterEvents) -> None:
         self.claims_of: Callable[[PodInfo], Mapping[Hashable, Amounts]] = lambda _: {}
         """The devices of each of a pod's claims, by class."""
+        self.claims_adrift: Callable[[BoundPod], Mapping[Hashable, Amounts]] = lambda _: {}
         self.devices_by_driver: Callable[[], Counter[str]] = Counter
         self.on_charge: Callable[[PodInfo], object] = lambda _: None
         self._teams, self._accounts, self._events = teams, accounts, events
         self._adrift: dict[str, tuple[int, BoundPod]] = {}  # by uid, with the number that stands for a seat
         self._numbers = count(-1, -1)
+        self._lines: dict[str, list[Account]] = {}
+        teams.subscribe(self._lines.clear)
         accounts.on_change = self._tell
 
     def of(self, team: str) -> Amounts:
@@ -43,16 +46,16 @@ class TeamUse:
         return amounts
 
     def line(self, team: str) -> list[Account]:
-        return [self._accounts.named(name) for name in self._teams.line(team) or (NO_TEAM,)]
+        if team not in self._lines:
+            self._lines[team] = [self._accounts.named(name) for name in self._teams.line(team) or (NO_TEAM,)]
+        return self._lines[team]
 
     def charge(self, info: PodInfo, requests: Amounts, named: str) -> None:
         """Sets the pod's team too. Freeing its seat is the refund."""
         if self._teams:
             info.team = self._teams.team_of(info.namespace, named)
-            amounts = {**requests, "pods": 1}
-            self._accounts.charge(
-                info.seat, Charge(self.line(info.team), amounts, self.claims_of(info), info.end)
-            )
+            charge = Charge(self.line(info.team), {**requests, "pods": 1}, self.claims_of(info), info.end)
+            self._accounts.charge(info.seat, charge)
             self.on_charge(info)
         elif self._accounts.by_name:
             info.team = NO_TEAM
@@ -73,9 +76,14 @@ class TeamUse:
         self._adrift[pod.uid] = number, pod
         if self._teams:
             line = self.line(self._teams.team_of(pod.namespace, pod.named_team))
-            self._accounts.charge(number, Charge(line, {**pod.requests, "pods": 1}, {}, UNKNOWN))
+            amounts = {**pod.requests, "pods": 1}
+            self._accounts.charge(number, Charge(line, amounts, self.claims_adrift(pod), UNKNOWN))
         else:
             self._accounts.refund(number)
+
+    def recharge_adrift(self, uid: str) -> None:
+        if entry := self._adrift.get(uid):
+            self.charge_adrift(entry[1])
 
     def refund_adrift(self, uid: str) -> None:
         if (entry := self._adrift.pop(uid, None)) and entry[0] in self._accounts.charges:
@@ -90,6 +98,7 @@ class TeamUse:
             name for name in self._accounts.by_name if not (self._teams.get(name) if name else self._teams)
         ]:
             del self._accounts.by_name[name]
+            self._lines.clear()
         for team in self._teams:
             self._accounts.named(team.name).limit = team.limit
 

@@ -148,3 +148,10 @@ async def test_usage_outlives_its_process_and_its_damage(cluster, tmp_path, monk
     assert gpu_hours(read_usage(found)) == pytest.approx({A: 4 + 2}, rel=0.001)
     assert successor.meter.ledger.past["a"][b.GPU] == pytest.approx(6 * HOUR, rel=0.02)
     assert [round(row["gpu_hours"]) for row in json.loads(done.out)["usage"]] == [6]
+
+
+def test_forgiving_keeps_the_distance_between_teams_that_take_turns():
+    ledger = ledger_at(0)
+    ledger.past = {team: {b.GPU: x} for team, x in {"a": 100, "b": 190, "new": 5, "zero": 70}.items()}
+    ledger.forgive({"a": 1, "b": 2, "new": 1, "idle": 1, "zero": 0}, {b.GPU: 20})
+    assert {team: its[b.GPU] for team, its in ledger.past.items()} == {"a": 15, "b": 20, "new": 0, "zero": 20}

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from kuberuntime.objects.core import Pod
 from kuberuntime.pod_resources import pod_requests
-from sidecar.api.teams import DEVICES, TeamInfo, Teams
+from sidecar.api.teams import DEVICES, TeamInfo, Teams, is_device
 from sidecar.api.usage import own_work_of
 from sidecar.api.wire import Standing
 
@@ -37,8 +37,9 @@ class Shares:
 
     def ask_of(self, pods: Iterable[Pod]) -> Amounts:
         """Only the sidecar reads claims, so until it has placed one, a claim counts as one device of any class."""
-        ask, claims = dict[str, float](), 0
+        ask, claims = dict[str, float](pods=0), 0
         for pod in pods:
+            ask["pods"] += 1
             claims += len(pod.spec.resource_claims)
             for name, amount in pod_requests(pod).items():
                 ask[name] = ask.get(name, 0) + amount
@@ -47,11 +48,10 @@ class Shares:
         return ask
 
     def is_within_quota(self, team: TeamInfo, ask: Amounts, drawn: Drawn) -> bool:
-        """Its quota names some of what is asked, and has room for all that it names."""
-        if not (judged := team.quota and [name for name in team.quota if name in ask]):
-            return False
+        """The class of a claim is a guess here, so only the team's own quota of a class is held against it."""
+        devices = [name for name in self._teams.promised() if is_device(name) and not name.endswith(DEVICES)]
         has = self._has(team.name, drawn)
-        return all(has.get(name, 0) + ask[name] <= team.quota[name] for name in judged)
+        return team.covers(ask, lambda name: has.get(name, 0), devices)
 
     def of(self, team: TeamInfo, drawn: Drawn, credit: Amounts) -> Share:
         return self._share(team.name, self._has(team.name, drawn), team.quota, team.weight, credit)

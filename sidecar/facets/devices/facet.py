@@ -29,7 +29,7 @@ from sidecar.facets.devices.promises import Promises
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
-from sidecar.state.records import NodeInfo, PodInfo, Recipe
+from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
 _MAX_CONSUMERS = 256
 _OUT_OF_REACH = Cause("devices", "no access to the devices that a claim already has")
@@ -82,7 +82,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         )
         self._classes = context.cache.store(kinds.DEVICE_CLASS)
         self._claims = context.cache.digest(kinds.RESOURCE_CLAIM, _digest)
-        context.use.claims_of = self._held_by
+        self._adrift: dict[str, set[str]] = {}  # those of its pods that have been charged without a Node
+        context.use.claims_of, context.use.claims_adrift = self._held_by, self._held_adrift
         self._classes.subscribe(lambda _old, _new: self._on_class())
         self._claims.subscribe(self._on_claim)
 
@@ -106,10 +107,16 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         return found
 
     def _held_by(self, info: PodInfo) -> dict[Hashable, Amounts]:
-        if info.pod is None and info.recipe and info.member:
-            asked = self.asked_by(info.recipe.shape, info.member).items()
+        member = None if info.pod else info.member
+        if info.recipe and member and (member.claims or member.claim_templates):
+            asked = self.asked_by(info.recipe.shape, member).items()
             return {(info.seat, key) if isinstance(key, tuple) else key: devices for key, devices in asked}
-        return self._charges(self._claims_of(info))
+        return self._charges(keys) if (keys := self._claims_of(info)) else {}
+
+    def _held_adrift(self, pod: BoundPod) -> dict[Hashable, Amounts]:
+        for key in (keys := pod.extras[self.index] or ()):
+            self._adrift.setdefault(key, set()).add(pod.uid)
+        return self._charges(keys)
 
     def _charges(self, keys: Sequence[str]) -> dict[Hashable, Amounts]:
         """A key has the amounts in it, since an allocation may be for fewer devices than were asked for."""
@@ -318,6 +325,9 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             self._awaited.changed(claim.key)
             for uid in self._users.get(claim.key, ()) if new else ():
                 self.context.use.recharge(self.context.pods[uid])
+            adrift = self._adrift.pop(claim.key, ())
+            for uid in adrift if new else ():
+                self.context.use.recharge_adrift(uid)
 
     def _touch(self, claim: _Claim) -> None:
         published = [

@@ -117,3 +117,27 @@ async def test_a_dry_run_takes_the_same_turns():
     objects = [b.team("a"), b.team("b"), b.node("n0", gpus=4), *pods("a", 4), *pods("b", 4)]
     rows = await DryRun(StaticCache(map(b.typed, objects)), Config(), 100).waiting()
     assert sorted(name for row in rows for name in row.placement) == ["a-00", "a-01", "b-00", "b-01"]
+
+
+@pytest.mark.parametrize(("quota", "first"), [({"cpu": 100}, "b-00"), ({"pods": 5, b.GPU: 8}, "a-00")])
+def test_the_order_judges_a_quota_as_reclaim_does(quota, first):
+    @scenario(NO_PREEMPTION)
+    async def run(sim):
+        teams = [b.team("a", quota=quota, weight=0), b.team("b"), b.team("c", quota={b.GPU: 1})]
+        await in_turn(sim, [*teams, b.node("n0", gpus=8)], pods("a", 1, gpus=8, cpu=1) + pods("b", 1, gpus=8))
+        assert list(sim.placed()) == [first]
+
+    run()
+
+
+@scenario({"sidecar": {"usageHalfLife": "14h"}})
+async def test_a_long_past_costs_a_team_no_more_than_a_fourteenth_of_a_half_life(sim):
+    await in_turn(sim, [b.team("a"), b.team("b"), b.node("n0", gpus=8)], pods("a", 1, gpus=8))
+    await sim.settle(5 * 3600)
+    await in_turn(sim, pods("a", 1, gpus=8, first=1), pods("b", 4, gpus=8))
+    turns = []
+    for _ in range(3):
+        sim.remove(*sim.placed())
+        await sim.settle(2400)
+        turns += sim.placed()
+    assert turns == ["b-00", "b-01", "a-01"]

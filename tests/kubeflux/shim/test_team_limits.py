@@ -246,3 +246,23 @@ async def test_explain_says_how_much_more_limit_would_start_it_after_those_ahead
     taken = snapshot(b.node("n0", gpus=8), limited(3), running("old", "n0", gpus=2), pod("p", 2), pod("q", 2))
     found = await DryRun(taken.cache(), Config(), taken.taken, Topology(), None).explain("default", "q")
     assert f"starts now with 3 more {b.GPU} of Team a's limit" in found.remedies
+
+
+@pytest.mark.parametrize("claim_comes_late", [False, True])
+@scenario()
+async def test_devices_count_while_their_node_is_missing(sim, claim_comes_late):
+    old, new = (b.resource_claim(name, b.device_request(count=2)) for name in ("old", "new"))
+    cluster = [
+        b.node("n0"),
+        b.device_class(),
+        b.resource_slice("n0"),
+        b.team("a", limit={"gpu" + DEVICES: 3}),
+    ]
+    adrift = user("p0", "old", nodeName="missing")
+    await in_turn(
+        sim, [cluster, new], *((adrift, old) if claim_comes_late else (old, adrift)), user("p1", "new")
+    )
+    assert "uses 2 of its limit of 3" in sim.why("p1")
+    sim.remove("p0")
+    await sim.settle()
+    assert "p1" in sim.placed()
