@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from kubeflux.answers.versions import upgraded
+from kubeflux.config import nearest
 from kubeflux.workloads.owner_kind import FieldPath, field_at
 from kubeflux.workloads.registry import owner_kind
 from kubeflux.workloads.templates import IMAGINED
 from kuberuntime import kinds
 from kuberuntime.kinds import Json, Kind
 from kuberuntime.objects.core import Pod, PodTemplate
+from kuberuntime.objects.kubeflux import TeamSpec
 from kuberuntime.objects.meta import Model, ObjectMeta, format_time
 from kuberuntime.objects.storage import PersistentVolumeClaim
 from kuberuntime.quantity import exact
@@ -145,6 +147,17 @@ def flatten(document: Any, place: str) -> Iterator[tuple[str, Any]]:
         yield from flatten(implied | item if isinstance(item, dict) else item, f"{place}, item {number}")
 
 
+def check_team_fields(document: Json) -> None:
+    """Every field is optional, so a mistyped one would otherwise look like a quota that changes nothing."""
+    known = [field.encode_name for field in fields(TeamSpec)]
+    for key in document.get("spec") or ():
+        if key not in known:
+            raise ValueError(f"spec has no field {key!r}; {nearest(key, known)}")
+    for key in known:
+        if key in document:
+            raise ValueError(f"{key} belongs under spec")
+
+
 def _is_podless(api_version: str, kind: str) -> bool:
     group = api_version.rpartition("/")[0]
     if any((each.group, each.kind) == (group, kind) and each.type is not dict for each in kinds.registered()):
@@ -182,6 +195,8 @@ def _read(source: str, document: Json, name: str, namespace: str, now: float) ->
     if kind is None or kind.type is dict:
         raise ValueError(_why_unknown(document["apiVersion"], document["kind"]))
     obj = kind.from_dict(document)
+    if kind is kinds.TEAM:
+        check_team_fields(document)
     if not name:
         raise ValueError("metadata.name is missing")
     for field, text in (("name", name), ("namespace", obj.metadata.namespace)):

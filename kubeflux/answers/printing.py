@@ -102,7 +102,11 @@ def whatif_lines(found: WhatIf, now: float) -> Iterator[str]:
         yield from section(
             title, [f"{each.gang}: {when(each.after, now)}, not {when(each.before, now)}" for each in shifts]
         )
-    if not (found.delayed or found.sooner):
+    moved = (*found.delayed, *found.sooner)
+    yield from section(
+        "Victims", [f"for {each.gang}: {', '.join(each.victims)}" for each in moved if each.victims]
+    )
+    if not moved:
         yield "No waiting gang's start changes."
 
 

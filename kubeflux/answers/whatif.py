@@ -59,7 +59,7 @@ async def what_if(
     brought = {info.id for uid in uids if (info := dry_run.gangs.info_of(uid))}
     after, new = await dry_run.waiting(), set(map(str, brought))
     shifts = [
-        Shift(row.gang, before[row.gang].start, row.start)
+        Shift(row.gang, before[row.gang].start, row.start, row.victims)
         for row in after
         if row.gang in before and row.gang not in new and before[row.gang].start != row.start
     ]

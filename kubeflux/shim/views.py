@@ -65,6 +65,8 @@ class Shift(Struct):
     gang: str
     before: str | None
     after: str | None
+    victims: list[str] = []
+    """The pods that it would now delete."""
 
 
 class WhatIf(Struct):

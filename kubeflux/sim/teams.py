@@ -2,16 +2,15 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
-from msgspec.structs import fields, replace
+from msgspec.structs import replace
 
 from jobspec.documents import load_documents
-from kubeflux.answers.manifests import flatten
-from kubeflux.config import nearest
+from kubeflux.answers.manifests import check_team_fields, flatten
 from kubeflux.sim.jobs import Job, Outcome
 from kubeflux.sim.manifests import as_name, namespace_of
 from kuberuntime import kinds
 from kuberuntime.kinds import Json
-from kuberuntime.objects.kubeflux import Team, TeamSpec
+from kuberuntime.objects.kubeflux import Team
 from sidecar.api.phrases import listed
 from sidecar.api.teams import NO_TEAM, build_tree
 
@@ -62,12 +61,9 @@ def admitting(teams: Sequence[Team], outcomes: Sequence[Outcome]) -> Iterator[Te
 def _read(document: Json, place: str) -> Team:
     try:
         team = kinds.TEAM.from_dict({key: value for key, value in document.items() if value is not None})
+        check_team_fields(document)
     except ValueError as error:
         raise ValueError(f"{place}: {error}") from None
     if not team.metadata.name:
         raise ValueError(f"{place}: a Team needs a metadata.name")
-    known = [field.encode_name for field in fields(TeamSpec)]
-    for key in document.get("spec") or ():
-        if key not in known:
-            raise ValueError(f"{place}: spec has no field {key!r}; {nearest(key, known)}")
     return team

@@ -18,11 +18,8 @@ from sidecar.state.followers import FollowsNodes
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo
 
 _TELLS_EVERY = 60.0
-_PRESENT = 1 / 56
-"""What a team has now weighs as much as having had it for this part of a half-life: 3 hours of 7 days.
-
-More would favour teams of low weight, whose every gang overshoots their share.
-"""
+_PRESENT = 1 / 28
+"""What a team has now weighs as much as having had it for this part of a half-life: 6 hours of 7 days."""
 _MOST_PAST = 1 / 14
 """No more is held against a team than the whole cluster for this part of a half-life: 12 hours of 7 days."""
 

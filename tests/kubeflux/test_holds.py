@@ -398,3 +398,21 @@ async def test_retry_drops_the_reservation(sim):
     assert "later" not in sim.placed()
     await sim.settle(15)
     assert (kueue.states[-1], sim.placed()["later"]) == ("Retry", "n1")
+
+
+@pytest.mark.parametrize(("asker", "granted"), [("Workload", "Ready"), ("Job", marks.HELD)])
+@scenario()
+async def test_a_hold_waits_for_its_teams_limit_and_then_counts_against_it(sim, asker, granted):
+    ours = {b.TEAM: "z"}
+    teams = [b.team("a"), b.team("z", limit={b.GPU: 8})]
+    kueue, job = await on(sim, RACKS, teams, b.pod("old", gpus=4, labels=ours)), b.job("w", gpus=8)
+    job["metadata"]["labels"], job["spec"]["suspend"] = ours, True
+    await sim.settle()
+    await (kueue.offer(job) if asker == "Job" else kueue.reserve(job=job))
+    assert "Team z uses 4 of its limit of 8" in kueue.message
+    sim.remove("old")
+    await sim.settle(30)
+    sim.server.create(b.pod("next", gpus=4, labels=ours))
+    await sim.settle()
+    assert kueue.states[-1] == granted
+    assert "Team z uses 8 of its limit of 8" in sim.why("next")

@@ -205,7 +205,7 @@ class _Tournament:
             self.size -= 1
         child, own = _best_child(lane), lane.gangs[0][1] if lane.gangs else None
         if child and not (
-            own and child.borrows and shares.of_own_work(team, drawn, _credit(own, shares)) <= child.share
+            own and child.borrows and shares.of_own_work(team, drawn, _step(own, shares)) <= child.share
         ):
             entry, borrows = child.entry, child.borrows
         elif own:
@@ -215,7 +215,7 @@ class _Tournament:
             return
         if borrows and team.quota:
             borrows = not shares.is_within_quota(team, _ask(entry, shares), drawn)
-        share = shares.of(team, drawn, _credit(entry, shares))
+        share = shares.of(team, drawn, _step(entry, shares))
         lane.turn = _Turn(borrows, share, entry.rank, next(self._serials), entry, lane)
         heapq.heappush(parent.turns, lane.turn)
         if len(parent.turns) > 4 * parent.children:
@@ -245,6 +245,12 @@ def _cost(entry: Entry, shares: Shares) -> Amounts:
     return {} if refused and (refused.verdict.is_hopeless or refused.limited_by) else _ask(entry, shares)
 
 
-def _credit(entry: Entry, shares: Shares) -> Amounts:
-    """Draining nodes for a gang lowers the other teams' shares, which alone must not cost it its reservation."""
-    return _ask(entry, shares) if entry.refused and entry.refused.reserved else {}
+def _step(entry: Entry, shares: Shares) -> Amounts:
+    """What its team's share is moved by, for this gang's turn.
+
+    Half the gang counts, as in Sainte-Laguë's method, or a team of low weight would gain by each that overshoots.
+    Draining nodes for a gang lowers the other teams' shares, which alone must not cost it its reservation.
+    """
+    if entry.refused and entry.refused.reserved:
+        return {name: -amount for name, amount in _ask(entry, shares).items()}
+    return {name: amount / 2 for name, amount in _cost(entry, shares).items()}

@@ -53,15 +53,15 @@ class Shares:
         has = self._has(team.name, drawn)
         return team.covers(ask, lambda name: has.get(name, 0), devices)
 
-    def of(self, team: TeamInfo, drawn: Drawn, credit: Amounts) -> Share:
-        return self._share(team.name, self._has(team.name, drawn), team.quota, team.weight, credit)
+    def of(self, team: TeamInfo, drawn: Drawn, step: Amounts) -> Share:
+        return self._share(team.name, self._has(team.name, drawn), team.quota, team.weight, step)
 
-    def of_own_work(self, parent: TeamInfo, drawn: Drawn, credit: Amounts) -> Share:
+    def of_own_work(self, parent: TeamInfo, drawn: Drawn, step: Amounts) -> Share:
         """It stands beside the children as one more, of weight 1."""
         has = Counter[str](self._has(parent.name, drawn))
         for child in parent.children:
             has.subtract(self._has(child, drawn))
-        return self._share(own_work_of(parent.name), has, _NOTHING, 1, credit)
+        return self._share(own_work_of(parent.name), has, _NOTHING, 1, step)
 
     def _has(self, name: str, drawn: Drawn) -> Amounts:
         used = self.standing.used.get(name, _NOTHING)
@@ -69,7 +69,7 @@ class Shares:
             return used
         return {**used, **{resource: used.get(resource, 0) + amount for resource, amount in more.items()}}
 
-    def _share(self, name: str, has: Amounts, quota: Amounts, weight: float, credit: Amounts) -> Share:
+    def _share(self, name: str, has: Amounts, quota: Amounts, weight: float, step: Amounts) -> Share:
         past, capacity, borrowed, held = (
             self.standing.past.get(name, _NOTHING),
             self.standing.capacity,
@@ -79,8 +79,9 @@ class Shares:
         for resource in has.keys() | past.keys():
             if total := capacity.get(resource):
                 now = has.get(resource, 0)
-                beyond = (
-                    max(now - quota.get(resource, 0), 0) + past.get(resource, 0) - credit.get(resource, 0)
-                )
+                beyond = max(now - quota.get(resource, 0), 0) + past.get(resource, 0)
+                beyond += min(
+                    step.get(resource, 0), beyond
+                )  # or a light team's large gang might never have a turn
                 borrowed, held = max(borrowed, beyond / total), max(held, now / total)
         return Share(not weight, borrowed / (weight or 1), held / (weight or 1))

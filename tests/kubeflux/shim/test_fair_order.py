@@ -141,3 +141,10 @@ async def test_a_long_past_costs_a_team_no_more_than_a_fourteenth_of_a_half_life
         await sim.settle(2400)
         turns += sim.placed()
     assert turns == ["b-00", "b-01", "a-01"]
+
+
+@scenario(NO_PREEMPTION)
+async def test_a_team_that_has_had_nothing_goes_first_however_light_it_is_and_large_its_gang(sim):
+    await in_turn(sim, [b.team("a", weight=100), b.team("b"), b.node("n0", gpus=8)], pods("a", 9))
+    await in_turn(sim, pods("b", 1, gpus=8))
+    assert queue(sim) == ["b-00", "a-08"]

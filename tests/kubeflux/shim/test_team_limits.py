@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from kubeflux.answers.dry_run import DryRun
+from kubeflux.answers.printing import whatif_lines
 from kubeflux.answers.snapshot import Snapshot, load_snapshot
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
@@ -266,3 +267,23 @@ async def test_devices_count_while_their_node_is_missing(sim, claim_comes_late):
     sim.remove("p0")
     await sim.settle()
     assert "p1" in sim.placed()
+
+
+async def test_whatif_names_the_victims_of_a_new_quota():
+    loan = running("loan", "n0", gpus=8, labels={b.TEAM: "a"})
+    taken = snapshot(b.node("n0", gpus=8), b.team("a"), b.team("b"), loan, pod("p", 4, team="b"))
+    answer = await what_if(taken, [("t.yaml", [b.team("b", quota={b.GPU: 4})])])
+    assert [(each.gang, each.victims) for each in answer.sooner] == [("Pod default/p", ["default/loan"])]
+    assert "  for Pod default/p: default/loan" in whatif_lines(answer, taken.taken)
+
+
+@pytest.mark.parametrize(
+    ("team", "said"),
+    [
+        (b.team("a", qouta={}), "did you mean quota"),
+        (b.team("a") | {"limit": {}}, "limit belongs under spec"),
+    ],
+)
+async def test_whatif_refuses_a_mistyped_team(team, said):
+    with pytest.raises(ValueError, match=f"t.yaml: Team a: .*{said}"):
+        await what_if(snapshot(), [("t.yaml", [team])])

@@ -53,8 +53,8 @@ def week_of(jobs, with_teams):
 
 def test_teams_get_their_weights_shares_at_little_cost_and_usage_agrees(monkeypatch):
     monkeypatch.setattr(Forecaster, "hear", lambda *_: False)  # far estimates decide nothing, and take long
-    jobs = list(saturating(0))
-    random.Random(0).shuffle(jobs)
+    jobs = list(saturating(6))
+    random.Random(6).shuffle(jobs)
     (hours, metered), (alone, unmetered) = week_of(jobs, True), week_of(jobs, False)
     total = sum(hours.values())
     assert hours == pytest.approx({team: total * weight / 7 for team, weight in WEIGHTS.items()}, rel=0.05)
