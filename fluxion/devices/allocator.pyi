@@ -1,4 +1,5 @@
 from fluxion.devices.inventory import Inventory
+from fluxion.devices.mix import Mix
 
 class Allocator:
-    def __init__(self, inventory: Inventory) -> None: ...
+    def __init__(self, inventory: Inventory, mix: Mix) -> None: ...

@@ -1,24 +1,27 @@
 """Enumerates the ways in which one node can serve one pod's claims.
 
 The search is depth first: claim by claim, request by request, option by option, device by device. So way 0
-is the first fit, and a request's earlier options come before its later ones. No books change.
+is the first fit, and a request's earlier options come before its later ones. Where there are cards, the devices
+are first put in the order that the mix prefers. The books are left as they were.
 
 Plain enumeration loses: 4 of 8 alike GPUs can be had in 70 ways, and the gang's search would try them all.
 Three rules leave only ways that matter:
 
-1. A request takes its devices in slice order, so permutations never arise.
+1. A request takes its devices in that one order, so permutations never arise.
 2. Of twins, a request takes the first left. Any way can be turned into one that obeys this rule by swapping
-   twins, so none is lost.
-3. Ways that occupy the same number of each set of twins count as one, whichever request took which.
+   twins, so none is lost. Cards are twins only while the same is left of them.
+3. Ways that occupy the same number of each set of twins, and leave cards in the same states, count as one.
 
 The problem is NP-hard all the same, so each search has a budget, and says so when it runs out.
 """
 
+from libc.math cimport INFINITY
 from libc.stdint cimport uint32_t, uint64_t
 from libc.stdlib cimport free, realloc
 
-from fluxion.memory cimport Ints, ints_clear, ints_cover
-from fluxion.devices.inventory cimport Device, Inventory, scramble
+from fluxion.memory cimport Ints, ints_clear, ints_cover, regrow
+from fluxion.devices.inventory cimport NOWHERE, WHOLE, Device, Inventory, scramble
+from fluxion.devices.supply cimport times_served
 
 cdef enum:
     BUDGET = 20000  # devices picked
@@ -33,11 +36,12 @@ cdef inline int position_of(const Picks* picks, int device) noexcept nogil:
 
 
 cdef class Allocator:
-    def __cinit__(self, Inventory inventory not None):
-        self.inventory = inventory
+    def __cinit__(self, Inventory inventory not None, Mix mix not None):
+        self.inventory, self.mix = inventory, mix
 
     def __dealloc__(self):
         free(self.picks)
+        free(self.costs)
         ints_clear(&self.served)
         ints_clear(&self.candidates)
 
@@ -62,36 +66,18 @@ cdef class Allocator:
             for request in range(demand.claims[claim].first_request, demand.claims[claim].end_request):
                 times = 0
                 for option in range(demand.first_option.at[request], demand.first_option.at[request + 1]):
-                    times += self._times(&demand.options[option], node, maximum - times, idle)
+                    times += times_served(self.inventory, &demand.options[option], node, maximum - times, idle)
                 if times == 0:
                     return 0
                 if demand.claims[claim].shared == NOT_SHARED:
                     maximum = times
-        if demand.plain:
+        if demand.plain and (demand.single or not self.inventory.cards.used):
             return maximum
         if not self._gather(demand, node, idle):
             return maximum
-        maximum = self._by_total(maximum)
-        return maximum if maximum and self.find(demand, node, 0, idle) != EXHAUSTED else 0
-
-    cdef int _times(self, OptionSpec* option, int node, int maximum, bint idle) noexcept nogil:
-        """How often the option could be served if nothing else were asked for."""
-        if option.count == ON_SITE:
-            return maximum if self.inventory.value(option.column, node) else 0
-        cdef Ints* reach = self.inventory.reach(node)
-        cdef Ints* devices
-        cdef int slice, index, device, found = 0
-        cdef int count = 1 if option.count == ALL else option.count
-        cdef long enough = count if option.admin else <long>count * maximum
-        for slice in range(reach.size):
-            devices = &self.inventory.slice(reach.at[slice]).devices
-            for index in range(devices.size):
-                device = devices.at[index]
-                if self.inventory.value(option.column, device):
-                    found += idle or option.admin or not self.inventory.device(device).holders
-                    if found >= enough:
-                        return min(maximum, 1) if option.count == ALL and not option.admin else maximum
-        return min(found, 1) if option.count == ALL else found // count
+        if not self.any_shareable:
+            maximum = self._by_total(maximum)
+        return maximum if maximum and self._search(0) != EXHAUSTED else 0
 
     cdef int _by_total(self, int maximum) noexcept nogil:
         """Requests compete for devices, so each pod needs at least the sum of their least counts."""
@@ -99,7 +85,7 @@ cdef class Allocator:
         cdef OptionSpec* spec
         cdef int claim, request, option, least, each = 0, spare = 0
         for option in range(self.n_candidates):
-            spare += self.idle or not self.inventory.device(self.candidates.at[option]).holders
+            spare += not self.inventory.device(self.candidates.at[option]).holders[self.idle]
         for claim in range(demand.n_claims):
             if self.served.at[claim]:
                 continue
@@ -119,11 +105,28 @@ cdef class Allocator:
     # Searching
 
     cdef Outcome find(self, Demand* demand, int node, int choice, bint idle) noexcept nogil:
-        cdef Outcome outcome = GAVE_UP
-        if choice < MAX_WAYS and self._gather(demand, node, idle):
-            self.wanted, self.n_seen, self.steps = choice, 0, 0
-            outcome = self._claim(0)
-        demand.gave_up += outcome == GAVE_UP
+        if choice >= MAX_WAYS or not self._gather(demand, node, idle):
+            demand.gave_up += 1
+            return GAVE_UP
+        if self.any_card and not idle:
+            self._rank()
+        return self._search(choice)
+
+    cdef void hold_picks(self, int step) noexcept nogil:
+        """Hold what the last search picked, or with -1 let it go."""
+        cdef int claim, index
+        for claim in range(self.demand.n_claims):
+            for index in range(self.picks[claim].count):
+                self._hold(&self.picks[claim], index, step)
+
+    cdef Outcome _search(self, int choice) noexcept nogil:
+        cdef int claim
+        self.wanted, self.n_seen, self.steps, self.effect_on_cards = choice, 0, 0, 0
+        for claim in range(self.demand.n_claims):
+            self.picks[claim].count = 0
+        cdef Outcome outcome = self._claim(0)
+        self.hold_picks(-1)
+        self.demand.gave_up += outcome == GAVE_UP
         return outcome
 
     cdef bint _gather(self, Demand* demand, int node, bint idle) noexcept nogil:
@@ -135,7 +138,7 @@ cdef class Allocator:
         if not ints_cover(&self.candidates, self.inventory.devices.used):
             return False
         self.demand, self.node, self.idle = demand, node, idle
-        self.n_candidates, self.partial = 0, False
+        self.n_candidates, self.partial, self.any_card, self.any_shareable = 0, False, False, False
         for slice in range(reach.size):
             self.partial |= self.inventory.slice(reach.at[slice]).partial
             devices = &self.inventory.slice(reach.at[slice]).devices
@@ -145,13 +148,35 @@ cdef class Allocator:
                     if spec.count != ON_SITE and self.inventory.value(spec.column, devices.at[index]):
                         self.candidates.at[self.n_candidates] = devices.at[index]
                         self.n_candidates += 1
+                        self.any_card |= self.inventory.device(devices.at[index]).card != NOWHERE
+                        self.any_shareable |= self.inventory.device(devices.at[index]).shareable
                         break
         return True
+
+    cdef void _rank(self) noexcept nogil:
+        """Sort the candidates by their cost to the first option that could have them. Equals keep their order."""
+        cdef OptionSpec* spec
+        cdef int position, place, option, device, share
+        cdef double cost
+        self.costs = <double*>regrow(self.costs, 0, self.n_candidates * sizeof(double))
+        for position in range(self.n_candidates):
+            device, cost = self.candidates.at[position], INFINITY
+            for option in range(self.demand.n_options):
+                spec = &self.demand.options[option]
+                if spec.count != ON_SITE and not spec.admin and self.inventory.value(spec.column, device):
+                    share = self.inventory.share_in(spec.column, device)
+                    if self.inventory.times(device, share, 1, False):
+                        cost = self.mix.cost(device, share)
+                        break
+            place = position
+            while place and self.costs[place - 1] > cost:
+                self.costs[place], self.candidates.at[place] = self.costs[place - 1], self.candidates.at[place - 1]
+                place -= 1
+            self.costs[place], self.candidates.at[place] = cost, device
 
     cdef Outcome _claim(self, int claim) noexcept nogil:
         if claim == self.demand.n_claims:
             return self._complete()
-        self.picks[claim].count = 0
         if self.served.at[claim]:
             return self._claim(claim + 1)
         return self._request(claim, self.demand.claims[claim].first_request)
@@ -175,7 +200,7 @@ cdef class Allocator:
                 outcome = self._request(claim, request + 1)
             if outcome != EXHAUSTED:
                 break
-            self.picks[claim].count = before
+            self._pop_to(claim, before)
         return outcome
 
     cdef Outcome _all(self, int claim, int request, int option) noexcept nogil:
@@ -206,12 +231,12 @@ cdef class Allocator:
                 outcome = self._some(claim, request, option, position + 1, left - 1)
                 if outcome != EXHAUSTED:
                     return outcome
-                self.picks[claim].count -= 1
+                self._pop_to(claim, self.picks[claim].count - 1)
         return EXHAUSTED
 
     cdef Outcome _complete(self) noexcept nogil:
         """Count the way at hand, unless it leaves the same behind as an earlier one."""
-        cdef uint64_t effect = 0, salt
+        cdef uint64_t effect = self.effect_on_cards, salt
         cdef int claim, index
         cdef bint shared, admin
         cdef Picks* picks
@@ -225,7 +250,7 @@ cdef class Allocator:
                 salt = scramble(2 * claim + admin + 1) if shared else 0
                 if picks.devices[index] == NO_DEVICE:
                     effect += scramble(salt + picks.options[index]) if shared else 0
-                elif shared or not admin:
+                elif shared or not (admin or self.inventory.device(picks.devices[index]).card != NOWHERE):
                     device = self.inventory.device(picks.devices[index])
                     effect += scramble(salt + device.looks + device.slice)
         for index in range(self.n_seen):
@@ -240,11 +265,34 @@ cdef class Allocator:
     cdef void _push(self, int claim, int option, int device) noexcept nogil:
         cdef Picks* picks = &self.picks[claim]
         cdef uint32_t bit = <uint32_t>1 << picks.count
+        cdef OptionSpec* spec = &self.demand.options[option]
         picks.devices[picks.count] = device
+        picks.shares[picks.count] = (
+            WHOLE if device == NO_DEVICE or spec.admin else self.inventory.share_in(spec.column, device)
+        )
         picks.options[picks.count] = option
-        picks.admin = picks.admin | bit if self.demand.options[option].admin else picks.admin & ~bit
+        picks.admin = picks.admin | bit if spec.admin else picks.admin & ~bit
+        self._hold(picks, picks.count, 1)
         picks.count += 1
         self.steps += 1
+
+    cdef void _pop_to(self, int claim, int count) noexcept nogil:
+        while self.picks[claim].count > count:
+            self.picks[claim].count -= 1
+            self._hold(&self.picks[claim], self.picks[claim].count, -1)
+
+    cdef void _hold(self, Picks* picks, int index, int step) noexcept nogil:
+        if occupies(picks, index):
+            self.effect_on_cards -= self._mark(self.inventory.device(picks.devices[index]).card)
+            self.inventory.hold(picks.devices[index], picks.shares[index], step, self.idle)
+            self.effect_on_cards += self._mark(self.inventory.device(picks.devices[index]).card)
+
+    cdef uint64_t _mark(self, int card) noexcept nogil:
+        """Equal for twin cards."""
+        if card == NOWHERE:
+            return 0
+        cdef uint64_t state = self.inventory.state_of(card, self.idle)
+        return scramble(state + self.inventory.card(card).home)
 
     cdef bint _enough(self, int claim, int option, int start, int left) noexcept nogil:
         """Whether `left` usable devices remain; under a distinct constraint, with as many values."""
@@ -269,9 +317,11 @@ cdef class Allocator:
     cdef bint _usable(self, int claim, int option, int device) noexcept nogil:
         cdef OptionSpec* spec = &self.demand.options[option]
         cdef Picks* picks = &self.picks[claim]
-        if not self.inventory.value(spec.column, device) or position_of(picks, device) >= 0:
+        if not self.inventory.value(spec.column, device):
             return False
-        if not (spec.admin or self._free(claim, device)):
+        if not self.inventory.device(device).shareable and position_of(picks, device) >= 0:
+            return False
+        if not (spec.admin or self.inventory.times(device, self.inventory.share_in(spec.column, device), 1, self.idle)):
             return False
         cdef ConstraintSpec* constraint
         cdef int bit = 0, index, value
@@ -290,28 +340,40 @@ cdef class Allocator:
             bit += 1
         return True
 
-    cdef bint _free(self, int claim, int device) noexcept nogil:
-        """Whether neither an allocation nor one of the pod's earlier claims occupies the device."""
-        cdef int earlier, index
-        if self.inventory.device(device).holders and not self.idle:
-            return False
-        for earlier in range(claim):
-            index = position_of(&self.picks[earlier], device)
-            if index >= 0 and not self.picks[earlier].admin >> index & 1:
-                return False
-        return True
-
     cdef bint _has_earlier_twin(self, int claim, int position) noexcept nogil:
-        cdef int number = self.candidates.at[position], earlier, other
-        cdef Device* device = self.inventory.device(number)
+        cdef Device* device = self.inventory.device(self.candidates.at[position])
+        cdef Device* other
+        cdef int earlier
+        if device.card != NOWHERE:
+            return self._has_earlier_twin_card(claim, position)
         for earlier in range(position - 1, -1, -1):
-            other = self.candidates.at[earlier]
-            if self.inventory.device(other).slice != device.slice:
+            other = self.inventory.device(self.candidates.at[earlier])
+            if other.slice != device.slice:
                 break
             if (
-                self.inventory.device(other).looks == device.looks
-                and position_of(&self.picks[claim], other) < 0
-                and self._free(claim, other) == self._free(claim, number)
+                other.looks == device.looks
+                and other.card == NOWHERE
+                and position_of(&self.picks[claim], self.candidates.at[earlier]) < 0
+                and (other.holders[self.idle] > 0) == (device.holders[self.idle] > 0)
             ):
+                return True
+        return False
+
+    cdef bint _has_earlier_twin_card(self, int claim, int position) noexcept nogil:
+        cdef Device* device = self.inventory.device(self.candidates.at[position])
+        cdef Device* other
+        cdef int earlier
+        for earlier in range(0 if self._touches(claim, device.card) else position):
+            other = self.inventory.device(self.candidates.at[earlier])
+            if other.card != NOWHERE and other.ordinal == device.ordinal:
+                if self._mark(other.card) == self._mark(device.card) and not self._touches(claim, other.card):
+                    return True
+        return False
+
+    cdef bint _touches(self, int claim, int card) noexcept nogil:
+        cdef Picks* picks = &self.picks[claim]
+        cdef int index
+        for index in range(picks.count):
+            if picks.devices[index] != NO_DEVICE and self.inventory.device(picks.devices[index]).card == card:
                 return True
         return False

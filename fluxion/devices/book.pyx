@@ -8,19 +8,21 @@ can share an allocation, and a pinned allocation outlasts its pods, as an alloca
 So suspending all of a claim's pods frees its devices, which is what their end would lead to.
 """
 
-from libc.stdlib cimport calloc, free
-
 from fluxion.memory cimport (
-    Slab, ints_assign, ints_clear, slab_add, slab_at, slab_check, slab_clear, slab_drop, slab_has, slab_pop,
-    slab_reserve,
+    Slab, ints_assign, slab_add, slab_at, slab_check, slab_clear, slab_drop, slab_has, slab_pop, slab_reserve,
 )
-from fluxion.devices.inventory cimport Inventory
 from fluxion.devices.allocator cimport (
-    ALL, FOUND, MAX_PICKS, NO_DEVICE, NOT_SHARED, ON_SITE, ClaimSpec, Demand, OptionSpec, Picks, Allocator,
+    FOUND, MAX_PICKS, NO_DEVICE, NOT_SHARED, ON_SITE, Demand, OptionSpec, Picks, Allocator, occupies,
 )
-from fluxion.pack.layer cimport NO_WAY, Layer
+from fluxion.devices.demands cimport free_demand, lay_out
+from fluxion.devices.harms cimport Harms
+from fluxion.devices.inventory cimport WHOLE, Inventory
+from fluxion.devices.mix cimport Mix
+from fluxion.pack.appraiser cimport Appraiser, Harm
+from fluxion.pack.layer cimport NO_WAY
+from fluxion.pack.tables cimport NONE, Shape, Tables
 
-from fluxion.devices.model import OnSite, Pick
+from fluxion.devices.model import Pick
 
 cdef enum:
     END = -1
@@ -39,26 +41,20 @@ ctypedef struct Link:
     bint suspended
 
 
-cdef inline bint occupies(const Picks* picks, int index) noexcept nogil:
-    return picks.devices[index] != NO_DEVICE and not picks.admin >> index & 1
-
-
-cdef void free_demand(Demand* demand) noexcept nogil:
-    free(demand.claims)
-    free(demand.options)
-    ints_clear(&demand.first_option)
-    ints_clear(&demand.keeps)
-
-
-cdef class DeviceBook(Layer):
+cdef class DeviceBook(Appraiser):
     cdef readonly Inventory inventory
     cdef Allocator allocator
+    cdef Mix mix
+    cdef Harms harms
+    cdef long serials
     cdef Slab demands, allocations, links
 
     def __cinit__(self, cause):
         self.cause = cause
         self.inventory = Inventory()
-        self.allocator = Allocator(self.inventory)
+        self.mix = Mix(self.inventory)
+        self.allocator = Allocator(self.inventory, self.mix)
+        self.harms = Harms(self.allocator)
         self.demands.width = sizeof(Demand)
         self.allocations.width = sizeof(Allocation)
         self.links.width = sizeof(Link)
@@ -88,7 +84,7 @@ cdef class DeviceBook(Layer):
         self.allocator.make_room(len(claims))
         cdef int number = slab_add(&self.demands)
         try:
-            self._lay_out(self._demand(number), list(claims))
+            lay_out(self.inventory, self._demand(number), list(claims))
             ints_assign(&self._demand(number).keeps, list(keeps))
         except BaseException:
             free_demand(self._demand(number))
@@ -96,56 +92,8 @@ cdef class DeviceBook(Layer):
             raise
         for allocation in allocations:
             self._at(allocation).references += 1
-        return number
-
-    cdef int _lay_out(self, Demand* demand, list claims) except -1:
-        cdef list requests = [request for claim in claims for request in claim.requests], starts = [0]
-        cdef ClaimSpec* spec
-        demand.claims = <ClaimSpec*>calloc(len(claims) + 1, sizeof(ClaimSpec))
-        demand.options = <OptionSpec*>calloc(sum(map(len, requests)) + 1, sizeof(OptionSpec))
-        if demand.claims == NULL or demand.options == NULL:
-            raise MemoryError
-        demand.checked_at = -1
-        demand.plain = len(requests) <= 1
-        for claim in claims:
-            if len(claim.constraints) > 32:
-                raise ValueError("a claim has at most 32 constraints")
-            spec = &demand.claims[demand.n_claims]
-            demand.n_claims += 1
-            spec.shared = NOT_SHARED if claim.shared is None else claim.shared
-            spec.first_request = len(starts) - 1
-            spec.end_request = spec.first_request + len(claim.requests)
-            for index, constraint in enumerate(claim.constraints):
-                spec.constraints[index].column = self._column(constraint.column, False)
-                spec.constraints[index].distinct = constraint.distinct
-            for request, options in enumerate(claim.requests):
-                for rank, option in enumerate(options):
-                    self._add_option(demand, option, request, rank, len(claim.constraints))
-                starts.append(demand.n_options)
-        return ints_assign(&demand.first_option, starts)
-
-    cdef int _add_option(self, Demand* demand, option, int request, int rank, int constraints) except -1:
-        cdef OptionSpec* spec = &demand.options[demand.n_options]
-        demand.n_options += 1
-        spec.request, spec.rank = request, rank
-        if isinstance(option, OnSite):
-            spec.column, spec.count = self._column(option.column, True), ON_SITE
-            return 0
-        if option.count < 1 and option.count != ALL:
-            raise ValueError(f"cannot ask for {option.count} devices")
-        spec.column, spec.admin = self._column(option.column, False), option.admin
-        spec.count = min(option.count, MAX_PICKS + 1)
-        for index in option.constraints:
-            if not 0 <= index < constraints:
-                raise ValueError(f"the claim has no constraint {index}")
-            spec.constraints |= 1 << index
-        if spec.constraints or not 0 < spec.count <= MAX_PICKS:
-            demand.plain = False
-        return 0
-
-    cdef int _column(self, int number, bint of_sites) except -1:
-        if self.inventory.column(slab_check(&self.inventory.columns, number)).of_sites != of_sites:
-            raise ValueError(f"column {number} is of the wrong kind")
+        self.serials += 1
+        self._demand(number).serial = self.serials
         return number
 
     def drop_demand(self, int number):
@@ -163,6 +111,12 @@ cdef class DeviceBook(Layer):
         times, demand.gave_up = demand.gave_up, 0
         return times > 0
 
+    def set_mix(self, wants):
+        cdef list listed = list(wants)
+        for want in listed:
+            slab_check(&self.inventory.columns, want.column)
+        self.mix.replace(listed)
+
     # Allocations
 
     def add_allocation(self):
@@ -170,17 +124,24 @@ cdef class DeviceBook(Layer):
         self._at(number).references = 1
         return number
 
-    def set_allocation(self, int number, devices):
+    def set_allocation(self, int number, devices, shares=()):
         cdef Allocation* allocation = self._at(slab_check(&self.allocations, number))
         cdef Picks picks
         picks.count = picks.admin = 0
-        for device in dict.fromkeys(devices):
+        for device, share in [*[(each, WHOLE) for each in dict.fromkeys(devices)], *shares]:
             if picks.count == MAX_PICKS:
                 raise ValueError(f"an allocation has at most {MAX_PICKS} devices")
             picks.devices[picks.count] = slab_check(&self.inventory.devices, device)
+            picks.shares[picks.count] = slab_check(&self.inventory.shares, share)
             picks.count += 1
         self._fill(allocation, &picks)
         allocation.pinned, allocation.searched = True, False
+        self._settle(allocation)
+
+    def pin(self, int number):
+        cdef Allocation* allocation = self._at(slab_check(&self.allocations, number))
+        allocation.references += 1
+        allocation.pinned = True
         self._settle(allocation)
 
     def drop_allocation(self, int number):
@@ -203,15 +164,16 @@ cdef class DeviceBook(Layer):
         for index in range(allocation.picks.count):
             if allocation.picks.devices[index] != NO_DEVICE:
                 self.inventory.device(allocation.picks.devices[index]).mentions += mentions
-            if occupies(&allocation.picks, index):
-                self.inventory.device(allocation.picks.devices[index]).holders += holders
+                self.inventory.share(allocation.picks.shares[index]).mentions += mentions
+            if holders and occupies(&allocation.picks, index):
+                self.inventory.hold(allocation.picks.devices[index], allocation.picks.shares[index], holders, False)
 
     cdef void _settle(self, Allocation* allocation) noexcept nogil:
         cdef bint in_force = allocation.users > 0 or (allocation.pinned and allocation.suspended == 0)
         if in_force != allocation.in_force:
             allocation.in_force = in_force
             self._count(allocation, 1 if in_force else -1, 0)
-        if allocation.searched and allocation.users + allocation.suspended == 0:
+        if allocation.searched and not allocation.pinned and allocation.users + allocation.suspended == 0:
             allocation.searched = False
             self._fill(allocation, NULL)
 
@@ -236,16 +198,20 @@ cdef class DeviceBook(Layer):
     def leave(self, int ticket):
         self.give_back(self._ticket(ticket))
 
+    def allocations_of(self, int ticket):
+        cdef int link = self._link(self._ticket(ticket)).next
+        cdef list allocations = []
+        while link != END:
+            allocations.append(self._link(link).allocation)
+            link = self._link(link).next
+        return allocations
+
     def picks(self, int ticket, int number):
         cdef Demand* demand = self._demand(slab_check(&self.demands, number))
-        cdef int link = self._link(self._ticket(ticket)).next
-        cdef list claims = []
-        for claim in range(demand.n_claims):
-            if link == END:
-                raise ValueError("the ticket was not taken for this demand")
-            claims.append(self._picks_of(self._at(self._link(link).allocation), demand, claim))
-            link = self._link(link).next
-        return claims
+        cdef list allocations = self.allocations_of(ticket)
+        if len(allocations) < demand.n_claims:
+            raise ValueError("the ticket was not taken for this demand")
+        return [self._picks_of(self._at(allocations[claim]), demand, claim) for claim in range(demand.n_claims)]
 
     cdef list _picks_of(self, Allocation* allocation, Demand* demand, int claim):
         cdef int first = first_option(demand, claim), device
@@ -255,7 +221,8 @@ cdef class DeviceBook(Layer):
             if not (allocation.searched and 0 <= first + allocation.picks.options[index] < demand.n_options):
                 raise ValueError("the ticket was not taken for this demand")
             option, device = &demand.options[first + allocation.picks.options[index]], allocation.picks.devices[index]
-            picks.append(Pick(option.request, option.rank, None if device == NO_DEVICE else device))
+            share = allocation.picks.shares[index]
+            picks.append(Pick(option.request, option.rank, None if device == NO_DEVICE else device, share))
         return picks
 
     cdef int _ticket(self, int number) except -1:
@@ -354,11 +321,20 @@ cdef class DeviceBook(Layer):
 
     cdef bint _intact(self, Allocation* allocation) noexcept nogil:
         """False if the allocation's devices went to others while its pods were suspended."""
-        cdef int index
-        for index in range(0 if allocation.in_force else allocation.picks.count):
-            if occupies(&allocation.picks, index) and self.inventory.device(allocation.picks.devices[index]).holders:
-                return False
-        return True
+        cdef Picks* picks = &allocation.picks
+        cdef int index, held = 0
+        if allocation.in_force:
+            return True
+        while held < picks.count:
+            if occupies(picks, held):
+                if not self.inventory.times(picks.devices[held], picks.shares[held], 1, False):
+                    break
+                self.inventory.hold(picks.devices[held], picks.shares[held], 1, False)
+            held += 1
+        for index in range(held):
+            if occupies(picks, index):
+                self.inventory.hold(picks.devices[index], picks.shares[index], -1, False)
+        return held == picks.count
 
     cdef bint _reaches(self, int node, Allocation* allocation, Demand* demand, int claim) noexcept nogil:
         cdef int index, column
@@ -412,6 +388,12 @@ cdef class DeviceBook(Layer):
                 if option.count != ON_SITE and not option.admin and self.inventory.selects_shared(option.column):
                     demand.selects_shared = True
         return demand.selects_shared
+
+    cdef bint appraises(self, int number) noexcept nogil:
+        return self.inventory.cards.used and (number != NONE or self.mix.n_kinds)
+
+    cdef Harm harm(self, Tables tables, const Shape* shape, int number, int node) noexcept nogil:
+        return self.harms.of(tables, shape, NULL if number == NONE else self._demand(number), node)
 
 
 cdef inline int first_option(Demand* demand, int claim) noexcept nogil:

@@ -1,9 +1,11 @@
 """Keeps each shape's view up with the journal. See view.pxd."""
 
+from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from fluxion.memory cimport Ints, regrow, slab_has, zeroed
+from fluxion.pack.appraiser cimport Appraiser, Harm
 from fluxion.pack.layer cimport Layer
 from fluxion.pack.tables cimport (
     JOURNAL, KEPT_SUMS, MAX_LAYERS, MAX_ROOM, NONE, Pool, Index, NodeFilter, Shape, Sums, Tables, View, capacity_of,
@@ -16,6 +18,17 @@ cdef enum:
     SLACK_PER_RESOURCE = 1024
     MAX_ROOM_IN_KEY = 31
     NARROW_SHARE = 4  # a view is narrow when it needs at most one node in so many
+    # With an appraiser, the bits of slack and room hold the devices broken, and then a cost.
+    MAX_BROKEN = 3
+    COST_BITS = 17
+    COST_PER_STRANDED_DEVICE = 1 << 14
+    COST_PER_FREE_RESOURCE = 256
+
+
+cdef extern from "Python.h":
+    bint PyObject_TypeCheck(PyObject* instance, PyTypeObject* type) noexcept nogil
+
+cdef PyTypeObject* APPRAISER = <PyTypeObject*>Appraiser
 
 
 cdef int plain_room(Tables tables, const Shape* shape, int node, int as_idle, Cause* cause) noexcept nogil:
@@ -45,7 +58,25 @@ cdef int plain_room(Tables tables, const Shape* shape, int node, int as_idle, Ca
     return room
 
 
-cdef int64_t _key(Tables tables, const Shape* shape, int node, int room) noexcept nogil:
+cdef int _appraising_layer(Tables tables, const Shape* shape) noexcept nogil:
+    """NONE if no layer has a say in where the shape's pods go."""
+    cdef int layer
+    for layer in range(0 if shape.spread else MAX_LAYERS):
+        if tables.layers[layer] != NULL and PyObject_TypeCheck(tables.layers[layer], APPRAISER):
+            if (<Appraiser>tables.layers[layer]).appraises(shape.demands[layer]):
+                return layer
+    return NONE
+
+
+cdef int64_t _appraised(Tables tables, const Shape* shape, int node, int layer, double free_share) noexcept nogil:
+    """Among nodes where the harm is about the same, the fullest still wins."""
+    cdef Harm harm = (<Appraiser>tables.layers[layer]).harm(tables, shape, shape.demands[layer], node)
+    cdef int64_t cost = <int64_t>(harm.stranded * COST_PER_STRANDED_DEVICE + free_share * COST_PER_FREE_RESOURCE)
+    cost = min(max(cost + (1 << (COST_BITS - 1)), 0), (1 << COST_BITS) - 1)
+    return min(harm.broken, MAX_BROKEN) << COST_BITS | cost
+
+
+cdef int64_t _key(Tables tables, const Shape* shape, int node, int room, int appraiser) noexcept nogil:
     """Slack counts every resource of the node, so that a pod with no use for GPUs avoids free ones."""
     cdef int place
     cdef int64_t score = 0, slack
@@ -59,7 +90,10 @@ cdef int64_t _key(Tables tables, const Shape* shape, int node, int room) noexcep
         pool = tables.pool(tables.offered.at[place])
         if pool.capacity[node] > max(pool.used[node], 0):
             free_share += 1 - <double>pool.used[node] / pool.capacity[node]
-    slack = min(<int64_t>(free_share * SLACK_PER_RESOURCE), MAX_SLACK) << 5 | min(room, MAX_ROOM_IN_KEY)
+    if appraiser != NONE:
+        slack = _appraised(tables, shape, node, appraiser, free_share)
+    else:
+        slack = min(<int64_t>(free_share * SLACK_PER_RESOURCE), MAX_SLACK) << 5 | min(room, MAX_ROOM_IN_KEY)
     if not shape.spread:
         slack ^= MAX_SLACK << 5 | MAX_ROOM_IN_KEY
     score = min(max(score, 1 - MAX_SCORE), MAX_SCORE) + MAX_SCORE
@@ -82,7 +116,7 @@ cdef inline bint _sums_hold(Tables tables, const Sums* sums) noexcept nogil:
     )
 
 
-cdef void _refresh(Tables tables, Shape* shape, int node) noexcept nogil:
+cdef void _refresh(Tables tables, Shape* shape, int node, int appraiser) noexcept nogil:
     cdef View* view = &shape.view
     cdef Cause cause
     cdef int domain, place = place_of(view, node)
@@ -92,7 +126,7 @@ cdef void _refresh(Tables tables, Shape* shape, int node) noexcept nogil:
     cdef int more = room - view.rooms[place]
     view.rooms[place] = room
     view.total += more
-    _set_key(view, node, _key(tables, shape, node, room))
+    _set_key(view, node, _key(tables, shape, node, room, appraiser))
     for place in range(KEPT_SUMS if more else 0):
         if _sums_hold(tables, &view.sums[place]):
             domain = tables.index(view.sums[place].index).domain_of[node]
@@ -124,7 +158,7 @@ cdef void _make_places(Tables tables, Shape* shape) noexcept nogil:
     view.tree = <int64_t*>zeroed(2 * view.width, sizeof(int64_t))
 
 
-cdef void _rebuild(Tables tables, Shape* shape, int remote) noexcept nogil:
+cdef void _rebuild(Tables tables, Shape* shape, int remote, int appraiser) noexcept nogil:
     cdef View* view = &shape.view
     cdef Cause cause
     cdef int place
@@ -136,14 +170,14 @@ cdef void _rebuild(Tables tables, Shape* shape, int remote) noexcept nogil:
     for place in range(places_in(view)):
         view.rooms[place] = plain_room(tables, shape, node_at(view, place), remote, &cause)
         view.total += view.rooms[place]
-        view.tree[view.width + place] = _key(tables, shape, node_at(view, place), view.rooms[place])
+        view.tree[view.width + place] = _key(tables, shape, node_at(view, place), view.rooms[place], appraiser)
     for place in range(view.width - 1, 0, -1):
         view.tree[place] = max(view.tree[2 * place], view.tree[2 * place + 1])
 
 
 cdef View* current(Tables tables, Shape* shape) noexcept nogil:
     cdef View* view = &shape.view
-    cdef int layer, node, last = NONE, remote = 0
+    cdef int layer, node, last = NONE, remote = 0, appraiser = _appraising_layer(tables, shape)
     cdef int64_t entry
     # The journal names only the node where a pod went, so room that depends on other nodes cannot be kept.
     for layer in range(MAX_LAYERS if shape.layered else 0):
@@ -154,12 +188,12 @@ cdef View* current(Tables tables, Shape* shape) noexcept nogil:
         or view.remote != remote
         or tables.changes - view.seen > min(JOURNAL, view.width)
     ):
-        _rebuild(tables, shape, remote)
+        _rebuild(tables, shape, remote, appraiser)
     else:
         for entry in range(view.seen, tables.changes):
             node = tables.journal[entry & (JOURNAL - 1)]
             if node != last:
-                _refresh(tables, shape, node)
+                _refresh(tables, shape, node, appraiser)
             last = node
     view.seen = tables.changes
     return view

@@ -64,6 +64,7 @@ class CompiledClaim:
             (driver, pool, name), device, home = self._inventory.published[pick.device]
             chosen[way.name] = way
             result: dict[str, Any] = {"request": way.name, "driver": driver, "pool": pool, "device": name}
+            result |= self._inventory.share_fields(pick.share)
             results.append(result | {"adminAccess": True} if way.asked.admin_access else result)
             local = local or bool(home.node_name) or device.binds_to_node
             requirements += home.node_selector.node_selector_terms[:1] if home.node_selector else ()
@@ -100,14 +101,13 @@ class CompiledClaim:
     def _option(self, way: _Way, recipe: Recipe) -> Option:
         asked = way.asked
         selectors = [each.cel for each in (*way.device_class.spec.selectors, *asked.selectors)]
-        if asked.capacity or asked.allocation_mode not in ("ExactCount", "All") or not all(selectors):
-            lacking = (
-                "consumable capacity" if asked.capacity else "its allocation mode, or a selector's kind,"
-            )
+        if asked.allocation_mode not in ("ExactCount", "All") or not all(selectors):
+            lacking = "its allocation mode, or a selector's kind,"
             raise Unmet("devices", f"request {way.name}: {lacking} is not supported", error=True)
+        capacity = asked.capacity.requests if asked.capacity else {}
         try:
             column = self._inventory.selected(
-                recipe, [each.expression for each in selectors if each], asked.tolerations
+                recipe, [each.expression for each in selectors if each], asked.tolerations, capacity
             )
         except SelectorError as error:
             raise Unmet("devices", f"request {way.name}: {error}", error=True) from None

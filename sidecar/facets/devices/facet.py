@@ -24,8 +24,10 @@ from sidecar.facets.awaited import Awaited
 from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.counts import EVERY, Counts, counts_allocated, counts_asked
-from sidecar.facets.devices.inventory import DeviceName, Inventory
-from sidecar.facets.devices.promises import Promises
+from sidecar.facets.devices.inventory import Inventory
+from sidecar.facets.devices.mix import Mix
+from sidecar.facets.devices.promises import Promises, holdings_in
+from sidecar.facets.devices.shares import Holding, holdings_of
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
@@ -43,7 +45,7 @@ class _Claim(Struct, frozen=True, gc=False):
     """The uid of the pod that it was made for, if any."""
     terminating: bool
     full: bool
-    devices: tuple[DeviceName, ...] | None
+    devices: tuple[Holding, ...] | None
     """Those that it occupies; None until it is allocated."""
     nodes: NodeSelector | None
     counts: Counts
@@ -74,6 +76,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._inventory, self._filters = Inventory(context, self._layer.inventory), NodeFilters(context)
         self._allocations: dict[str, _Allocation] = {}
         self._promises, self._awaited = Promises(), Awaited(context)
+        self._mix = Mix(context, self._layer, self._inventory)
         self._in_attempt: Counter[str] = Counter()
         self._users: dict[str, set[str]] = {}  # the uids of the bound pods of each claim
         self._compiled: dict[Recipe, tuple[int, list[CompiledClaim]]] = {}
@@ -88,11 +91,15 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._claims.subscribe(self._on_claim)
 
     def by_node(self) -> dict[str, list[tuple[str, str]]]:
-        """The driver and name of each untainted device that belongs to one node."""
+        """The driver and name of each untainted device that belongs to one node, and overlaps no other here."""
         self._inventory.settle()
         found: dict[str, list[tuple[str, str]]] = {}
         for name, device, spec in self._inventory.published.values():
-            if spec.node_name and all(taint.effect == "None" for taint in device.taints):
+            if (
+                spec.node_name
+                and self._inventory.stands_apart(name)
+                and all(taint.effect == "None" for taint in device.taints)
+            ):
                 found.setdefault(spec.node_name, []).append((name.driver, name.device))
         return {node: sorted(set(names)) for node, names in found.items()}
 
@@ -129,9 +136,14 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def _amounts(self, counts: Counts) -> Amounts:
         amounts: dict[str, int] = {}
         for name, count in counts:
-            most = max(map(len, self.by_node().values()), default=1) if count == EVERY else count
+            most = self._most_on_a_node() if count == EVERY else count
             add(amounts, {name + DEVICES: most})
         return amounts
+
+    def _most_on_a_node(self) -> int:
+        self._inventory.settle()
+        nodes = Counter(spec.node_name for _, _, spec in self._inventory.published.values() if spec.node_name)
+        return max(nodes.values(), default=1)
 
     # Compiling
 
@@ -165,7 +177,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
                 "devices", f"ResourceClaim {key} has {_MAX_CONSUMERS} pods, which is the limit", for_now=True
             )
         if claim.devices is not None:
-            if rival := self._promises.rival_of(key, claim.devices):
+            if rival := self._promises.rival_of(key, self._inventory.contested(claim.devices)):
                 raise Unmet("devices", f"ResourceClaim {key} names a device that {rival} has", for_now=True)
             return _Ask(None, self._allocations[key], claim.nodes)
         if claim.owner == member.uid:
@@ -217,6 +229,10 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def gave_up(self, recipe: Recipe) -> bool:
         return recipe in self._compiled and self._layer.gave_up(self._compiled[recipe][0])
 
+    def refused(self, recipe: Recipe) -> None:
+        if recipe in self._compiled and self._inventory.has_cards:
+            self._mix.refused(recipe, self._compiled[recipe][1])
+
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         for assumed, seat in gang if self._compiled else ():
             if assumed.recipe not in self._compiled or not (assumed.recipe and assumed.member):
@@ -232,19 +248,49 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             ]
             for name, claim, picks in zip(names, claims, self._layer.picks(ticket, number), strict=False):
                 seat.claims[name] = claim.allocation(picks, seat.node)
-            self._promises.make(assumed, seat)
+            self._promises.make(assumed, seat, self._layer.allocations_of(ticket))
+            if claims and self._inventory.has_cards:
+                self._mix.placed(assumed.recipe, claims)
 
     def restore(self, assumed: PodInfo, seat: Seat) -> None:
-        allocations = []
-        self._promises.make(assumed, seat)
-        for names in self._promises.made_to(assumed).values():
-            allocations.append(self._layer.add_allocation())
-            self._layer.set_allocation(allocations[-1], map(self._inventory.number, names))
+        allocations, added = [], []
+        for name, written in seat.claims.items():
+            key, holdings = f"{assumed.namespace}/{name}", holdings_in(written)
+            if (allocation := self._counted(key, holdings)) is None:
+                added.append(allocation := self._layer.add_allocation())
+                self._layer.set_allocation(allocation, *self._inventory.numbers(holdings))
+            allocations.append(allocation)
+        self._promises.make(assumed, seat, allocations)
         if allocations:
             self._book.attach(assumed.seat, self._layer, self._layer.join(allocations))
             self._book.touch()
-        for allocation in allocations:
+        for allocation in added:
             self._layer.drop_allocation(allocation)
+
+    def _counted(self, key: str, holdings: tuple[Holding, ...]) -> int | None:
+        """The allocation by which the books have these shares of the claim already.
+
+        A whole device may be held twice, by the claim and by a ticket, but a share would then count twice.
+        """
+        if all(share is None for _, share in holdings):
+            return None
+        claim = self._claims.get(key)
+        if claim and claim.devices == holdings and key in self._allocations:
+            return self._allocations[key].id
+        for info, allocation in self._promises.alike(key, holdings):
+            ticket = self._book.ticket(info.seat, self._layer)
+            if ticket is not None and allocation in self._layer.allocations_of(ticket):
+                return allocation
+        return None
+
+    def _pin(self, key: str, holdings: tuple[Holding, ...]) -> None:
+        if key in self._allocations:  # its tickets keep their devices, which may be the newer ones
+            self._layer.drop_allocation(self._allocations.pop(key).id)
+        if (promised := self._counted(key, holdings)) is None:
+            self._layer.set_allocation(self._allocation(key).id, *self._inventory.numbers(holdings))
+        else:
+            self._layer.pin(promised)
+            self._allocations[key] = _Allocation(promised)
 
     # The cluster
 
@@ -287,7 +333,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def _rejoin(self, info: PodInfo) -> None:
         """A pod keeps the ticket from the search until the watch has shown all its claims allocated as promised."""
         claims = [self._claims.get(key) for key in self._claims_of(info)]
-        promised = self._promises.made_to(info)
+        promised = {key: each.holdings for key, each in self._promises.made_to(info).items()}
         if all(
             claim and claim.devices is not None and claim.devices == promised.get(claim.key, claim.devices)
             for claim in claims
@@ -307,13 +353,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         assert claim is not None
         if new is not None and new.devices is not None:
             if old is None or old.devices != new.devices:
-                if (
-                    new.key in self._allocations
-                ):  # its tickets keep their devices, which may be the newer ones
-                    self._layer.drop_allocation(self._allocations.pop(new.key).id)
-                self._layer.set_allocation(
-                    self._allocation(new.key).id, map(self._inventory.number, new.devices)
-                )
+                self._pin(new.key, new.devices)
                 for uid in self._users.get(new.key, ()):
                     self._rejoin(self.context.pods[uid])
                 self._touch(new)
@@ -330,10 +370,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
                 self.context.use.recharge_adrift(uid)
 
     def _touch(self, claim: _Claim) -> None:
-        published = [
-            self._inventory.published.get(self._inventory.number(name)) for name in claim.devices or ()
-        ]
-        for node in {each[2].node_name for each in published if each}:
+        for node in {self._inventory.node_of(name) for name, _ in claim.devices or ()} - {None}:
             if not node:
                 self._book.touch()
             elif node_info := self.context.nodes.get(node):
@@ -354,9 +391,7 @@ def _digest(claim: ResourceClaim) -> _Claim:
         meta.controller.uid if meta.controller else "",
         meta.deletion_timestamp is not None,
         len(claim.status.reserved_for) >= _MAX_CONSUMERS,
-        tuple(DeviceName(r.driver, r.pool, r.device) for r in results if not r.admin_access)
-        if allocation
-        else None,
+        holdings_of(results) if allocation else None,
         allocation.node_selector if allocation else None,
         counts_allocated(claim) if allocation else (),
     )

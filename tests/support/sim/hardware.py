@@ -12,6 +12,7 @@ from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.dra import ResourceClaimStatus
 from kuberuntime.pod_resources import claim_names, volume_claim_names
 from sidecar.api.annotations import read_placement
+from tests.support import cards
 
 CLAIM, PVC, PV = kinds.RESOURCE_CLAIM, kinds.PERSISTENT_VOLUME_CLAIM, kinds.PERSISTENT_VOLUME
 
@@ -110,13 +111,16 @@ class Claims(Counted):
         return b.node(name)
 
     def shapes(self, names, gpus):
-        way, request = self.random.choice(["template", "named", "shared"]), b.device_request(count=gpus)
+        way, request = self.random.choice(["template", "named", "shared"]), self._request(gpus)
         if way == "template":
             self.server.create(b.resource_claim_template(names[0], request))
             return [uses(names[0], "resourceClaimTemplateName") for _ in names]
         claims = names if way == "named" else [names[0] for _ in names]
         self.server.create(b.resource_claim(name, request) for name in dict.fromkeys(claims))
         return [uses(name) for name in claims]
+
+    def _request(self, gpus):
+        return b.device_request(count=gpus)
 
     def on_change(self, kind, old, new):
         if kind is kinds.POD and old is None and None in claim_names(new):
@@ -185,6 +189,27 @@ class Claims(Counted):
             else:
                 meta = replace(claim.metadata, finalizers=())
                 self.server.put(CLAIM, replace(claim, metadata=meta, status=ResourceClaimStatus()))
+
+
+class Cards(Claims):
+    """Each node has a GPU that can be shared and one that can be partitioned. A pod asks for so many quarters."""
+
+    def install(self, names):
+        self.server.create(map(self.node, names), b.device_class())
+        for name in names:
+            self.server.create(cards.pool(name, shareable=1, partitioned=1, apart=self.random.random() < 0.5))
+
+    def _request(self, gpus):
+        if gpus < 3 and self.random.random() < 0.5:
+            return cards.partition(gpus)
+        return cards.share(20 * gpus)
+
+    def has_room(self, pods, gpus):
+        return False  # where a pod fits depends on more than its size
+
+    def _check(self, claim):
+        held = [each for each in self._all(CLAIM) if self._consumers(each)]
+        self.server.overbooked += cards.overfilled(self._all(kinds.RESOURCE_SLICE), held)
 
 
 class Numa(Counted):

@@ -1,0 +1,4 @@
+from fluxion.devices.inventory import Inventory
+
+class Mix:
+    def __init__(self, inventory: Inventory) -> None: ...

@@ -1,0 +1,3 @@
+from fluxion.pack.layer import Layer
+
+class Appraiser(Layer): ...
