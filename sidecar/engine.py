@@ -69,6 +69,7 @@ class Engine:
         self._mirror = mirror = Mirror(
             context, store, allocations, pods, ends.of, [*facets.of_nodes, self._pools, self.meter]
         )
+        facets.devices.extended.offer = mirror.serve
         self.compiler = compiler = Compiler(context, facets)
         borrowers = Borrowers(context, pods, ends.run_times)
         self.backfill = backfill = Backfill(context, ends.run_times, borrowers)
@@ -91,7 +92,7 @@ class Engine:
         self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption, grounds)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)
         remedies = Remedies(context, decider, backfill, mirror, facets.calendar)
-        self._explainer = Explainer(context, decider, backfill, remedies)
+        self._explainer = Explainer(context, decider, backfill, remedies, facets.devices)
 
     def open(self, request: wire.Open) -> wire.Opened:
         opened = self.sessions.open(request)
@@ -150,6 +151,7 @@ class Engine:
     def census(self, request: wire.Census) -> wire.Counted:
         self.sessions.check(request.session)
         self.allocations.follow_teams()
+        self.facets.devices.settle()
         if request.schedulers is not None:
             self._ends.revise()
         return census(self.context, request.schedulers)

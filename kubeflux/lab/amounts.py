@@ -62,6 +62,8 @@ def demand(pod: Manifest) -> Counter[str]:
     total = peak(spec)
     for resource, amount in requests(spec).items():  # pod-level requests replace the containers'
         total[resource] = amount
+    for served in pod.get("status", {}).get("extendedResourceClaimStatus", {}).get("requestMappings", ()):
+        del total[served["resourceName"]]  # by a DRA driver, not from the node's allocatable
     return total + parse(spec.get("overhead")) + Counter(pods=UNIT)
 
 

@@ -262,10 +262,17 @@ def _selectors(expressions: Iterable[str]) -> list[Manifest]:
     return [{"cel": {"expression": expression}} for expression in expressions]
 
 
-def device_class(name: str = "gpu", *, driver: str = DRIVER) -> Manifest:
-    return manifest(
-        DRA, "DeviceClass", name, spec={"selectors": _selectors([f"device.driver == '{driver}'"])}
-    )
+def device_class(name: str = "gpu", *, driver: str = DRIVER, extended_resource: str = "") -> Manifest:
+    spec: Manifest = {"selectors": _selectors([f"device.driver == '{driver}'"])}
+    if extended_resource:
+        spec["extendedResourceName"] = extended_resource
+    return manifest(DRA, "DeviceClass", name, spec=spec)
+
+
+def device_taint_rule(name: str, *, effect: str = "NoSchedule", **selector: Any) -> Manifest:
+    """Its taint's key is its name."""
+    spec = {"deviceSelector": selector, "taint": {"key": name, "effect": effect}}
+    return manifest("resource.k8s.io/v1alpha3", "DeviceTaintRule", name, spec=spec)
 
 
 def device_request(

@@ -134,7 +134,8 @@ class Kubelet:
         generated = {
             s["name"]: s.get("resourceClaimName") for s in pod["status"].get("resourceClaimStatuses", ())
         }
-        for entry in pod["spec"].get("resourceClaims", ()):
+        extended = pod["status"].get("extendedResourceClaimStatus")
+        for entry in (*pod["spec"].get("resourceClaims", ()), *filter(None, [extended])):
             name: str | None = entry.get("resourceClaimName") or generated.get(entry["name"])
             if not name:
                 if entry["name"] in generated:

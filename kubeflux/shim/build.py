@@ -158,7 +158,7 @@ class Shim:
         partial_binds = PartialBindWriter(
             api, backlog, gangs, disruptor, reports, session.release, tasks, clock
         )
-        devices = DynamicResources(api, gangs)
+        devices = DynamicResources(api, gangs, tasks)
         binding = basics.DefaultBinder(api, parse_duration(config.client.bind_timeout))
         core = Core(
             *(config, cache, gangs, session, reports, disruptor, partial_binds, tasks, wake.set, clock),

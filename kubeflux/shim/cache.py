@@ -310,7 +310,13 @@ def _slim(pod: Pod) -> Pod:
             workload_ref=spec.workload_ref,
             scheduling_group=spec.scheduling_group,
         ),
-        PodStatus(status.phase, status.reason, conditions=preempted, start_time=status.start_time),
+        PodStatus(
+            status.phase,
+            status.reason,
+            conditions=preempted,
+            start_time=status.start_time,
+            extended_resource_claim_status=status.extended_resource_claim_status,
+        ),
     )
 
 

@@ -57,9 +57,13 @@ async def fence(api: Api, key: str, uid: str, version: str | None = None, bound:
 
 
 async def fence_version(api: Api, kind: Kind[Fenced], meta: ObjectMeta) -> Fenced | None:
-    """A claim or a volume, once no write that names this version of it can land; None if it is gone."""
+    """A claim, a volume or a pod, once no write that names this version of it can land; None if it is gone."""
     return await _change_unless(
-        lambda now: now.metadata.resource_version != meta.resource_version, api, kind, meta.key
+        lambda now: now.metadata.resource_version != meta.resource_version,
+        api,
+        kind,
+        meta.key,
+        subresource="status" if kind.plural == "pods" else "",  # we may write no other part of a pod
     )
 
 

@@ -83,7 +83,11 @@ class Server:
         for pod, sign in ((old, -1), (new, 1)) if self.audits and kind is kinds.POD else ():
             if pod and pod.spec.node_name and not pod.finished:
                 used = self.used[pod.spec.node_name]
-                used.update({name: sign * each for name, each in pod_requests(pod).items()})
+                status = pod.status.extended_resource_claim_status
+                by_dra = {each.resource_name for each in status.request_mappings} if status else ()
+                used.update(
+                    {name: sign * each for name, each in pod_requests(pod).items() if name not in by_dra}
+                )
         for watch in self.watches:
             watch.send(kind, key, new)
         for controller in self.controllers:
@@ -99,6 +103,15 @@ class Server:
 
     def list(self, kind: Kind[T], namespace: str = "", **_: object) -> builtins.list[T]:
         return [each for each in self.objects[kind].values() if namespace in ("", each.metadata.namespace)]
+
+    def create_one(self, kind: Kind[T], manifest: Json, **_: object) -> T:
+        """`Api.create`."""
+        self.writes += 1
+        obj = kind.from_dict(manifest)
+        if (key := kinds.metadata_of(obj).key) in self.objects[kind]:
+            raise Conflict(reason="AlreadyExists")
+        self.add(kind, obj)
+        return self.get(kind, key)
 
     def post(self, kind: Kind[Any], key: str, body: Json, **_: object) -> None:
         """An Event, or a pod's Binding."""
@@ -135,10 +148,12 @@ class Server:
         dry_run: bool = False,
         **_: object,
     ) -> None:
-        """The pod stays, terminating, until whoever plays kubelet removes it."""
+        """A pod stays, terminating, until whoever plays kubelet removes it."""
         self.writes += not dry_run
         pod = self._checked(kind, key, {"uid": uid, "resourceVersion": resource_version})
-        if not (dry_run or pod.metadata.deletion_timestamp):
+        if kind is not kinds.POD and not dry_run:
+            self.remove(kind, key)
+        elif not (dry_run or pod.metadata.deletion_timestamp):
             self.on_delete(
                 self.put(
                     kind, replace(pod, metadata=replace(pod.metadata, deletion_timestamp=format_time(now())))

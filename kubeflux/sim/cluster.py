@@ -162,7 +162,8 @@ class _ApiClient:
 
     def __getattr__(self, verb: str) -> Callable[..., Awaitable[Any]]:
         async def call(*arguments: object, **options: object) -> Any:
-            request = partial(getattr(self._sim.server, verb), *arguments, **options)
+            method = getattr(self._sim.server, "create_one" if verb == "create" else verb)
+            request = partial(method, *arguments, **options)
             return await self._sim.call_server(self._process, request)
 
         return call

@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 14
+VERSION = 15
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -170,6 +170,8 @@ class Seat(Message):
     """For each unbound PersistentVolumeClaim, its PersistentVolume; "" to have one provisioned."""
     after: list[str] = []
     """The uids of pods that kubelet must admit first, for `zones` to come true."""
+    classes: dict[str, str] = {}
+    """The DeviceClass of each extended resource that a DRA driver serves there. Their claim is yet to be made."""
 
 
 class Placed(Message, tag=True):

@@ -83,7 +83,7 @@ def hierarchy(engine: Engine) -> Vertex:
                 parent = domains[parent, label]
         report = engine.facets.numa.report(name)
         inside = _inside(
-            tuple(node.allocatable.items()), report.layout if report else None, tuple(devices.get(name, ()))
+            tuple(node.advertised.items()), report.layout if report else None, tuple(devices.get(name, ()))
         )
         parent.children.append(Vertex("node", rank, name, inside, node.labels, node))
     return root

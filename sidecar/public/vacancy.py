@@ -58,7 +58,7 @@ class Vacancy:
 
     def whole(self, node: NodeInfo) -> dict[str, int]:
         """All that the node's daemons leave."""
-        left = Counter(node.allocatable)
+        left = Counter(node.advertised)
         for info in node.pods.values():
             if info.pod and self._engine.facets.pins.is_daemon(info.pod):
                 left.subtract({**info.pod.requests, "pods": 1})

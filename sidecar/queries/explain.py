@@ -9,6 +9,7 @@ from sidecar.api.annotations import GRAPH_KEY
 from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Part
 from sidecar.decision import Ask, Decider, Waits
+from sidecar.facets.devices.facet import Devices
 from sidecar.facets.min_resources import excess
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.search import Search
@@ -18,7 +19,10 @@ from sidecar.wording import tally, word_cause
 
 
 class Explainer:
-    def __init__(self, context: Context, decider: Decider, backfill: Backfill, remedies: Remedies) -> None:
+    def __init__(
+        self, context: Context, decider: Decider, backfill: Backfill, remedies: Remedies, devices: Devices
+    ) -> None:
+        self._devices = devices
         self._context, self._decider, self._backfill, self._remedies = context, decider, backfill, remedies
 
     def explain(self, attempt: Attempt, ahead: list[Attempt] | None) -> wire.Explained:
@@ -43,6 +47,9 @@ class Explainer:
                 wire.Removal(*each) for each in tally(shortfall.rejected, requests, shortfall.most_free)
             ]
             found.nearest_miss = _nearest_miss(self._context, search, shortfall)
+        for taint, count in self._devices.repelled(recipe for recipe, _ in slots).most_common():
+            where = f"on {counted(count, 'device')} that it selects"
+            found.notes.append(f"it does not tolerate the taint {taint.key}:{taint.effect}, {where}")
         if refusal.topology and refusal.best_domain:
             domain, room = refusal.best_domain
             found.nearest_miss = f"{refusal.topology}={domain} has room for {counted(room, 'pod')}"

@@ -69,14 +69,23 @@ class Mirror:
     def suppose(self, name: str, like: NodeInfo) -> NodeInfo:
         """An empty node that is only supposed, until `remove_node`. No event tells of it."""
         labels = {**like.domains, HOSTNAME: name}
-        self._add_node(_Node("", name, labels, lasting(like.taints), like.allocatable))
+        self._add_node(_Node("", name, labels, lasting(like.taints), like.advertised))
         return self._context.nodes[name]
 
     def set_topology(self, topology: Topology) -> None:
         self._context.network.adopt(topology)
         for node in self._context.nodes.values():
-            self._change_node(node, _Node("", node.name, node.labels, node.taints, node.allocatable))
+            self._change_node(node, _Node("", node.name, node.labels, node.taints, node.advertised))
         self._context.events.reshaped()
+
+    def serve(self, node: NodeInfo, amounts: Mapping[str, int]) -> None:
+        """Adds what DRA drivers serve to what the node advertises, until that changes."""
+        allocatable = self._shared.mapping({**node.advertised, **amounts})
+        if allocatable != node.allocatable:
+            node.allocatable = allocatable
+            self._context.book.set_node(node.vertex, allocatable)
+            for follower in self._followers:
+                follower.node_changed(node)
 
     def drop_stand_ins(self) -> None:
         for name in list(self.stand_ins):
@@ -108,6 +117,7 @@ class Mirror:
         vertex = self._store.add_vertex(0, "node", node.name, properties=domains)
         context.book.set_node(vertex, node.allocatable)
         node_info = NodeInfo(node.name, vertex, node.labels, node.taints, node.allocatable, domains)
+        node_info.advertised = node.allocatable
         context.nodes[node_info.name] = context.vertices[vertex] = node_info
         context.labels.put(node_info)
         for follower in self._followers:
@@ -122,9 +132,10 @@ class Mirror:
             node_info.domains = domains
             self._store.set_properties(node_info.vertex, domains)
             self._context.book.relabel(node_info.vertex)
-        if node.allocatable != node_info.allocatable:
+        if node.allocatable != node_info.advertised:
             self._context.book.set_node(node_info.vertex, node.allocatable)
-        node_info.labels, node_info.taints, node_info.allocatable = node.labels, node.taints, node.allocatable
+            node_info.allocatable = node_info.advertised = node.allocatable
+        node_info.labels, node_info.taints = node.labels, node.taints
         self._context.labels.put(node_info)
         for follower in self._followers:
             follower.node_changed(node_info)

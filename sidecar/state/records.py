@@ -89,10 +89,13 @@ class NodeInfo(Struct, eq=False):
     taints: tuple[Taint, ...]
     """A cordon is among them."""
     allocatable: Mapping[str, int]
+    """What it advertises, and the extended resources that DRA drivers serve there."""
     domains: Mapping[str, str]
     """Its labels, and the topology file's keys. Selectors see only `labels`, since kubelet checks them again."""
     pods: dict[str, PodInfo] = {}
     """By uid."""
+    advertised: Mapping[str, int] = {}
+    """Its `status.allocatable`."""
 
 
 class Recipe(Struct, eq=False):

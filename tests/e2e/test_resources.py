@@ -88,6 +88,26 @@ async def test_a_gang_shares_one_claim_and_revisits_a_choice_that_blocks_a_membe
     assert sorted(each["name"] for each in status["ours"]["reservedFor"]) == ["a-0", "a-1"]
 
 
+async def test_a_gang_gets_its_gpus_from_a_plugin_and_a_driver_and_its_claim_ends_with_its_pod(cluster):
+    await cluster.create(b.node("plugin", gpus=2), b.node("dra"), b.resource_slice("dra", 3))
+    await cluster.create(b.device_class(extended_resource=b.GPU), b.device_taint_rule("sick", device="gpu-0"))
+    await cluster.gang("a", 2, gpus=2, initContainers=[b.container("fetch", gpus=1)])
+    cluster.start_scheduler()
+    on = {node: name for name, node in (await cluster.bound("a-", 2)).items()}
+    ((name, status),) = (await allocated(cluster)).items()
+    results = status["allocation"]["devices"]["results"]
+    assert [each["device"] for each in results] == ["gpu-1", "gpu-2"]
+    mapping = {"resourceName": b.GPU, "requestName": results[0]["request"]}
+    assert (await cluster.get(kinds.POD, on["dra"]))["status"]["extendedResourceClaimStatus"] == {
+        "resourceClaimName": name,
+        "requestMappings": [mapping | {"containerName": each} for each in ("main", "fetch")],
+    }
+    await cluster.finish(on["dra"])
+    await cluster.create(b.pod("next", gpus=2))
+    assert await cluster.bound("next", 1) == {"next": "dra"}
+    assert name not in await allocated(cluster)
+
+
 async def test_a_cel_error_is_reported_and_leftover_claims_are_swept(cluster):
     broken = b.device_request(selectors=[f"device.attributes['{b.DRIVER}'].missing == 1"])
     await cluster.create(

@@ -107,6 +107,7 @@ async def _discover(cluster, custom_groups):
         each["preferredVersion"]["groupVersion"] for each in groups if each["name"] not in custom_groups
     ]
     served = [kind for version in ["v1", *versions] for kind in await cluster.discover(version, "delete")]
+    served.append(kinds.DEVICE_TAINT_RULES[-1].raw)  # its group's preferred version lacks it
     return [kind for kind in served if str(kind) not in _NOT_OURS]
 
 

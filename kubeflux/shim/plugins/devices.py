@@ -1,7 +1,7 @@
 """Writes a gang's ResourceClaims before any bind, and takes that back if the gang does not start."""
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -10,30 +10,33 @@ import msgspec
 from kubeflux.framework import Pod
 from kubeflux.shim.cache import GangCache
 from kubeflux.shim.cycle import CycleState, Rejected
+from kubeflux.shim.plugins.extended_claims import ExtendedClaims
 from kubeflux.shim.writes import RoomWrites, fence, fence_version, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.errors import ApiError, Conflict
+from kuberuntime.extended_resources import extended_claim_name, extended_claim_of
+from kuberuntime.keys import CLAIM_FINALIZER
 from kuberuntime.objects.dra import ClaimConsumer, ResourceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
 
-_FINALIZER = "resource.kubernetes.io/delete-protection"
 _WRITES = "kubeflux.io/claims"
 _TRIES = 5
 _CLAIM = kinds.RESOURCE_CLAIM
 
 
 class DynamicResources:
-    def __init__(self, api: Api, gangs: GangCache) -> None:
+    def __init__(self, api: Api, gangs: GangCache, tasks: asyncio.TaskGroup) -> None:
         self._api, self._gangs = api, gangs
+        self._extended = ExtendedClaims(api, gangs, tasks)
 
     async def pre_bind(self, cycle: CycleState) -> None:
-        if claims := list(_claims_of(cycle)):
-            cycle.state[_WRITES] = RoomWrites(self._api)
-            outcomes = await asyncio.gather(*(self._reserve(cycle, *each) for each in claims))
-            if failure := next(filter(None, outcomes), None):
-                raise Rejected(failure, cause="devices")
+        claims, extended = list(_claims_of(cycle)), self._with_extended_claims(cycle)
+        if claims or extended:
+            writes = cycle.state[_WRITES] = RoomWrites(self._api)
+            await _insist(self._extended.make(pod, cycle.seats[pod.uid].classes, writes) for pod in extended)
+            await _insist(self._reserve(cycle, *each) for each in claims)
 
     async def unreserve(self, cycle: CycleState) -> None:
         if writes := cycle.state.get(_WRITES):
@@ -44,6 +47,12 @@ class DynamicResources:
                     for key, pods, ours in _claims_of(cycle)
                 )
             )
+            await asyncio.gather(*map(self._extended.unmake, self._with_extended_claims(cycle)))
+
+    def _with_extended_claims(self, cycle: CycleState) -> list[Pod]:
+        """The pods that need one, or still name an earlier try's, which kubelet would wait for."""
+        pods = (self._gangs.pod(pod.uid) or pod for pod, _ in cycle.placement)
+        return [pod for pod in pods if cycle.seats[pod.uid].classes or extended_claim_of(pod)]
 
     async def sweep(self) -> bool:
         """Void what an earlier shim was writing, and take back what it wrote for pods that it never bound.
@@ -62,7 +71,7 @@ class DynamicResources:
             if (claim.metadata.key in waiting if claim.status.allocation else _is_protected(claim))
         ]
         await asyncio.gather(*(self._undo(each, waiting.get(each.metadata.key, [])) for each in unfinished))
-        return bool(unfinished)
+        return await self._extended.sweep(claims or ()) or bool(unfinished)
 
     async def _undo(self, listed: ResourceClaim, waiting: list[Pod]) -> None:
         claim = await fence_version(self._api, _CLAIM, listed.metadata)
@@ -84,7 +93,7 @@ class DynamicResources:
                 if allocation is None:
                     claim = await self._api.get(_CLAIM, key)
                 else:
-                    finalizer = {"metadata": {"finalizers": [_FINALIZER]}}
+                    finalizer = {"metadata": {"finalizers": [CLAIM_FINALIZER]}}
                     claim = await self._api.patch(_CLAIM, key, finalizer, strategy="strategic")
                 if problem := _problem(claim, allocation):
                     return f"ResourceClaim {key} {problem}"
@@ -128,7 +137,7 @@ class DynamicResources:
                 claim = await self._set_status(claim, {"reservedFor": others or None})
             meta = claim.metadata
             if claim.status.allocation is None and _is_protected(claim):
-                rest = [each for each in meta.finalizers if each != _FINALIZER]
+                rest = [each for each in meta.finalizers if each != CLAIM_FINALIZER]
                 await self._api.patch(
                     _CLAIM, key, {"metadata": {"resourceVersion": meta.resource_version, "finalizers": rest}}
                 )
@@ -143,18 +152,26 @@ class DynamicResources:
         return await self._api.patch(_CLAIM, claim.metadata.key, patch, subresource="status")
 
 
+async def _insist(writes: Iterable[Awaitable[str | None]]) -> None:
+    """Each write says why it could not be done."""
+    if failure := next(filter(None, await asyncio.gather(*writes)), None):
+        raise Rejected(failure, cause="devices")
+
+
 def _claims_of(cycle: CycleState) -> Iterator[tuple[str, list[Pod], dict[str, Any] | None]]:
     """Each claim's key, its pods, and the allocation that the sidecar chose, if it chose one."""
     users: dict[str, list[Pod]] = {}
     for pod, _ in cycle.placement:
         for name in claim_names(pod) if pod.spec.resource_claims else ():
             users.setdefault(name or "", []).append(pod)
+        if cycle.seats[pod.uid].classes:
+            users[extended_claim_name(pod.metadata.name, pod.uid)] = [pod]
     for name, pods in users.items():
         yield f"{pods[0].metadata.namespace}/{name}", pods, cycle.seats[pods[0].uid].claims.get(name)
 
 
 def _is_protected(claim: ResourceClaim) -> bool:
-    return _FINALIZER in claim.metadata.finalizers
+    return CLAIM_FINALIZER in claim.metadata.finalizers
 
 
 def _problem(claim: ResourceClaim, allocation: dict[str, Any] | None) -> str | None:

@@ -1,18 +1,20 @@
 """From a claim's spec to what the search is asked, and from what it chose to the claim's allocation."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from fluxion.devices.model import ALL, Claim, Constraint, Option, Pick
-from kuberuntime.objects.core import NodeSelectorTerm
+from kuberuntime.objects.core import NodeSelectorTerm, Taint
 from kuberuntime.objects.dra import DeviceClaim, DeviceClass, ExactDeviceRequest
 from kuberuntime.store import Store
 from sidecar.facets.base import Unmet
-from sidecar.facets.devices.cel import SelectorError
+from sidecar.facets.devices.cel import SelectorError, selector
 from sidecar.facets.devices.inventory import Column, Inventory
+from sidecar.facets.devices.taints import repelling
 from sidecar.state.records import Recipe
 
 
@@ -65,6 +67,8 @@ class CompiledClaim:
             chosen[way.name] = way
             result: dict[str, Any] = {"request": way.name, "driver": driver, "pool": pool, "device": name}
             result |= self._inventory.share_fields(pick.share)
+            if way.asked.tolerations:  # the eviction controller reads them here
+                result["tolerations"] = msgspec.to_builtins(way.asked.tolerations)
             results.append(result | {"adminAccess": True} if way.asked.admin_access else result)
             local = local or bool(home.node_name) or device.binds_to_node
             requirements += home.node_selector.node_selector_terms[:1] if home.node_selector else ()
@@ -81,6 +85,19 @@ class CompiledClaim:
             merged = {"matchExpressions": list(expressions), "matchFields": list(fields)}
             term = msgspec.to_builtins({key: value for key, value in merged.items() if value})
         return allocation | {"nodeSelector": {"nodeSelectorTerms": [term]}} if term else allocation
+
+    def repelled(self) -> dict[int, Taint]:
+        """The devices that a request selects and does not tolerate, each with a taint to blame."""
+        found = {}
+        for way in (way for ways in self._ways for way in ways):
+            given = (*way.device_class.spec.selectors, *way.asked.selectors)
+            selectors = [selector(each.cel.expression) for each in given if each.cel]
+            for number, (name, device, _) in self._inventory.published.items():
+                if taint := repelling(device, way.asked.tolerations):
+                    with suppress(SelectorError):
+                        if all(each(name.driver, device) for each in selectors):
+                            found[number] = taint
+        return found
 
     def _config(self, chosen: list[_Way]) -> list[dict[str, Any]]:
         users: dict[str, list[_Way]] = {}

@@ -1,7 +1,7 @@
 """Chooses devices for a gang's claims, and keeps the books of those that are allocated."""
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,8 @@ from fluxion.devices.model import Claim, Option
 from fluxion.pack.accounts import Amounts, add
 from fluxion.pack.model import Cause
 from kuberuntime import kinds
-from kuberuntime.objects.core import NodeSelector, Pod
+from kuberuntime.extended_resources import extended_claim_of
+from kuberuntime.objects.core import NodeSelector, Pod, Taint
 from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
@@ -24,10 +25,12 @@ from sidecar.facets.awaited import Awaited
 from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
 from sidecar.facets.devices.counts import EVERY, Counts, counts_allocated, counts_asked
+from sidecar.facets.devices.extended import ExtendedClaim, ExtendedResources
 from sidecar.facets.devices.inventory import Inventory
 from sidecar.facets.devices.mix import Mix
 from sidecar.facets.devices.promises import Promises, holdings_in
 from sidecar.facets.devices.shares import Holding, holdings_of
+from sidecar.facets.devices.taints import repelling
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
@@ -66,6 +69,14 @@ class _Ask(Struct, frozen=True, gc=False):
     nodes: NodeSelector | None = None
 
 
+class _Uses(Struct, frozen=True, gc=False):
+    """The keys of a bound pod's claims."""
+
+    own: tuple[str, ...]
+    extended: tuple[str, ...]
+    """The one that a scheduler made, if any. Teams are charged for the pod's requests instead."""
+
+
 class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -74,6 +85,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             DeviceBook(Cause("devices", "too few free devices that would do")),
         )
         self._inventory, self._filters = Inventory(context, self._layer.inventory), NodeFilters(context)
+        self.extended = ExtendedResources(context, self._inventory, self._layer.inventory)
         self._allocations: dict[str, _Allocation] = {}
         self._promises, self._awaited = Promises(), Awaited(context)
         self._mix = Mix(context, self._layer, self._inventory)
@@ -95,13 +107,16 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._inventory.settle()
         found: dict[str, list[tuple[str, str]]] = {}
         for name, device, spec in self._inventory.published.values():
-            if (
-                spec.node_name
-                and self._inventory.stands_apart(name)
-                and all(taint.effect == "None" for taint in device.taints)
-            ):
+            if spec.node_name and self._inventory.stands_apart(name) and not repelling(device):
                 found.setdefault(spec.node_name, []).append((name.driver, name.device))
         return {node: sorted(set(names)) for node, names in found.items()}
+
+    def repelled(self, recipes: Iterable[Recipe]) -> Counter[Taint]:
+        """How many devices each taint keeps from pods that could otherwise have them."""
+        claims = (claim for each in recipes if each in self._compiled for claim in self._compiled[each][1])
+        return Counter(
+            {number: taint for claim in claims for number, taint in claim.repelled().items()}.values()
+        )
 
     # What teams are charged
 
@@ -118,12 +133,16 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         if info.recipe and member and (member.claims or member.claim_templates):
             asked = self.asked_by(info.recipe.shape, member).items()
             return {(info.seat, key) if isinstance(key, tuple) else key: devices for key, devices in asked}
-        return self._charges(keys) if (keys := self._claims_of(info)) else {}
+        return self._charges(keys) if (keys := self._charged_for(info.pod)) else {}
 
     def _held_adrift(self, pod: BoundPod) -> dict[Hashable, Amounts]:
-        for key in (keys := pod.extras[self.index] or ()):
+        for key in (keys := self._charged_for(pod)):
             self._adrift.setdefault(key, set()).add(pod.uid)
         return self._charges(keys)
+
+    def _charged_for(self, pod: BoundPod | None) -> tuple[str, ...]:
+        uses: _Uses | None = pod.extras[self.index] if pod else None
+        return uses.own if uses else ()
 
     def _charges(self, keys: Sequence[str]) -> dict[Hashable, Amounts]:
         """A key has the amounts in it, since an allocation may be for fewer devices than were asked for."""
@@ -147,8 +166,15 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
 
     # Compiling
 
-    def begin(self, attempt: Attempt) -> None:
+    def settle(self) -> None:
+        """Catch up with slices, rules and classes."""
         self._inventory.settle()
+        if self.extended.settle():
+            self.edition = object()
+
+    def begin(self, attempt: Attempt) -> None:
+        self.extended.note(attempt)
+        self.settle()
         if len(self._claims):
             members = (member for leaf in attempt.tree.leaves() for member in leaf.members)
             self._in_attempt = Counter(name for member in members for name in member.claims)
@@ -197,7 +223,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             number = self._layer.add_demand([Claim(((option,),), (), None)], [])
             recipe.demands.append((self._layer, number))
             recipe.undo.append(partial(self._layer.drop_demand, number))
-        if key is None:
+        extended, key = self.extended.compile(recipe), key or ()
+        if not (key or extended):
             return
         claims = [
             CompiledClaim(
@@ -214,6 +241,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         for nodes in {ask.nodes for ask in key if ask.nodes}:
             anchors = self.context.labels.anchors_of(nodes)
             self._filters.confine(recipe, nodes, partial(_judge, nodes), anchors, _OUT_OF_REACH)
+        if extended:
+            claims.append(extended)
         number = self._layer.add_demand([each.claim for each in claims], kept)
         self._compiled[recipe] = number, claims
         recipe.demands.append((self._layer, number))
@@ -221,6 +250,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
 
     def vet(self, recipe: Recipe) -> None:
         self.gave_up(recipe)  # an earlier search's does not count
+        self.extended.vet(recipe)
         for claim in self._compiled[recipe][1] if recipe in self._compiled else ():
             for column in claim.columns:
                 for error in column.errors.values():
@@ -242,12 +272,15 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
                 self._book.ticket(assumed.seat, self._layer),
             )
             assert ticket is not None
-            asks: Any = assumed.recipe.keys[self.index]
+            asks: Any = assumed.recipe.keys[self.index] or ()
             names = [
                 name for name, ask in zip(assumed.member.claims, asks, strict=False) if ask.spec is not None
             ]
-            for name, claim, picks in zip(names, claims, self._layer.picks(ticket, number), strict=False):
+            chosen = self._layer.picks(ticket, number)
+            for name, claim, picks in zip(names, claims, chosen, strict=False):
                 seat.claims[name] = claim.allocation(picks, seat.node)
+            if claims and isinstance(claims[-1], ExtendedClaim):
+                claims[-1].fill(assumed, seat, chosen[-1])
             self._promises.make(assumed, seat, self._layer.allocations_of(ticket))
             if claims and self._inventory.has_cards:
                 self._mix.placed(assumed.recipe, claims)
@@ -303,11 +336,14 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
 
     def node_removed(self, node: NodeInfo) -> None:
         self._layer.inventory.set_reach(node.vertex, ())
+        self.extended.review(node)
 
     def transform(self, pod: Pod) -> Hashable:
-        if not pod.spec.resource_claims:
+        made, namespace = extended_claim_of(pod), pod.metadata.namespace
+        if not (made or pod.spec.resource_claims):
             return None
-        return tuple(f"{pod.metadata.namespace}/{name}" for name in claim_names(pod) if name) or None
+        own = tuple(f"{namespace}/{name}" for name in claim_names(pod) if name)
+        return _Uses(own, (f"{namespace}/{made}",) if made else ())
 
     def seated(self, info: PodInfo) -> None:
         if claims := self._claims_of(info):
@@ -328,7 +364,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
                 self._users.pop(key, None)
 
     def _claims_of(self, info: PodInfo) -> tuple[str, ...]:
-        return (info.pod and info.pod.extras[self.index]) or ()
+        uses: _Uses | None = info.pod.extras[self.index] if info.pod else None
+        return uses.own + uses.extended if uses else ()
 
     def _rejoin(self, info: PodInfo) -> None:
         """A pod keeps the ticket from the search until the watch has shown all its claims allocated as promised."""

@@ -1,7 +1,7 @@
 """The devices that ResourceSlices publish, which nodes reach them, and what selectors say of them."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,9 +11,9 @@ import fluxion.devices.inventory
 from fluxion.devices.model import WHOLE, Piece
 from kuberuntime import kinds
 from kuberuntime.objects.core import Toleration
-from kuberuntime.objects.dra import Device, ResourceSlice, ResourceSliceSpec
+from kuberuntime.objects.dra import Device, DeviceTaintSelector, ResourceSlice, ResourceSliceSpec
 from kuberuntime.objects.meta import Quantity
-from kuberuntime.selectors import matches_node, tolerates
+from kuberuntime.selectors import matches_node
 from sidecar.facets.devices.cards import Card, by_reach, cards_of, check_quantities
 from sidecar.facets.devices.cel import SelectorError, selector
 from sidecar.facets.devices.shares import (
@@ -26,6 +26,7 @@ from sidecar.facets.devices.shares import (
     quantities_of,
     share_of,
 )
+from sidecar.facets.devices.taints import TaintRules, covers, repelling
 from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo, Recipe
 
@@ -76,6 +77,8 @@ class Inventory:
         self._dirty: set[str] = set()
         self._slices = context.cache.digest(kinds.RESOURCE_SLICE, _spec)
         self._slices.index("pool", lambda spec: (_pool_of(spec),))
+        self.on_reach: Callable[[NodeInfo], object] = lambda _: None
+        self._rules = TaintRules(context.cache, self._on_rule)
         self._slices.subscribe(self._on_slice)
         context.use.devices_by_driver = self._count_by_driver
 
@@ -135,10 +138,7 @@ class Inventory:
         selectors, asked = [selector(expression) for expression in expressions], _asked(capacity)
 
         def passes(driver: str, device: Device) -> int:
-            repelled = any(
-                each.effect != "None" and not tolerates(tolerations, each) for each in device.taints
-            )
-            return not repelled and all(each(driver, device) for each in selectors)
+            return not repelling(device, tolerations) and all(each(driver, device) for each in selectors)
 
         def value(driver: str, device: Device) -> int:
             return passes(driver, device) and self._serving(device, asked)
@@ -194,13 +194,22 @@ class Inventory:
             del self._numbers[name]
 
     def reach(self, node: NodeInfo) -> None:
+        self._inventory.set_reach(node.vertex, [published.id for published in self._slices_of(node)])
+        self._context.book.touch(node.vertex)
+        self.on_reach(node)
+
+    def reached_by(self, node: NodeInfo) -> Iterator[tuple[str, Device]]:
+        """Each with its driver."""
+        for number in (each for published in self._slices_of(node) for each in published.devices):
+            yield self.published[number][0].driver, self.published[number][1]
+
+    def _slices_of(self, node: NodeInfo) -> list[_Slice]:
         slices = [
             published for _, pool in sorted(self._local.get(node.name, {}).items()) for published in pool
         ]
         for _, pool in sorted(self._shared.items()):
             slices += [each for each in pool if matches_node(each.spec.node_selector, node.name, node.labels)]
-        self._inventory.set_reach(node.vertex, [published.id for published in slices])
-        self._context.book.touch(node.vertex)
+        return slices
 
     def _count_by_driver(self) -> Counter[str]:
         return Counter(spec.driver for spec in self._slices.values() for _ in spec.devices)
@@ -209,6 +218,10 @@ class Inventory:
         self._dirty.update(_pool_of(spec) for spec in (old, new) if spec)
         if len(self._dirty) > len(self._slices) + _SPARE_POOLS:  # no attempt has come to do it
             self.settle()
+        self._context.events.reshaped()
+
+    def _on_rule(self, chosen: DeviceTaintSelector) -> None:
+        self._dirty.update(_pool_of(spec) for spec in self._slices.values() if covers(chosen, spec))
         self._context.events.reshaped()
 
     def _reread(self, pool: str) -> set[str]:
@@ -232,7 +245,7 @@ class Inventory:
                 del self._card_of[name]
         slices = self._slices.lookup("pool", pool)
         generation = max((spec.pool.generation for spec in slices), default=0)
-        current = [spec for spec in slices if spec.pool.generation == generation]
+        current = [self._rules.applied_to(spec) for spec in slices if spec.pool.generation == generation]
         complete = all(len(current) == spec.pool.resource_slice_count for spec in current)
         parts = [part for spec in current for part in by_reach(spec)]
         if cards := cards_of(current, complete):

@@ -52,8 +52,9 @@ class Mix:
         found, requests = [], recipe.shape.requests
         for claim in claims:
             columns = {column.id: column for column in claim.columns}
-            for option in (first for options in claim.claim.requests for first in options[:1]):
-                if isinstance(option, Option) and not option.admin:
+            for options in claim.claim.requests:
+                option = next((each for each in options if isinstance(each, Option)), None)
+                if option and not option.admin:
                     key = frozenset(requests.items()), option.column, option.count
                     if key not in self._kinds:
                         column = self._inventory.keep(columns[option.column])

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kubeflux.lab import builders as b
 from kubeflux.lab.exporter import fingerprint
 from kuberuntime import kinds
+from kuberuntime.extended_resources import extended_claim_of
 from kuberuntime.keys import SELECTED_NODE
 from kuberuntime.objects.dra import ResourceClaimStatus
 from kuberuntime.pod_resources import claim_names, volume_claim_names
@@ -154,11 +155,14 @@ class Claims(Counted):
             if other is not claim and devices_of(other) & devices_of(claim) and self._consumers(other):
                 self.server.overbooked.append(f"a GPU of {other.metadata.name}, by {claim.metadata.name}")
 
-    def _prepare(self, pod):
+    def _claim_of(self, pod):
         (name,) = claim_names(pod)
-        claim = self._find(CLAIM, name)
-        nodes = {each.partition("/")[0] for each in devices_of(claim)}
-        if pod not in self._consumers(claim) or nodes != {pod.spec.node_name}:
+        return name
+
+    def _prepare(self, pod):
+        claim = self._find(CLAIM, self._claim_of(pod))
+        nodes = {each.partition("/")[0] for each in devices_of(claim)} if claim else None
+        if nodes != {pod.spec.node_name} or pod not in self._consumers(claim):
             self.server.overbooked.append(f"{pod.spec.node_name}, where {pod.metadata.name} has no GPU")
 
     def _generate(self, pod):
@@ -210,6 +214,37 @@ class Cards(Claims):
     def _check(self, claim):
         held = [each for each in self._all(CLAIM) if self._consumers(each)]
         self.server.overbooked += cards.overfilled(self._all(kinds.RESOURCE_SLICE), held)
+
+
+class Extended(Claims):
+    """GPUs as a plain amount: by a device plugin on the first node, and by a DRA driver on the others."""
+
+    def install(self, names):
+        self._plugin = names[0]
+        self.server.create(map(self.node, names), b.device_class(extended_resource=b.GPU))
+        self.server.create(b.resource_slice(name, self.gpus) for name in names)
+
+    def node(self, name):
+        return b.node(name, gpus=self.gpus * (name == self._plugin))
+
+    shapes = Counted.shapes
+
+    def _spare(self):
+        by_plugin = self.server.used[self._plugin][b.GPU]
+        nodes = self.server.objects[kinds.NODE]
+        return [
+            free - by_plugin * (name == self._plugin)
+            for name, free in zip(nodes, super()._spare(), strict=True)
+        ]
+
+    def _claim_of(self, pod):
+        return extended_claim_of(pod)
+
+    def _prepare(self, pod):
+        if pod.spec.node_name != self._plugin:
+            super()._prepare(pod)
+        elif extended_claim_of(pod):
+            self.server.overbooked.append(f"{pod.metadata.name} waits for a claim, on a node with the plugin")
 
 
 class Numa(Counted):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kuberuntime import kinds
 from kuberuntime.keys import SELECTED_NODE
-from tests.support.sim.hardware import Cards, Claims, Counted, Numa, Volumes
+from tests.support.sim.hardware import Cards, Claims, Counted, Extended, Numa, Volumes
 from tests.support.sim.network import Fate
 
 
@@ -34,6 +34,7 @@ STORMS = (
     Workload(Claims, 0.4),
     Workload(Volumes),
     Workload(Cards, 0.4),
+    Workload(Extended, 0.4),
 )
 """Runs with every kind of fault, at random moments. The seeds take these in turn."""
 
