@@ -10,9 +10,11 @@ from kubeflux.answers.snapshot import take_snapshot
 from kubeflux.config import Config
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
+from tests.support import cards
 
 ZONE, REQUIRED = "topology.kubernetes.io/zone", "requiredDuringSchedulingIgnoredDuringExecution"
 CLUSTERS, PODS = 2, 40
+CARD_CLUSTERS, CARD_PODS = 1, 24
 
 
 def some(rng, chance, value):
@@ -168,6 +170,48 @@ def device_pod(rng):
     }
 
 
+def card_cluster(rng):
+    policies = [
+        {},
+        {"default": "20Gi", "validValues": ["20Gi", "40Gi", "80Gi"]},
+        {"default": "16Gi", "validRange": {"min": "16Gi", "step": "16Gi", "max": "64Gi"}},
+        {"default": "10Gi", "validRange": {"min": "10Gi"}},
+    ]
+    yield b.device_class()
+    yield from b.nodes(3)
+    for node in range(3):
+        (pool,) = cards.pool(f"n{node}", rng.randrange(3), rng.randint(node == 0, 2), **rng.choice(policies))
+        for device in pool["spec"]["devices"]:
+            taint = {"key": rng.choice("st"), "effect": rng.choice(["NoSchedule", "NoExecute"])}
+            device |= some(rng, 0.2, {"taints": [taint]})
+        yield pool
+    partitions = {"selectors": [{"cel": {"expression": f"device.attributes['{b.DRIVER}'].quarters == 2"}}]}
+    yield b.device_taint_rule(
+        "s", pool=f"n{rng.randrange(3)}", **rng.choice([{}, {"device": "gpu-0"}, partitions])
+    )
+
+
+def card_pod(rng):
+    def ask():
+        request = rng.choice(
+            [
+                cards.partition(rng.choice([0, 1, 1, 2, 4]), count=rng.choice([1, 1, 2, 3])),
+                cards.share(rng.choice([5, 20, 30, 50, 70]), count=rng.choice([1, 1, 2])),
+            ]
+        )
+        toleration = {"operator": "Exists", **some(rng, 0.8, {"key": rng.choice("st")})}
+        toleration |= some(rng, 0.3, {"effect": "NoSchedule"})
+        return request["exactly"] | some(rng, 0.4, {"tolerations": [toleration]})
+
+    def request(name):
+        ways = {"firstAvailable": [{"name": each, **ask()} for each in "ab"]}
+        return {"name": name, **(ways if rng.random() < 0.25 else {"exactly": ask()})}
+
+    name = f"c{rng.getrandbits(40)}"
+    claim = b.resource_claim(name, *map(request, "rs"[: rng.randint(1, 2)]))
+    return [claim], {"resourceClaims": [{"name": "c", "resourceClaimName": name}]}
+
+
 async def our_node(cluster, spec):
     await cluster.create(b.pod("ours", **spec))
     snapshot = await take_snapshot(cluster.client, Config())
@@ -176,7 +220,7 @@ async def our_node(cluster, spec):
     return row.placement.get("ours"), row.message
 
 
-async def their_node(cluster, name, spec, node):
+async def their_node(cluster, name, spec, node, stays=False):
     """A nominated node is tried first, and taken if it passes every filter."""
     await cluster.create(
         b.pod(name, scheduler="default-scheduler", schedulingGates=[{"name": "test"}], **spec)
@@ -191,7 +235,8 @@ async def their_node(cluster, name, spec, node):
         )
 
     pod = await cluster.poll(kinds.POD, name, decided)
-    await cluster.remove(name)
+    if not (stays and pod["spec"].get("nodeName")):
+        await cluster.remove(name)
     return pod["spec"].get("nodeName")
 
 
@@ -218,5 +263,25 @@ async def test_we_agree_with_kube_scheduler(cluster, make_cluster, make_pod, see
                 kinds.RESOURCE_CLAIM, name, lambda claim: not claim["status"].get("allocation")
             )
             await cluster.delete(kinds.RESOURCE_CLAIM, name)
+        verdicts.add(ours is None)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize("seed", range(CARD_CLUSTERS))
+async def test_we_agree_on_counters_capacities_and_taints_as_the_cards_fill(cluster, seed):
+    """Each pod that fits stays, with the devices that kube-scheduler gave it."""
+    rng, verdicts = random.Random(seed), set()
+    cluster.audit.enabled = False
+    await cluster.create(card_cluster(rng))
+    cluster.start_kube_scheduler()
+    for number in range(CARD_PODS):
+        claims, spec = card_pod(rng)
+        await cluster.create(claims)
+        ours, why = await our_node(cluster, spec)
+        theirs = await their_node(cluster, f"theirs{number}", spec, ours, stays=True)
+        if ours and not theirs:  # its watch of claims may have been behind its watch of pods
+            await asyncio.sleep(2)
+            theirs = await their_node(cluster, f"again{number}", spec, ours, stays=True)
+        assert theirs == ours, (number, why, claims)
         verdicts.add(ours is None)
     assert verdicts == {True, False}
