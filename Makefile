@@ -36,7 +36,7 @@ format: $(VENV)/.tools
 	$(BIN)/ruff format .
 
 proto: $(VENV)/.tools
-	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. sidecar/proto/*.proto
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. sidecar/proto/*.proto kubeflux/lab/real/*.proto
 
 manifest: install
 	helm=$$($(BIN)/python -c 'from kubeflux.lab.binaries import ensure; print(ensure("helm")["helm"])') && \

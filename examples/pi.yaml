@@ -14,7 +14,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: pi
-          image: perl:5.40-slim
-          command: [perl, -Mbignum=bpi, -le, print bpi(500)]
+          image: busybox:stable
+          command: [sh, -c, "echo 'scale=500; 4*a(1)' | BC_LINE_LENGTH=0 bc -l"]
           resources:
             requests: {cpu: 100m, memory: 64Mi}

@@ -1,4 +1,4 @@
-"""`kubeflux demo` and `kubeflux lab`: a real control plane on this machine, with simulated nodes."""
+"""`kubeflux demo` and `kubeflux lab`: a real control plane on this machine, with simulated or real nodes."""
 
 import shlex
 import shutil
@@ -13,6 +13,7 @@ from kubeflux.cli.common import DEFAULT_ADDRESS, NO, Format, Output, print_json
 from kubeflux.text import printable
 
 DEFAULT_NAME = "lab"
+_MOST_REAL_NODES = 10
 _CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager")
 
 commands = typer.Typer()
@@ -24,6 +25,11 @@ lab = typer.Typer(
 commands.add_typer(lab, name="lab")
 
 Name = Annotated[str, typer.Option("--name", help="Labs with different names run side by side.")]
+
+
+class Kubelet(StrEnum):
+    SIMULATED = "simulated"
+    REAL = "real"
 
 
 class NumaPolicy(StrEnum):
@@ -55,26 +61,41 @@ def demo() -> None:
 @lab.command(epilog="Example: kubeflux lab up --name east --nodes 16")
 def up(
     nodes: Annotated[
-        int, typer.Option(min=0, max=10_000, help="Simulated nodes of 8 GPUs, 4 to a rack.")
-    ] = 8,
+        int | None,
+        typer.Option(
+            min=0, max=10_000, help="Nodes of 8 GPUs, 4 to a rack. Default: 8 simulated, or 2 real."
+        ),
+    ] = None,
     name: Name = DEFAULT_NAME,
     scheduler: Annotated[bool, typer.Option(help="Run `kubeflux run` on it.")] = True,
     numa_policy: Annotated[
         NumaPolicy | None, typer.Option(help="Give each node two NUMA zones, under this kubelet policy.")
     ] = None,
     output: Output = Format.TEXT,
+    kubelet: Annotated[
+        Kubelet,
+        typer.Option(help="Real kubelets run containers, on made-up hardware. They need Linux and root."),
+    ] = Kubelet.SIMULATED,
 ) -> None:
     """Start a local cluster and leave it running in the background."""
     from kubeflux.lab import background, binaries
     from kubeflux.lab.processes import is_free
+    from kubeflux.lab.real import host
 
     background.directory(name)  # refuse a bad name before any download
+    real = kubelet is Kubelet.REAL
+    if nodes is None:
+        nodes = 2 if real else 8
+    if real:
+        if nodes > _MOST_REAL_NODES:
+            raise ValueError(f"--nodes {nodes}: a lab has at most {_MOST_REAL_NODES} real kubelets")
+        host.programs()
     binaries.ensure(*_CONTROL_PLANE, "kubectl")
     if output is Format.TEXT:
         print("Starting the lab ...", file=sys.stderr)
     # The default lab takes the default address if it can, so that the other commands need no flag.
     listen = DEFAULT_ADDRESS if name == DEFAULT_NAME and is_free(int(DEFAULT_ADDRESS.split(":")[1])) else None
-    started = background.up(background.Plan(name, nodes, scheduler, listen, numa_policy))
+    started = background.up(background.Plan(name, nodes, scheduler, listen, numa_policy, real))
     if output is Format.JSON:
         print_json(started)
         return

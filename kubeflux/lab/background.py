@@ -29,6 +29,7 @@ class Plan(msgspec.Struct, frozen=True):
     scheduler: bool = True
     listen: str | None = None
     numa_policy: str | None = None
+    real_kubelets: bool = False
 
 
 class Lab(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""The simulated GPU nodes of `kubeflux lab` and `kubeflux demo`."""
+"""The GPU nodes of `kubeflux lab` and `kubeflux demo`."""
 
 import math
 
@@ -9,10 +9,15 @@ NODES_PER_RACK = 4
 GPUS_PER_NODE = 8
 
 
-def gpu_nodes(count: int, numa_policy: str | None = None) -> list[Manifest]:
+def racks_by_node(count: int) -> dict[str, str]:
     """Neighbouring names are in different racks, so that no gang lands in one rack by luck."""
     racks = math.ceil(count / NODES_PER_RACK)
-    places = [(f"gpu-{index}", f"rack-{index % racks}") for index in range(count)]
+    return {f"gpu-{index}": f"rack-{index % racks}" for index in range(count)}
+
+
+def gpu_nodes(count: int, numa_policy: str | None = None) -> list[Manifest]:
+    """For the simulated kubelet."""
+    places = racks_by_node(count).items()
     if numa_policy:
         return [
             builders.numa_node(

@@ -10,8 +10,12 @@ import msgspec
 
 from kubeflux.lab import binaries, fleet
 from kubeflux.lab.background import Lab, Plan, directory
+from kubeflux.lab.builders import RACK
 from kubeflux.lab.cluster import Cluster
 from kubeflux.lab.control_plane import WORKLOAD_CONTROLLERS, ControlPlane
+from kubeflux.lab.real import settings
+from kubeflux.lab.real.hardware import Hardware
+from kubeflux.lab.real.node import RealNode
 
 _CONTROLLERS = (
     *WORKLOAD_CONTROLLERS,
@@ -27,11 +31,24 @@ _CONTROLLERS = (
 )
 
 
+async def _start_real_nodes(cluster: Cluster, plan: Plan, stack: contextlib.AsyncExitStack) -> None:
+    kubelet = settings.aligning(plan.numa_policy) if plan.numa_policy else {}
+    for name, rack in fleet.racks_by_node(plan.nodes).items():
+        node = await stack.enter_async_context(RealNode(cluster, name, Hardware(), {RACK: rack}, kubelet))
+        (cluster.plane.directory / name).symlink_to(node.folder)
+        cluster.background(node.watch_over())
+        if plan.numa_policy:
+            await node.export()
+            cluster.background(node.keep_exporting())
+
+
 async def _serve(plane: ControlPlane, plan: Plan, reports_to: int) -> None:
-    async with Cluster(plane) as cluster:
-        kubelet = cluster.start_kubelet()
-        cluster.start_exporter(kubelet)
-        await cluster.create(fleet.gpu_nodes(plan.nodes, plan.numa_policy))
+    async with Cluster(plane) as cluster, contextlib.AsyncExitStack() as real_nodes:
+        if plan.real_kubelets:
+            await _start_real_nodes(cluster, plan, real_nodes)
+        else:
+            cluster.start_exporter(cluster.start_kubelet())
+            await cluster.create(fleet.gpu_nodes(plan.nodes, plan.numa_policy))
         if plan.scheduler:
             cluster.address = plan.listen or cluster.address
             cluster.start_scheduler()
