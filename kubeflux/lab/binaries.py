@@ -34,7 +34,7 @@ def find(program: str) -> Path | None:
     """Look in $KUBEBUILDER_ASSETS, then on PATH, then among what was installed earlier."""
     places = [os.environ.get("KUBEBUILDER_ASSETS"), os.environ.get("PATH")]
     if program in PACKAGES and _finished(PACKAGES[program]).exists():
-        places.append(str(_prefix(PACKAGES[program]) / "bin"))
+        places += [str(_prefix(PACKAGES[program]) / folder) for folder in ("bin", "lib/cni")]
     found = shutil.which(program, path=os.pathsep.join(filter(None, places)))
     return Path(found).absolute() if found else None
 

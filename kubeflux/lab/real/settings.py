@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from kubeflux.lab.control_plane import DRA_GATES
 from kubeflux.lab.processes import LOOPBACK
 from kubeflux.lab.real.image import IMAGE
 
@@ -45,6 +46,7 @@ _KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "featureGates": {
+        **{gate.partition("=")[0]: True for gate in DRA_GATES.partition("=")[2].split(",")},
         "KubeletInUserNamespace": True,
         "InPlacePodVerticalScaling": False,  # without cgroups for pods, it can make kubelet panic
     },
