@@ -100,7 +100,7 @@ def up(
         print_json(started)
         return
     where = f"The scheduler listens on {started.scheduler}." if started.scheduler else "No scheduler runs."
-    print(f"The lab is up with {nodes} nodes. {where}\nIts logs are in {started.logs}\n")
+    print(f"The lab is up with {nodes} node{'s' * (nodes != 1)}. {where}\nIts logs are in {started.logs}\n")
     print(f"  export KUBECONFIG={shlex.quote(started.kubeconfig)}")
     if shutil.which("kubectl") != started.kubectl:
         print(f'  export PATH={shlex.quote(str(Path(started.kubectl).parent))}:"$PATH"')

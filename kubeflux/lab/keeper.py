@@ -36,10 +36,10 @@ async def _start_real_nodes(cluster: Cluster, plan: Plan, stack: contextlib.Asyn
     for name, rack in fleet.racks_by_node(plan.nodes).items():
         node = await stack.enter_async_context(RealNode(cluster, name, Hardware(), {RACK: rack}, kubelet))
         (cluster.plane.directory / name).symlink_to(node.folder)
-        cluster.background(node.watch_over())
+        stack.callback(cluster.background(node.watch_over()).cancel)
         if plan.numa_policy:
             await node.export()
-            cluster.background(node.keep_exporting())
+            stack.callback(cluster.background(node.keep_exporting()).cancel)
 
 
 async def _serve(plane: ControlPlane, plan: Plan, reports_to: int) -> None:

@@ -77,6 +77,7 @@ class RealNode:
             await self.export()
 
     async def watch_over(self) -> NoReturn:
+        """Fail as soon as the node does."""
         while True:
             self.check()
             await asyncio.sleep(1)

@@ -22,8 +22,8 @@ _CHANNEL = [("grpc.default_authority", "localhost"), ("grpc.initial_reconnect_ba
 
 async def _call(socket: Path, method: str, request: bytes = b"") -> bytes:
     async with grpc.aio.insecure_channel(f"unix:{socket}", _CHANNEL) as channel:
-        answer: bytes = await channel.unary_unary(method)(request, timeout=60, wait_for_ready=True)
-        return answer
+        call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(method)
+        return await call(request, timeout=60, wait_for_ready=True)
 
 
 @contextlib.asynccontextmanager
@@ -87,6 +87,7 @@ async def topology(name: str, socket: Path, hardware: Hardware, settings: Mappin
         policy=settings.get("topologyManagerPolicy", "none"),
         scope=settings.get("topologyManagerScope", "container"),
         fingerprint=fingerprint((pod.namespace, pod.name) for pod in pods),
+        attributes=_options(hardware, settings),
     )
     capacity = {"cpu": hardware.cores * hardware.threads, "memory": hardware.memory}
     for index, zone in enumerate(report["zones"]):
@@ -95,6 +96,15 @@ async def topology(name: str, socket: Path, hardware: Hardware, settings: Mappin
         for resource in zone["resources"]:
             resource["capacity"] = str(capacity.get(resource["name"], resource["capacity"]))
     return report
+
+
+def _options(hardware: Hardware, settings: Mapping[str, Any]) -> dict[str, str]:
+    options = settings.get("cpuManagerPolicyOptions", {}) | settings.get("topologyManagerPolicyOptions", {})
+    return {
+        "threadsPerCore": str(hardware.threads),
+        "cpuManagerOptionFullPcpusOnly": options.get("full-pcpus-only", "false"),
+        "topologyManagerOptionPreferClosestNumaNodes": options.get("prefer-closest-numa-nodes", "false"),
+    }
 
 
 def _pinned(holder: pb.Allocatable | pb.Tenants.Container, hardware: Hardware) -> Amounts:

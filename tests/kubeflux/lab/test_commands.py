@@ -4,15 +4,18 @@ import os
 import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlparse
 
 import pytest
 import yaml
 from rich.console import Console
 
+from kubeflux.cli import lab as command
 from kubeflux.lab import binaries
 from kubeflux.lab.demo import Story, Surprise
 from kubeflux.lab.processes import KUBEFLUX
+from kubeflux.lab.real import host
 
 
 @pytest.fixture
@@ -53,6 +56,25 @@ def test_a_lab_stays_up_until_it_is_taken_down(kubeflux, tmp_path):
 def test_a_name_cannot_be_a_path(kubeflux):
     refused = kubeflux("lab", "down", "--name", "../tools")
     assert (refused.returncode, refused.stderr.startswith("kubeflux: --name")) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("platform", "user", "nodes", "why"),
+    [
+        ("darwin", 0, 1, "this is darwin"),
+        ("linux", 1000, 1, "they need root"),
+        ("linux", 0, 1, "they need the system's bash"),
+        ("linux", 0, 11, "--nodes 11: a lab has at most 10"),
+    ],
+)
+def test_real_kubelets_are_refused_before_any_download(monkeypatch, tmp_path, platform, user, nodes, why):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(host, "SYSTEM_PATH", str(tmp_path))
+    monkeypatch.setattr(host, "sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    with pytest.raises((OSError, ValueError), match=why):
+        command.up(nodes, kubelet=command.Kubelet.REAL)
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_the_demo_does_not_tell_what_did_not_happen(cluster):

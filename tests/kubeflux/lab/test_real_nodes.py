@@ -63,7 +63,7 @@ class Lab:
         return json.loads(self.kubectl("get", *what, "-ojson"))
 
     def wait(self, condition, *what):
-        self.kubectl("wait", f"--for={condition}", "--timeout=120s", *what)
+        self.kubectl("wait", f"--for={condition}", "--timeout=60s", *what)
 
     def start_driver(self):
         folders = ("--kubelet-dir", self.node / "kubelet", "--cdi-dir", self.node / "cdi")
