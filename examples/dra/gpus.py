@@ -27,7 +27,7 @@ def resource_slices(node: str, node_uid: str) -> list[dict]:
 def _device(name: str, kind: str, memory_gib: int) -> dict:
     return {
         "name": name,
-        "attributes": {"kind": {"string": kind}},
+        "attributes": {"kind": {"string": kind}, "card": {"int": int(name.split("-")[1])}},
         "capacity": {"memory": {"value": f"{memory_gib}Gi"}},
     }
 

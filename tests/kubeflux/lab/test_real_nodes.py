@@ -142,7 +142,7 @@ def test_kubelet_takes_the_zones_that_we_chose_and_refuses_the_pod_that_we_hold_
 def test_containers_see_the_devices_that_we_allocated_across_a_restart_of_the_driver(lab):
     device_class, template, job = example("dra/job.yaml")
     whole = b.device_request(
-        device_class="gpu.example.com", selectors=["device.attributes['gpu.example.com'].kind == 'whole'"]
+        device_class="gpu.example.com", selectors=["device.attributes['gpu.example.com'].card == 0"]
     )
     driver = lab.start_driver()
     try:
