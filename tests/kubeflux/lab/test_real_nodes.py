@@ -168,6 +168,8 @@ def test_containers_see_the_devices_that_we_allocated_across_a_restart_of_the_dr
 
 
 def test_the_node_is_nobody_on_the_host_and_nothing_is_left_after_a_kill(lab, before):
+    lab.create(sleeper("last"))
+    lab.wait("condition=Ready", "pod/last")
     processes = lab.processes()
     names, users = map(set, zip(*processes.values(), strict=True))
     assert names >= {"kubelet", "containerd", "sleep"}
