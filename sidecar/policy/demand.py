@@ -11,9 +11,13 @@ ClaimsOf: TypeAlias = Callable[[Shape, Member], Mapping[Hashable, Amounts]]
 
 def least_demand(attempt: Attempt, claims_of: ClaimsOf, is_paid: Callable[[Hashable], bool]) -> Amounts:
     """Where the minimum leaves a choice of pods, the largest count, so that it is never understated."""
+    tree = attempt.tree
+    if tree.members and not (tree.parts or any(each.claims or each.claim_templates for each in tree.members)):
+        pods, size = min(tree.minimum, len(tree.members)), attempt.shapes[tree.shape or 0].requests
+        return {name: amount * pods for name, amount in {**size, "pods": 1}.items() if amount and pods}
     sizes: dict[str, Amounts] = {}  # by uid
     seen: set[Hashable] = set()
-    for leaf in attempt.tree.leaves():
+    for leaf in tree.leaves():
         shape = attempt.shapes[leaf.shape or 0]
         plain = {**shape.requests, "pods": 1}
         for member in leaf.members:
@@ -22,7 +26,7 @@ def least_demand(attempt: Attempt, claims_of: ClaimsOf, is_paid: Callable[[Hasha
             seen.update(claims)
             sizes[member.uid] = total([plain, *new]) if new else plain
     names = dict.fromkeys(name for size in sizes.values() for name in size)
-    return {name: amount for name in names if (amount := sum(_split(attempt.tree, sizes, name)[0]))}
+    return {name: amount for name in names if (amount := sum(_split(tree, sizes, name)[0]))}
 
 
 def _split(part: Part, sizes: Mapping[str, Amounts], name: str) -> tuple[list[int], list[int]]:

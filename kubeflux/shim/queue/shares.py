@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 from kuberuntime.objects.core import Pod
@@ -37,12 +39,12 @@ class Shares:
 
     def ask_of(self, pods: Iterable[Pod]) -> Amounts:
         """Only the sidecar reads claims, so until it has placed one, a claim counts as one device of any class."""
-        ask, claims = dict[str, float](pods=0), 0
-        for pod in pods:
-            ask["pods"] += 1
-            claims += len(pod.spec.resource_claims)
-            for name, amount in pod_requests(pod).items():
-                ask[name] = ask.get(name, 0) + amount
+        ask, claims = dict[str, float](), 0
+        for spec, run in groupby(pods, attrgetter("spec")):
+            alike = list(run)
+            claims += len(spec.resource_claims) * len(alike)
+            for name, amount in {**pod_requests(alike[0]), "pods": 1}.items():
+                ask[name] = ask.get(name, 0) + amount * len(alike)
         if claims:
             ask.update((name, claims) for name in self.standing.capacity if name.endswith(DEVICES))
         return ask
