@@ -10,13 +10,13 @@ from kubeflux.shim.build import Core
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.disruption import Cause, Target
+from kubeflux.shim.finding import NoSuchGang
 from kubeflux.shim.needs import Candidate
 from kubeflux.shim.queue.blocked import ask_of, equivalence_class
 from kubeflux.shim.queue.order import Entry
 from kubeflux.shim.recovery import restore_states
 from kubeflux.shim.reports import Report, Reports
 from kubeflux.shim.session import Session
-from kubeflux.shim.status import NoSuchGang
 from kubeflux.shim.views import Explanation, Running, Standings, Status, Waiting
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache

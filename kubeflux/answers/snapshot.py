@@ -22,7 +22,7 @@ from kuberuntime.errors import ApiError, NotFound
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.meta import format_time, parse_time
 from kuberuntime.objects.storage import DEFAULT_CLASS_KEYS
-from sidecar.api.annotations import PLACEMENT
+from sidecar.api.annotations import PLACEMENT, WAITING
 from sidecar.api.history import StoredHistory
 from sidecar.api.topology import Topology
 
@@ -37,6 +37,14 @@ _READ_ANNOTATIONS = (
 )
 _FREE_TEXT = ("message", "opaque")
 _USERS_KEYS = ("labels", "matchLabels", "nodeSelector", "attributes", "capacity")
+
+
+class NoRights(ValueError):
+    def __init__(self, refusal: str) -> None:
+        super().__init__(
+            f"{refusal}\nThis takes the rights to read the whole cluster. "
+            "With those of one namespace, `kubeflux queue -n NAMESPACE` and `kubeflux explain` work."
+        )
 
 
 class _File(msgspec.Struct, rename="camel"):
@@ -105,9 +113,8 @@ async def take_snapshot(client: Client, config: Config | None, topology: Topolog
                 if await client.serves(kind):  # permissions are checked first, even for an absent kind
                     forbidden[kind] = str(error)
                 return []
-            raise (ConnectionError if error.transient else ValueError)(
-                f"cannot list {kind.plural}: {error}"
-            ) from None
+            failure = NoRights if error.code == 403 else ConnectionError if error.transient else ValueError
+            raise failure(f"cannot list {kind.plural}: {error}") from None
 
     forbidden: dict[Kind[Any], str] = {}
     connections = asyncio.Semaphore(_CONNECTIONS)
@@ -202,5 +209,7 @@ def _scrubbed(value: Any, read: tuple[str, ...]) -> Any:
         if key not in _FREE_TEXT
     }
     if "annotations" in kept:
-        kept["annotations"] = {key: text for key, text in kept["annotations"].items() if key.startswith(read)}
+        kept["annotations"] = {
+            key: text for key, text in kept["annotations"].items() if key.startswith(read) and key != WAITING
+        }
     return kept

@@ -73,6 +73,9 @@ def queue(
     tls_key: TlsKey = None,
     tls_ca: TlsCa = None,
     insecure: Insecure = False,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="Only its gangs; rights in it are enough.")
+    ] = None,
 ) -> None:
     """List the gangs that wait and those that run, with causes and times.
 
@@ -80,7 +83,7 @@ def queue(
     """
     import asyncio
 
-    from kubeflux.answers.printing import queue_lines
+    from kubeflux.answers.printing import queue_lines, section
     from kubeflux.cli.asking import Asker
     from sidecar.rpc.access import Access
 
@@ -93,15 +96,16 @@ def queue(
             write_file(svg, [draw_timeline(status.waiting, status.running, now).encode()])
         if svg != "-" and (redraw or status != last):
             print("\x1b[H\x1b[2J" if redraw else "\n" * (last is not None), end="")
-            _print(status, queue_lines(status.waiting, status.running, now), output)
+            lines = queue_lines(status.waiting, status.running, now)
+            _print(status, [*lines, *section("Note", status.notes)], output)
 
     async def main() -> None:
         source = Source(kubeconfig, context, snapshot, config, scheduler_name, topology)
         async with Asker(source, sidecar, Access(tls_cert, tls_key, tls_ca, insecure)) as asker:
-            last, now = await asker.status()
+            last, now = await asker.status(namespace)
             show(last, now, None)
             if watch and snapshot is None:
-                async for status, now in _refreshed(asker):
+                async for status, now in _refreshed(asker, namespace):
                     show(status, now, last)
                     last = status
 
@@ -228,7 +232,7 @@ def snapshot(
     write_file(file, [asyncio.run(source.read()).dump()])
 
 
-async def _refreshed(asker: "Asker") -> AsyncIterator[tuple["Status", float]]:
+async def _refreshed(asker: "Asker", namespace: str | None = None) -> AsyncIterator[tuple["Status", float]]:
     """A failure is reported, once while it lasts, and it tries again."""
     import asyncio
 
@@ -236,7 +240,7 @@ async def _refreshed(asker: "Asker") -> AsyncIterator[tuple["Status", float]]:
     while True:
         await asyncio.sleep(_REFRESH)
         try:
-            found = await asker.status()
+            found = await asker.status(namespace)
         except (OSError, ValueError) as error:
             known, problem = problem, str(error) or "the API server did not answer in time"
             if problem != known:

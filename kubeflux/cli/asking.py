@@ -1,4 +1,7 @@
-"""Who answers `queue`, `explain` and `teams`: the scheduler where it can be reached, and else a dry run."""
+"""Who answers `queue`, `explain` and `teams`: the scheduler where it can be reached, and else a dry run.
+
+Someone who may not read the whole cluster is answered from the pods of one namespace.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -34,6 +37,8 @@ class Asker:
         self._source, self._sidecar, self._access = source, sidecar, access
         self._stack = AsyncExitStack()
         self._live: LiveScheduler | None = None
+        self.confined = False
+        """The caller has been refused the whole cluster."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -41,8 +46,10 @@ class Asker:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def status(self) -> tuple[Status, float]:
-        return await self._ask(lambda answers: answers.status())
+    async def status(self, namespace: str | None = None) -> tuple[Status, float]:
+        """Without a namespace, all that the caller may see: the whole cluster, or else the context's."""
+        found, now = await self._ask(lambda answers: answers.status(), namespace)
+        return found.within(namespace) if namespace else found, now
 
     async def teams(self) -> Standings:
         found, _ = await self._ask(lambda answers: answers.teams())
@@ -50,24 +57,42 @@ class Asker:
 
     async def explain(self, namespace: str | None, name: str) -> tuple[Explanation, float]:
         chosen = namespace or ("default" if self._sidecar is not None else self._source.namespace())
-        return await self._ask(lambda answers: answers.explain(chosen, name))
+        return await self._ask(lambda answers: answers.explain(chosen, name), chosen)
 
-    async def _ask(self, question: Callable[[Answers], Awaitable[T]]) -> tuple[T, float]:
+    async def _ask(
+        self, question: Callable[[Answers], Awaitable[T]], namespace: str | None = None
+    ) -> tuple[T, float]:
         if self._sidecar is not None:
             return await question(self._live or await self._connect(self._sidecar)), time.time()
-        if not self._source.supposes:
+        if not (self._source.supposes or self.confined):
             # A name that the scheduler does not know may be a new pod's or another scheduler's: a dry run tells.
             with suppress(OSError, ValueError):
                 if live := self._live or await self._tunnel():
                     return await question(live), time.time()
             self._live = None
             await self._stack.aclose()
+        from kubeflux.answers.snapshot import NoRights
+
+        try:
+            found = None if self.confined else await self._source.read()
+        except NoRights:
+            if self._source.supposes:
+                raise
+            found, self.confined = None, True
+        if found is None:
+            return await question(await self._read_one(namespace or self._source.namespace())), time.time()
         from kubeflux.answers.dry_run import DryRun
 
-        found = await self._source.read()
         return await question(
             DryRun(found.cache(), found.config, found.taken, found.topology, found.history)
         ), found.taken
+
+    async def _read_one(self, namespace: str) -> Answers:
+        from kubeflux.answers.one_namespace import OneNamespace
+        from kuberuntime.client import Client
+
+        async with Client(self._source.credentials) as client:
+            return await OneNamespace.read(client, namespace)
 
     async def _tunnel(self) -> "LiveScheduler | None":
         from kubeflux import logs

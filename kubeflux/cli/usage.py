@@ -78,6 +78,7 @@ async def _read(credentials: "Credentials", config: "Config | None") -> "StoredU
         try:
             return await installed_usage(client, config or await installed_config(client) or Config())
         except ApiError as error:
-            raise (ConnectionError if error.transient else ValueError)(
-                f"cannot read usage: {error}"
-            ) from None
+            from kubeflux.answers.snapshot import NoRights
+
+            failure = NoRights if error.code == 403 else ConnectionError if error.transient else ValueError
+            raise failure(f"cannot read usage: {error}") from None

@@ -20,6 +20,7 @@ from kubeflux.shim.plugins.devices import DynamicResources
 from kubeflux.shim.plugins.preemption import Deleter, Preemption
 from kubeflux.shim.plugins.refusals import KubeletRefusals
 from kubeflux.shim.plugins.volumes import VolumeBinding
+from kubeflux.shim.positions import Positions
 from kubeflux.shim.prefilter import Attempts
 from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.queue.fair import FairOrder
@@ -151,8 +152,9 @@ class Shim:
         }
         self.gangs = gangs = GangCache(cache, [*recorders, *guests], clock)
         self.session = session = Session(allocator, wake.set, config.history)
+        positions = Positions(lambda: core.queue.arrange(core.queue), clock)
         self.reports = reports = Reports(
-            publisher or PodReporter(api, backlog, gangs, recorders, clock), clock
+            publisher or PodReporter(api, backlog, gangs, recorders, positions, clock), clock
         )
         disruptor = Disruptor(api, cache, gangs, recorders, session.identity, clock)
         partial_binds = PartialBindWriter(
@@ -160,7 +162,7 @@ class Shim:
         )
         devices = DynamicResources(api, gangs, tasks)
         binding = basics.DefaultBinder(api, parse_duration(config.client.bind_timeout))
-        core = Core(
+        core: Core = Core(
             *(config, cache, gangs, session, reports, disruptor, partial_binds, tasks, wake.set, clock),
             writers=[devices, VolumeBinding(api), binding],
             # A guest writes its own claims.

@@ -18,13 +18,14 @@ from kubeflux.workloads.registry import KINDS
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod, PodSpec, PodStatus
-from sidecar.api.annotations import ESTIMATED_START, LATEST_START
+from sidecar.api.annotations import ESTIMATED_START, LATEST_START, WAITING
 from sidecar.api.groups import volcano_task
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.teams import Teams
 from sidecar.api.wire import Placed
 
 PREEMPTED = "PreemptionByScheduler"
+_TOLD = dict.fromkeys((ESTIMATED_START, LATEST_START, WAITING), "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -327,7 +328,7 @@ def _is_lost(old: Pod, new: Pod | None) -> bool:
 
 def _same_ask(old: Pod, new: Pod) -> bool:
     """Whether only things changed that placing does not read, such as our own reports."""
-    before, after, told = old.metadata, new.metadata, {ESTIMATED_START: "", LATEST_START: ""}
+    before, after = old.metadata, new.metadata
     return (
         old.spec == new.spec
         and old.finished == new.finished
@@ -335,5 +336,5 @@ def _same_ask(old: Pod, new: Pod) -> bool:
         and before.labels == after.labels
         and before.owner_references == after.owner_references
         and old.status.resource_claim_statuses == new.status.resource_claim_statuses
-        and (before.annotations | told) == (after.annotations | told)
+        and (before.annotations | _TOLD) == (after.annotations | _TOLD)
     )

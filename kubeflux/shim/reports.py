@@ -21,7 +21,7 @@ _GATHERING = 1.0  # a gang's pods are seldom made further apart, so few are told
 _REWORDING = 10.0  # counts in a message change with every pod that ends
 _REWRITES = 10  # pods a second whose far start is rewritten
 _SAVED_UP = 600.0  # seconds of unused rewrites that may be spent at once
-_MAX_MESSAGE = 1000
+MAX_MESSAGE = 1000
 
 log = structlog.get_logger()
 
@@ -70,7 +70,7 @@ class Report:
 
     @property
     def text(self) -> str:
-        text = (self.subject + self.message)[:_MAX_MESSAGE]
+        text = (self.subject + self.message)[:MAX_MESSAGE]
         if self.start is not None:
             text += f". Expected to start at {format_time(self.start)}"
             text += f", after {listed(self.behind)}" if self.behind else ""

@@ -1,16 +1,16 @@
 """The read model: the queue and any one gang, as the scheduler sees them now. Reading changes nothing."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 
 import msgspec
 
-from kubeflux.config import nearest
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.cycle import Rejected
+from kubeflux.shim.finding import NoSuchGang, find_gang, names_of
 from kubeflux.shim.lifecycle import State
 from kubeflux.shim.needs import live_pods, waiting_pods
 from kubeflux.shim.prefilter import Attempts
@@ -30,13 +30,7 @@ from sidecar.api.teams import NO_TEAM, team_named_by
 _MOST_AHEAD = 64  # behind more, it would take too long to find out who would get new room
 _UNTRIED = Report("", "none", "it has not had its turn yet")
 _QUEUES = {State.GATHERING: "gated", State.RUNNING: "gated", State.BACKOFF: "backoff"}
-_SHORT_NAMES = {("batch.volcano.sh", "Job"): "vcjob", ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): "lw"}
-"""As kubectl has them, less a final s."""
 _YEAR_10000 = 253402300800
-
-
-class NoSuchGang(ValueError):
-    pass
 
 
 @dataclass(eq=False)
@@ -78,12 +72,12 @@ class ReadModel:
                 len(pods),
                 len({pod.node for pod in pods}),
                 format_time(min(pod.start for pod in pods)),
-                _time(max(_YEAR_10000 if pod.end is None else pod.end for pod in pods)),
+                known_time(max(_YEAR_10000 if pod.end is None else pod.end for pod in pods)),
                 pods[0].team,
             )
             for gang, pods in jobs.items()
         ]
-        return sorted(running, key=lambda each: (each.end is None, each.end, each.gang))
+        return by_end(running)
 
     async def teams(self, census: wire.Counted | None = None) -> Standings:
         """May raise SessionLost."""
@@ -92,7 +86,7 @@ class ReadModel:
             each.candidate.info: each.candidate.team for each in chain(self._queue, self._binds.entries())
         }
         waiting = (
-            (chosen[info] if info in chosen else self._likely_team(info), len(pods))
+            (chosen[info] if info in chosen else likely_team(self._gangs, info), len(pods))
             for info in self._gangs
             if (pods := waiting_pods(self._gangs, info))
         )
@@ -168,7 +162,7 @@ class ReadModel:
             row.message = f"it fits {after}{part}"
         _set_times(row, start, candidate.runtime)
         if report.start is not None:
-            row.latest_start, row.approximate = _time(report.latest), report.far
+            row.latest_start, row.approximate = known_time(report.latest), report.far
             row.basis, row.runs = report.grounds.basis, report.grounds.runs
         return row
 
@@ -176,40 +170,40 @@ class ReadModel:
         if (report := self._reports.latest(info)) is None:
             return None
         pods = len(waiting_pods(self._gangs, info))
-        return Waiting(str(info.id), pods, report.cause, report.message, team=self._likely_team(info))
-
-    def _likely_team(self, info: GangInfo) -> str:
-        """Of a gang outside the queue, which has yet to choose."""
-        pod = next(iter(info.pods.values()), None)
-        return self._gangs.teams.team_of(info.id.namespace, team_named_by(pod)) if pod else NO_TEAM
+        return Waiting(str(info.id), pods, report.cause, report.message, team=likely_team(self._gangs, info))
 
     def _find(self, namespace: str, name: str) -> GangInfo:
-        kind, _, name = name.lower().rpartition("/")
-        kind = kind.partition(".")[0].removesuffix("s")
-        gangs = [info for info in self._gangs if info.id.namespace == namespace]
-        named = [info for info in gangs if info.id.name == name and info.id.kind.lower().endswith(kind)]
-        if exact := [info for info in named if kind in ("", info.id.kind.lower())]:
-            return exact[0]
-        for info in sorted(gangs, key=lambda each: not each.unbound):
-            for pod in info.pods.values():
-                owners = [(each.kind.lower(), each.name) for each in pod.metadata.owner_references]
-                for version, its, key in self._gangs.readers.owners.chain(pod):
-                    words = (its.lower(), _SHORT_NAMES.get((version.partition("/")[0], its), its.lower()))
-                    owners += [(word, key.partition("/")[2]) for word in words]
-                if any(
-                    name == theirs and kind in ("", its)
-                    for its, theirs in (("pod", pod.metadata.name), *owners)
-                ):
-                    return info
-        if named:
-            return named[0]
-        hint = f"; {nearest(name, sorted(info.id.name for info in gangs)[:1000])}"[:200] if gangs else ""
-        raise NoSuchGang(f"no pod of ours in the namespace {namespace} is, or belongs to, {name!r}{hint}")
+        ours = sorted(
+            (each for each in self._gangs if each.id.namespace == namespace),
+            key=lambda each: not each.unbound,
+        )
+        gangs: dict[GangId, GangInfo] = {}
+        for info in ours:  # a hold has the name of the gang that will use it
+            gangs.setdefault(info.id, info)
+        owners = self._gangs.readers.owners
+        return gangs[
+            find_gang(
+                {gang: names_of(info.pods.values(), owners) for gang, info in gangs.items()}, namespace, name
+            )
+        ]
+
+
+def likely_team(gangs: GangCache, info: GangInfo) -> str:
+    """Of a gang outside the queue, which has yet to choose."""
+    pod = next(iter(info.pods.values()), None)
+    return gangs.teams.team_of(info.id.namespace, team_named_by(pod)) if pod else NO_TEAM
+
+
+def by_end(running: Iterable[Running]) -> list[Running]:
+    return sorted(running, key=lambda each: (each.end is None, each.end, each.gang))
 
 
 def _set_times(row: Waiting, start: float | None, runtime: float | None) -> None:
-    row.start, row.end = _time(start), _time(start + runtime if start is not None and runtime else None)
+    row.start, row.end = (
+        known_time(start),
+        known_time(start + runtime if start is not None and runtime else None),
+    )
 
 
-def _time(moment: float | None) -> str | None:
+def known_time(moment: float | None) -> str | None:
     return format_time(moment) if moment is not None and moment < _YEAR_10000 else None

@@ -42,9 +42,18 @@ class Running(Struct, rename="camel"):
     team: str = ""
 
 
-class Status(Struct):
+class Status(Struct, omit_defaults=True):
     waiting: list[Waiting]
     running: list[Running]
+    notes: list[str] = []
+    """What more rights would add."""
+
+    def within(self, namespace: str) -> "Status":
+        def is_there(gang: str) -> bool:
+            return gang.rpartition(" ")[2].startswith(f"{namespace}/")
+
+        waiting = [each for each in self.waiting if is_there(each.gang)]
+        return Status(waiting, [each for each in self.running if is_there(each.gang)], self.notes)
 
 
 class Explanation(Struct, rename="camel"):

@@ -24,6 +24,7 @@ INSTALLED_TOPOLOGY = "kubeflux.io/topology"  # an annotation on it: CONFIGMAP/KE
 PLACEMENT = "kubeflux.io/placement"
 ESTIMATED_START = "kubeflux.io/estimated-start"
 LATEST_START = "kubeflux.io/latest-start"
+WAITING = "kubeflux.io/waiting"
 HOLD = "kubeflux.io/hold"  # a label
 COLLECTED = "kubeflux.io/collected"
 DISRUPTED_BY = "kubeflux.io/disrupted-by"  # a label, so that marked pods can be watched without watching all

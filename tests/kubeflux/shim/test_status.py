@@ -3,7 +3,7 @@
 import pytest
 
 from kubeflux.lab import builders as b
-from kubeflux.shim.status import NoSuchGang
+from kubeflux.shim.finding import NoSuchGang
 from sidecar.queries import remedies
 from tests.support.sim.scenarios import scenario
 
