@@ -76,6 +76,9 @@ def up(
         Kubelet,
         typer.Option(help="Real kubelets run containers, on made-up hardware. They need Linux and root."),
     ] = Kubelet.SIMULATED,
+    busy: Annotated[
+        bool, typer.Option("--busy", help="Fill it with Teams, and work that runs and waits.")
+    ] = False,
 ) -> None:
     """Start a local cluster and leave it running in the background."""
     from kubeflux.lab import background, binaries
@@ -87,6 +90,8 @@ def up(
     if nodes is None:
         nodes = 2 if real else 8
     if real:
+        if busy:
+            raise ValueError("--busy makes pods with no real image, so it does not go with --kubelet real")
         if nodes > _MOST_REAL_NODES:
             raise ValueError(f"--nodes {nodes}: a lab has at most {_MOST_REAL_NODES} real kubelets")
         host.programs()
@@ -95,7 +100,7 @@ def up(
         print("Starting the lab ...", file=sys.stderr)
     # The default lab takes the default address if it can, so that the other commands need no flag.
     listen = DEFAULT_ADDRESS if name == DEFAULT_NAME and is_free(int(DEFAULT_ADDRESS.split(":")[1])) else None
-    started = background.up(background.Plan(name, nodes, scheduler, listen, numa_policy, real))
+    started = background.up(background.Plan(name, nodes, scheduler, listen, numa_policy, real, busy))
     if output is Format.JSON:
         print_json(started)
         return
@@ -104,7 +109,7 @@ def up(
     print(f"  export KUBECONFIG={shlex.quote(started.kubeconfig)}")
     if shutil.which("kubectl") != started.kubectl:
         print(f'  export PATH={shlex.quote(str(Path(started.kubectl).parent))}:"$PATH"')
-    print("  kubectl get nodes")
+    print("  kubeflux queue" if busy else "  kubectl get nodes")
     print("  kubeflux lab down" + ("" if name == DEFAULT_NAME else f" --name {name}"))
 
 

@@ -30,6 +30,7 @@ class Plan(msgspec.Struct, frozen=True):
     listen: str | None = None
     numa_policy: str | None = None
     real_kubelets: bool = False
+    busy: bool = False
 
 
 class Lab(msgspec.Struct, frozen=True):

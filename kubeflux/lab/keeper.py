@@ -8,7 +8,7 @@ import sys
 
 import msgspec
 
-from kubeflux.lab import binaries, fleet
+from kubeflux.lab import binaries, busy, fleet
 from kubeflux.lab.background import Lab, Plan, directory
 from kubeflux.lab.builders import RACK
 from kubeflux.lab.cluster import Cluster
@@ -53,6 +53,8 @@ async def _serve(plane: ControlPlane, plan: Plan, reports_to: int) -> None:
             cluster.address = plan.listen or cluster.address
             cluster.start_scheduler()
             await cluster.scheduler_listens()
+        if plan.busy:
+            await busy.fill(cluster, plan.nodes, plan.scheduler)
         lab = Lab(
             name=plan.name,
             nodes=plan.nodes,
