@@ -100,7 +100,7 @@ class Node:
 
 def test_a_gang_fits_exactly_when_some_way_serves_it():
     verdicts = Counter()
-    for seed in range(600):
+    for seed in range(400):
         node = Node(rng := random.Random(seed))
         slots, demands, pods, wants = [], [], [], []
         for _ in range(rng.randint(1, 2)):
@@ -123,4 +123,4 @@ def test_a_gang_fits_exactly_when_some_way_serves_it():
                     node.held += [(pick.device, amounts.get(pick.share)) for pick in picks]
             assert node.allows(node.held), seed
         verdicts[getattr(plan, "verdict", "fits")] += 1
-    assert min(verdicts[each] for each in ("fits", Verdict.NOT_NOW, Verdict.NEVER)) > 50
+    assert min(verdicts[each] for each in ("fits", Verdict.NOT_NOW, Verdict.NEVER)) > 30

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Collection, Iterable, Iterator
 from functools import partial
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -180,7 +181,8 @@ def _problem(claim: ResourceClaim, allocation: dict[str, Any] | None) -> str | N
         return "is being deleted"
     if allocation is None:
         return None if held else "has lost its allocation"
-    chosen = [(each["driver"], each["pool"], each["device"]) for each in allocation["devices"]["results"]]
-    if held and chosen != [(each.driver, each.pool, each.device) for each in held.devices.results]:
+    fields = ("request", "driver", "pool", "device")  # the request says how much of a shared device is taken
+    chosen = list(map(itemgetter(*fields), allocation["devices"]["results"]))
+    if held and chosen != list(map(attrgetter(*fields), held.devices.results)):
         return "was given other devices meanwhile"
     return None

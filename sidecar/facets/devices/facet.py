@@ -16,7 +16,7 @@ from fluxion.pack.model import Cause
 from kuberuntime import kinds
 from kuberuntime.extended_resources import extended_claim_of
 from kuberuntime.objects.core import NodeSelector, Pod, Taint
-from kuberuntime.objects.dra import DeviceClaim, ResourceClaim
+from kuberuntime.objects.dra import DeviceClaim
 from kuberuntime.pod_resources import claim_names
 from kuberuntime.selectors import matches_node
 from sidecar.api.teams import DEVICES
@@ -24,35 +24,20 @@ from sidecar.api.wire import Attempt, Member, Seat, Shape
 from sidecar.facets.awaited import Awaited
 from sidecar.facets.base import Assigns, CompilesPods, Facet, Unmet
 from sidecar.facets.devices.claims import CompiledClaim
-from sidecar.facets.devices.counts import EVERY, Counts, counts_allocated, counts_asked
+from sidecar.facets.devices.counts import EVERY, Counts, counts_asked
+from sidecar.facets.devices.digest import MAX_CONSUMERS, KeptClaim, digest
 from sidecar.facets.devices.extended import ExtendedClaim, ExtendedResources
 from sidecar.facets.devices.inventory import Inventory
 from sidecar.facets.devices.mix import Mix
 from sidecar.facets.devices.promises import Promises, holdings_in
-from sidecar.facets.devices.shares import Holding, holdings_of
+from sidecar.facets.devices.shares import Holding
 from sidecar.facets.devices.taints import repelling
 from sidecar.facets.node_filters import NodeFilters
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import BoundPod, NodeInfo, PodInfo, Recipe
 
-_MAX_CONSUMERS = 256
 _OUT_OF_REACH = Cause("devices", "no access to the devices that a claim already has")
-
-
-class _Claim(Struct, frozen=True, gc=False):
-    uid: str
-    key: str
-    spec: bytes
-    owner: str
-    """The uid of the pod that it was made for, if any."""
-    terminating: bool
-    full: bool
-    devices: tuple[Holding, ...] | None
-    """Those that it occupies; None until it is allocated."""
-    nodes: NodeSelector | None
-    counts: Counts
-    """Of its allocation."""
 
 
 @dataclass(slots=True, eq=False)
@@ -96,7 +81,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             kinds.RESOURCE_CLAIM_TEMPLATE, lambda each: encode(each.spec.spec.devices)
         )
         self._classes = context.cache.store(kinds.DEVICE_CLASS)
-        self._claims = context.cache.digest(kinds.RESOURCE_CLAIM, _digest)
+        self._claims = context.cache.digest(kinds.RESOURCE_CLAIM, digest)
         self._adrift: dict[str, set[str]] = {}  # those of its pods that have been charged without a Node
         context.use.claims_of, context.use.claims_adrift = self._held_by, self._held_adrift
         self._classes.subscribe(lambda _old, _new: self._on_class())
@@ -200,7 +185,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             raise Unmet("devices", f"ResourceClaim {key} {state}")
         if claim.full:
             raise Unmet(
-                "devices", f"ResourceClaim {key} has {_MAX_CONSUMERS} pods, which is the limit", for_now=True
+                "devices", f"ResourceClaim {key} has {MAX_CONSUMERS} pods, which is the limit", for_now=True
             )
         if claim.devices is not None:
             if rival := self._promises.rival_of(key, self._inventory.contested(claim.devices)):
@@ -385,7 +370,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             self._allocations[key] = _Allocation(self._layer.add_allocation())
         return self._allocations[key]
 
-    def _on_claim(self, old: _Claim | None, new: _Claim | None) -> None:
+    def _on_claim(self, old: KeptClaim | None, new: KeptClaim | None) -> None:
         claim, events = new or old, self.context.events
         assert claim is not None
         if new is not None and new.devices is not None:
@@ -406,7 +391,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             for uid in adrift if new else ():
                 self.context.use.recharge_adrift(uid)
 
-    def _touch(self, claim: _Claim) -> None:
+    def _touch(self, claim: KeptClaim) -> None:
         for node in {self._inventory.node_of(name) for name, _ in claim.devices or ()} - {None}:
             if not node:
                 self._book.touch()
@@ -416,22 +401,6 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
     def _on_class(self) -> None:
         self.edition = object()
         self.context.events.reshaped()
-
-
-def _digest(claim: ResourceClaim) -> _Claim:
-    meta, allocation = claim.metadata, claim.status.allocation
-    results = allocation.devices.results if allocation else ()
-    return _Claim(
-        meta.uid,
-        meta.key,
-        b"" if allocation else encode(claim.spec.devices),
-        meta.controller.uid if meta.controller else "",
-        meta.deletion_timestamp is not None,
-        len(claim.status.reserved_for) >= _MAX_CONSUMERS,
-        holdings_of(results) if allocation else None,
-        allocation.node_selector if allocation else None,
-        counts_allocated(claim) if allocation else (),
-    )
 
 
 def _judge(nodes: NodeSelector, node: NodeInfo) -> tuple[Cause | None, int]:

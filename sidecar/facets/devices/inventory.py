@@ -57,7 +57,8 @@ class _Card:
     id: int
     names: list[DeviceName]
     apart: set[str]
-    wide: bool
+    node: str
+    """Empty unless one node alone reaches all of its devices."""
 
 
 class Inventory:
@@ -113,10 +114,10 @@ class Inventory:
 
     def node_of(self, name: DeviceName) -> str | None:
         """The one node whose room the device's use changes, "" if there are several, and None if there is none."""
-        if (card := self._card_of.get(name)) and card.wide:
-            return ""
-        published = (self.published.get(self.number(each)) for each in (card.names if card else [name]))
-        return next((each[2].node_name for each in published if each), None)
+        if card := self._card_of.get(name):
+            return card.node
+        published = self.published.get(self.number(name))
+        return published[2].node_name if published else None
 
     def contested(self, holdings: Sequence[Holding]) -> list[DeviceName]:
         """The devices that no other claim can have as well as these holdings, which the books count already."""
@@ -272,9 +273,9 @@ class Inventory:
             capacities = self._shares.numbered(capacities_of(device)) if shareable else None
             pieces.append(Piece(self.number(names[-1]), draws, capacities))
         nodes = {homes[name][1].node_name for name in card.draws}
-        wide = len(nodes) > 1 or "" in nodes
-        number = self._inventory.add_card(list(card.counters.values()), pieces, wide)
-        added = _Card(number, names, card.largest_apart(), wide)
+        node = nodes.pop() if len(nodes) == 1 else ""
+        number = self._inventory.add_card(list(card.counters.values()), pieces, wide=not node)
+        added = _Card(number, names, card.largest_apart(), node)
         self._card_of |= dict.fromkeys(names, added)
         return added
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import convert
 
-from kuberuntime.objects.dra import DeviceResult
+from kuberuntime.objects.dra import DeviceAllocation
 from sidecar.api.wire import Seat
 from sidecar.facets.devices.shares import DeviceName, Holding, holdings_of
 from sidecar.state.records import PodInfo
@@ -61,4 +61,4 @@ class Promises:
 
 
 def holdings_in(allocation: dict[str, Any]) -> tuple[Holding, ...]:
-    return holdings_of(convert(allocation["devices"]["results"], list[DeviceResult]))
+    return holdings_of(convert(allocation["devices"], DeviceAllocation).results)
