@@ -240,6 +240,16 @@ async def their_node(cluster, name, spec, node, stays=False):
     return pod["spec"].get("nodeName")
 
 
+async def agreed_fit(cluster, number, claims, spec, stays=False):
+    ours, why = await our_node(cluster, spec)
+    theirs = await their_node(cluster, f"theirs{number}", spec, ours, stays)
+    if ours and not theirs:  # its watch of claims may have been behind its watch of pods
+        await asyncio.sleep(2)
+        theirs = await their_node(cluster, f"again{number}", spec, ours, stays)
+    assert theirs == ours, (number, why, spec, claims)
+    return ours is not None
+
+
 @pytest.mark.parametrize("seed", range(CLUSTERS))
 @pytest.mark.parametrize(
     ("make_cluster", "make_pod"), [(constrained_cluster, constrained_pod), (device_cluster, device_pod)]
@@ -252,18 +262,12 @@ async def test_we_agree_with_kube_scheduler(cluster, make_cluster, make_pod, see
     for number in range(PODS):
         claims, spec = make_pod(rng)
         await cluster.create(claims)
-        ours, why = await our_node(cluster, spec)
-        theirs = await their_node(cluster, f"theirs{number}", spec, ours)
-        if ours and not theirs:  # its watch of claims may have been behind its watch of pods
-            await asyncio.sleep(2)
-            theirs = await their_node(cluster, f"again{number}", spec, ours)
-        assert theirs == ours, (why, spec, claims)
+        verdicts.add(await agreed_fit(cluster, number, claims, spec))
         for name in (claim["metadata"]["name"] for claim in claims):
             await cluster.poll(
                 kinds.RESOURCE_CLAIM, name, lambda claim: not claim["status"].get("allocation")
             )
             await cluster.delete(kinds.RESOURCE_CLAIM, name)
-        verdicts.add(ours is None)
     assert verdicts == {True, False}
 
 
@@ -277,11 +281,5 @@ async def test_we_agree_on_counters_capacities_and_taints_as_the_cards_fill(clus
     for number in range(CARD_PODS):
         claims, spec = card_pod(rng)
         await cluster.create(claims)
-        ours, why = await our_node(cluster, spec)
-        theirs = await their_node(cluster, f"theirs{number}", spec, ours, stays=True)
-        if ours and not theirs:  # its watch of claims may have been behind its watch of pods
-            await asyncio.sleep(2)
-            theirs = await their_node(cluster, f"again{number}", spec, ours, stays=True)
-        assert theirs == ours, (number, why, claims)
-        verdicts.add(ours is None)
+        verdicts.add(await agreed_fit(cluster, number, claims, spec, stays=True))
     assert verdicts == {True, False}

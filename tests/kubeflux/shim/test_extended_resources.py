@@ -14,6 +14,7 @@ from kuberuntime.errors import ApiError, Conflict, NotFound
 from kuberuntime.extended_resources import IMPLICIT, extended_claim_of, served_requests
 from sidecar.api.teams import DEVICES
 from tests.kubeflux.shim.test_late_writes import delay_first_write
+from tests.support import cards
 from tests.support.manifests import allocated, lasting, running, using
 from tests.support.sim.hardware import CLAIM, devices_of
 from tests.support.sim.scenarios import scenario
@@ -79,6 +80,19 @@ async def test_amounts_implicit_names_and_claims_draw_on_the_same_devices(sim):
     await sim.settle()
     assert sim.placed() == {"all": "n0"}
     assert len(given(sim)["all"] | devices_of(sim.server.get(CLAIM, "default/c"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("pool", "pods"),
+    [(cards.pool("n0", shareable=1, default="30Gi"), 2), (cards.pool("n0", shareable=1), 1)],
+    ids=["a-default-share", "no-default"],
+)
+@scenario()
+async def test_a_shareable_device_serves_its_default_share_whatever_the_numa_zones(sim, pool, pods):
+    sim.server.create(CLASS, b.node("n0"), b.nrt("n0", [{"cpu": 16}] * 2), pool)
+    sim.server.create(b.pod(f"p{number}", gpus=1) for number in range(3))
+    await sim.settle()
+    assert list(given(sim).values()) == [{"n0/gpu-0"}] * pods
 
 
 @pytest.mark.parametrize("last", ["Node", "ResourceSlice", "DeviceClass"])
