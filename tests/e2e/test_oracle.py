@@ -180,23 +180,34 @@ def card_cluster(rng):
     yield b.device_class()
     yield from b.nodes(3)
     for node in range(3):
-        (pool,) = cards.pool(f"n{node}", rng.randrange(3), rng.randint(node == 0, 2), **rng.choice(policies))
-        for device in pool["spec"]["devices"]:
+        policy = rng.choice(policies)
+        # kube-scheduler 1.34 checks the capacity of the wrong device of a slice, so each slice's devices are alike.
+        groups = [[cards.shareable_gpu(f"gpu-{index}", **policy)] for index in range(rng.randrange(3))]
+        groups += [[b.device(f"plain-{i}", memory="40Gi", quarters=2) for i in range(3)]] * (node == 2)
+        # It also keeps the counters of a partition that it passes over for a taint, so partitions have none.
+        for device in (each for group in groups for each in group):
             taint = {"key": rng.choice("st"), "effect": rng.choice(["NoSchedule", "NoExecute"])}
-            device |= some(rng, 0.2, {"taints": [taint]})
-        yield pool
-    partitions = {"selectors": [{"cel": {"expression": f"device.attributes['{b.DRIVER}'].quarters == 2"}}]}
-    yield b.device_taint_rule(
-        "s", pool=f"n{rng.randrange(3)}", **rng.choice([{}, {"device": "gpu-0"}, partitions])
-    )
+            device |= some(rng, 0.3, {"taints": [taint]})
+        pool = [b.resource_slice(f"n{node}", group) for group in groups]
+        pool += cards.pool(f"n{node}", partitioned=rng.randint(node == 0, 2))
+        for index, each in enumerate(pool):
+            each["metadata"]["name"], each["spec"]["pool"]["resourceSliceCount"] = (
+                f"n{node}-{index}",
+                len(pool),
+            )
+        yield from pool
+    shareable = {"selectors": [{"cel": {"expression": f"device.attributes['{b.DRIVER}'].quarters == 0"}}]}
+    chosen = rng.choice([{"device": "gpu-0"}, {"device": "plain-0"}, shareable])
+    yield b.device_taint_rule("s", pool=f"n{rng.randrange(3)}", **chosen)
 
 
 def card_pod(rng):
+    # And it may give one request the same shareable device twice, which later releases do not.
     def ask():
         request = rng.choice(
             [
-                cards.partition(rng.choice([0, 1, 1, 2, 4]), count=rng.choice([1, 1, 2, 3])),
-                cards.share(rng.choice([5, 20, 30, 50, 70]), count=rng.choice([1, 1, 2])),
+                cards.partition(rng.choice([1, 1, 2, 4]), count=rng.choice([1, 1, 2, 3])),
+                cards.share(rng.choice([5, 20, 30, 50, 70])) if rng.random() < 0.8 else cards.partition(0),
             ]
         )
         toleration = {"operator": "Exists", **some(rng, 0.8, {"key": rng.choice("st")})}

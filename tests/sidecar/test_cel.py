@@ -47,3 +47,8 @@ def test_an_error_is_never_taken_for_a_verdict(expression):
 def test_devices_that_differ_in_what_is_read_do_not_share_a_verdict():
     devices = [msgspec.convert(b.device("d", numa=numa), Device) for numa in (0, 1)]
     assert [selector(f"{ATTRIBUTES}.numa == 1")(b.DRIVER, each) for each in devices] == [False, True]
+
+
+def test_a_selector_tells_shareable_devices_from_others():
+    devices = [Device("d", allow_multiple_allocations=flag) for flag in (False, True)]
+    assert [selector("device.allowMultipleAllocations")(b.DRIVER, each) for each in devices] == [False, True]

@@ -14,7 +14,7 @@ _SEMVER = re.compile(
 )
 _STRING = re.compile(r"""["']([^"']*)["']""")
 _PLAIN_READ = re.compile(
-    r"""device\.(?:driver\b|(?:attributes|capacity)\[["'][^"']*["']\]\.\??(\w+)\b(?!\s*\())"""
+    r"""device\.(?:(?:driver|allowMultipleAllocations)\b|(?:attributes|capacity)\[["'][^"']*["']\]\.\??(\w+)\b(?!\s*\())"""
 )
 _LITERAL_OR_LOOKUP = re.compile(
     r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|\bdevice\s*\.\s*(attributes|capacity)(?=\s*\[)"""
@@ -51,7 +51,8 @@ class Selector:
         """Devices that differ only in what the expression does not read, such as a UUID, share one evaluation."""
         fields = (*device.attributes.items(), *device.capacity.items())
         names = self._names
-        key = (driver, *(each for each in fields if names is None or each[0].rpartition("/")[2] in names))
+        read = (each for each in fields if names is None or each[0].rpartition("/")[2] in names)
+        key = (driver, device.allow_multiple_allocations, *read)
         if (verdict := self._verdicts.get(key)) is None:
             if len(self._verdicts) >= _KEPT_VERDICTS:
                 self._verdicts.clear()
@@ -67,7 +68,8 @@ class Selector:
             attributes = {name: _value(each) for name, each in device.attributes.items()}
             capacity = {name: _quantity(each.value) for name, each in device.capacity.items()}
             maps = self._maps("attributes", driver, attributes) | self._maps("capacity", driver, capacity)
-            result = self._program.eval(data={"device": {"driver": driver, **maps}})
+            plain = {"driver": driver, "allowMultipleAllocations": device.allow_multiple_allocations}
+            result = self._program.eval(data={"device": {**plain, **maps}})
         except (ValueError, RuntimeError) as error:
             return _first_line(error)
         if result.type().name() == "ERROR":
