@@ -48,11 +48,13 @@ class Audit:
             for resource, excess in (peak - self._offers[node]).items()
             if node in self._offers
         ]
-        given = Counter(
-            f"{result['driver']}/{result['pool']}/{result['device']}"
+        held = [
+            (f"{result['driver']}/{result['pool']}/{result['device']}", "shareID" in result)
             for claim in claims
             for result in claim["status"].get("allocation", {}).get("devices", {}).get("results", ())
             if not result.get("adminAccess")
-        )
-        doubled = [f"device {device} is in {count} claims" for device, count in given.items() if count > 1]
+        ]
+        given = Counter(device for device, _ in held)
+        whole = dict.fromkeys(device for device, is_share in held if not is_share)
+        doubled = [f"device {device} is in {given[device]} claims" for device in whole if given[device] > 1]
         return overbooked + doubled if self.enabled else []

@@ -7,6 +7,7 @@ import yaml
 
 from kubeflux.lab import builders as b
 from kuberuntime import kinds
+from tests.support import cards
 from tests.support.commands import kubeflux
 
 NRT = kinds.NODE_RESOURCE_TOPOLOGY
@@ -63,6 +64,24 @@ async def allocated(cluster):
     return {
         claim["metadata"]["name"]: claim["status"] for claim in claims if claim["status"].get("allocation")
     }
+
+
+async def test_the_server_keeps_what_is_written_of_shares_and_partitions(cluster):
+    policy = {"default": "10Gi", "validRange": {"min": "10Gi", "step": "10Gi"}}
+    await cluster.create(
+        b.node("n0"), b.device_class(), cards.pool("n0", 1, 1, **policy), b.pod_group("a", 3)
+    )
+    for name, request in {"a-0": cards.share(25), "a-1": cards.share(50), "a-2": cards.partition(2)}.items():
+        await cluster.create(b.resource_claim(name, request), b.pod(name, group="a", **uses(name)))
+    cluster.start_scheduler()
+    await cluster.bound("a-", 3)
+    results = [each["allocation"]["devices"]["results"][0] for each in (await allocated(cluster)).values()]
+    assert [each.get("consumedCapacity") for each in results] == [
+        {"memory": "30Gi"},
+        {"memory": "50Gi"},
+        None,
+    ]
+    assert len({each.get("shareID") for each in results}) == 3
 
 
 async def test_a_gang_shares_one_claim_and_revisits_a_choice_that_blocks_a_member(cluster):
