@@ -6,6 +6,9 @@ from fluxion.pack.layer import Layer
 class NumaBook(Layer):
     """A node that was never set has room for anything."""
 
+    reorders: bool
+    """Whether the search may put a pod in a higher zone than kubelet's next. Only unlike pods gain by it."""
+
     def __init__(self, everywhere: bool = False) -> None:
         """With `everywhere`, a pod is charged to every zone of its node."""
     def add_demand(self, demand: NumaDemand) -> int: ...
@@ -30,3 +33,7 @@ class NumaBook(Layer):
         """What the ticket holds in the likeliest world."""
     def serial(self, ticket: int) -> int:
         """Grows with each ticket, so it tells the order in which pods were found to fit."""
+    def is_reordered(self, node: int) -> bool:
+        """Whether the pods that the search has just put there must be bound zone by zone."""
+    def send_to_back(self, ticket: int) -> None:
+        """Give the ticket the highest serial."""

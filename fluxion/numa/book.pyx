@@ -2,19 +2,27 @@
 
 A caller that does not know which zones the pods on a node have may give it one table of free amounts
 for each possible world, and a ticket has a share in each. A pod fits if kubelet would admit it in all of them.
-Usually there is one world. Kubelet makes the choices, so there is never a second way to serve a demand.
+Usually there is one world. A pod that kubelet may serve in several ways multiplies the worlds by those ways, and
+an older ticket's shares then repeat.
+
+Kubelet makes the choices, and all that we decide is the order in which it meets the pods. It takes the lowest zone
+with room, so any packing of pods into single zones is admitted if they come zone by zone: each gets the zone meant
+for it, or a lower one that is finished with. A demand's further ways are therefore the higher zones with room,
+and whoever takes one must bind the pods in that order.
 """
 
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+from fluxion.numa.admission cimport MAX_CELLS, RESTRICTED, Machine, Pod
 from fluxion.numa.kubelet cimport (
-    MAX_CELLS, RESTRICTED, Machine, MachineData, Pod, PodData, admit, aligns, count, read_table, write_table,
+    MAX_OUTCOMES, TOO_MANY, MachineData, PodData, aligns, count, outcomes, read_table, takes_one_zone, write_table,
 )
 from fluxion.pack.layer cimport NO_WAY, Layer
 
 from fluxion.numa.kubelet import machine_data, pod_data
+from fluxion.numa.model import MAX_WORLDS
 from fluxion.pack.model import Cause
 
 CAUSE = Cause("numa", "no NUMA zone that kubelet would admit the pod to")
@@ -22,22 +30,33 @@ CAUSE = Cause("numa", "no NUMA zone that kubelet would admit the pod to")
 cdef enum:
     NONE = -1
 
+cdef int max_worlds = MAX_WORLDS
+
+
+cdef struct Standing:
+    bint closed
+    bint reordered  # a ticket has another zone than kubelet's next
+    bint in_order  # a ticket holds only if the pods come in the order of their tickets
+
 
 cdef struct NodeState:
     const Machine* machine  # NULL for a node without zones
     int64_t* free  # a table for each world
     int worlds
-    bint closed
     int64_t edition  # new with every `set_node`
+    int newest  # the last ticket taken in this edition
+    Standing standing
 
 
 cdef struct Ticket:
-    int64_t* share  # laid out as its node's `free`
+    int64_t* share  # a table for each world
+    int worlds
     int64_t edition  # the share counts only while this is its node's
     int64_t serial  # 0 while the entry is unused
     int node
     int suspensions
     int next_unused
+    NodeState before  # what to go back to, if the ticket is given back while it is the newest
 
 
 cdef void* grown(void* block, int* length, int needed, size_t size) noexcept nogil:
@@ -63,6 +82,7 @@ cdef class NumaBook(Layer):
     cdef int first_unused
     cdef int64_t counter  # the source of editions and serials
     cdef bint everywhere
+    cdef public bint reorders
     cdef dict machines  # these two own what `nodes` and `demands` point to
     cdef dict pods
     cdef list spare_demands
@@ -118,7 +138,7 @@ cdef class NumaBook(Layer):
         self.machines[node] = machine
         entry.machine = &machine.c
         entry.worlds = len(free)
-        entry.closed = closed
+        entry.standing.closed = closed
         for world in range(entry.worlds):
             read_table(free[world], entry.free + world * cells, cells)
         for ticket, tables in (shares or {}).items():
@@ -128,7 +148,7 @@ cdef class NumaBook(Layer):
         if 0 <= node < self.node_span:
             PyMem_RawFree(self.nodes[node].free)
             self.counter += 1
-            self.nodes[node] = NodeState(NULL, NULL, 0, False, self.counter)
+            self.nodes[node] = NodeState(NULL, NULL, 0, self.counter, NONE, Standing(False, False, False))
             self.machines.pop(node, None)
 
     def new_ticket(self, int node):
@@ -146,6 +166,13 @@ cdef class NumaBook(Layer):
     def serial(self, int ticket):
         return self.issued(ticket).serial
 
+    def is_reordered(self, int node):
+        return 0 <= node < self.node_span and self.nodes[node].standing.reordered
+
+    def send_to_back(self, int ticket):
+        self.counter += 1
+        self.issued(ticket).serial = self.counter
+
     cdef Ticket* issued(self, int ticket) except NULL:
         if not 0 <= ticket < self.tickets_made or not self.tickets[ticket].serial:
             raise KeyError(ticket)
@@ -155,7 +182,7 @@ cdef class NumaBook(Layer):
         cdef int world, cells = self.nodes[node].machine.cells
         if ticket.node != node or len(tables) != self.nodes[node].worlds:
             raise ValueError("a ticket needs a share in each world of its own node")
-        if not self.renew(ticket):
+        if not self.renew(ticket, len(tables)):
             raise MemoryError
         for world in range(len(tables)):
             read_table(tables[world], ticket.share + world * cells, cells)
@@ -176,15 +203,16 @@ cdef class NumaBook(Layer):
         else:
             self.first_unused = self.tickets[ticket].next_unused
         self.counter += 1
-        self.tickets[ticket] = Ticket(NULL, 0, self.counter, node, 0, NONE)
+        memset(&self.tickets[ticket], 0, sizeof(Ticket))
+        self.tickets[ticket].serial, self.tickets[ticket].node = self.counter, node
         return ticket
 
-    cdef bint renew(self, Ticket* ticket) noexcept nogil:
-        """Give the ticket an empty share in its node's present worlds."""
+    cdef bint renew(self, Ticket* ticket, int worlds) noexcept nogil:
+        """Give the ticket an empty share in so many worlds."""
         cdef NodeState* node = &self.nodes[ticket.node]
         PyMem_RawFree(ticket.share)
-        ticket.share = <int64_t*>PyMem_RawCalloc(node.worlds * node.machine.cells, sizeof(int64_t))
-        ticket.edition = node.edition
+        ticket.share = <int64_t*>PyMem_RawCalloc(worlds * node.machine.cells, sizeof(int64_t))
+        ticket.edition, ticket.worlds = node.edition, worlds
         return ticket.share != NULL
 
     cdef inline bint counts(self, const Ticket* ticket) noexcept nogil:
@@ -192,32 +220,77 @@ cdef class NumaBook(Layer):
 
     cdef void credit(self, const Ticket* ticket, int sign) noexcept nogil:
         cdef NodeState* node
-        cdef int cell
+        cdef int world, cell, cells
         if self.counts(ticket):
             node = &self.nodes[ticket.node]
-            for cell in range(node.worlds * node.machine.cells):
-                node.free[cell] += sign * ticket.share[cell]
+            cells = node.machine.cells
+            for world in range(node.worlds):
+                for cell in range(cells):
+                    node.free[world * cells + cell] += sign * ticket.share[world % ticket.worlds * cells + cell]
 
     cdef inline bint concerns(self, int node, int demand) noexcept nogil:
         if node >= self.node_span or self.nodes[node].machine == NULL:
             return False
         return aligns(self.nodes[node].machine, self.demands[demand])
 
-    cdef bint fill(self, const NodeState* node, const Pod* pod, int64_t* share) noexcept nogil:
-        """Work out the pod's share in each world. False if any world refuses the pod."""
-        cdef int64_t left[MAX_CELLS]
-        cdef const int64_t* free = node.free
-        cdef int cell, cells = node.machine.cells
-        for _ in range(node.worlds):
-            memcpy(left, free, cells * sizeof(int64_t))
-            if not admit(node.machine, pod, left):
+    cdef bint serve(self, Ticket* ticket, const Pod* pod, int choice) noexcept nogil:
+        """Work out the ticket's shares, and charge the node with them."""
+        cdef NodeState* node = &self.nodes[ticket.node]
+        cdef bint movable = node.worlds == 1 and takes_one_zone(node.machine, pod)
+        if node.standing.closed and node.machine.policy >= RESTRICTED:
+            return False
+        if (choice and (node.standing.in_order or not movable)) or (node.standing.reordered and not movable):
+            return False
+        ticket.before = node[0]
+        if not (self.fill_higher(ticket, pod, choice) if choice else self.fill(ticket, pod)):
+            return False
+        node.standing.reordered |= choice > 0
+        node.standing.in_order |= not movable
+        self.credit(ticket, -1)
+        return True
+
+    cdef bint fill(self, Ticket* ticket, const Pod* pod) noexcept nogil:
+        """False if any world may refuse the pod. With too many outcomes to follow, the pod closes the node."""
+        cdef int64_t shares[MAX_OUTCOMES * MAX_CELLS]
+        cdef NodeState* node = &self.nodes[ticket.node]
+        cdef int world, way, found = 0, ways = 1, worlds = node.worlds, cells = node.machine.cells
+        cdef size_t size = cells * sizeof(int64_t)
+        for world in range(worlds):
+            found = outcomes(node.machine, pod, node.free + world * cells, shares, NULL)
+            if not found:
                 return False
-            for cell in range(cells):
-                share[cell] = free[cell] - left[cell]
+            ways = max(ways, found)
+        cdef bint lost = ways == TOO_MANY or ways * worlds > max_worlds
+        if lost or self.everywhere:
+            ways = 1
+        if not (self.renew(ticket, ways * worlds) and multiply_worlds(node, ways)):
+            return False
+        for world in range(worlds):
+            if worlds > 1:
+                found = outcomes(node.machine, pod, node.free + world * cells, shares, NULL)
             if self.everywhere:
-                charge_every_zone(node.machine, share)
-            free += cells
-            share += cells
+                charge_every_zone(node.machine, shares)
+            for way in range(ways):
+                memcpy(ticket.share + (way * worlds + world) * cells, shares + way % found * cells, size)
+        node.standing.closed |= lost
+        return True
+
+    cdef bint fill_higher(self, Ticket* ticket, const Pod* pod, int choice) noexcept nogil:
+        """The share that kubelet would give if so many of the zones with room were full."""
+        cdef int64_t shares[MAX_OUTCOMES * MAX_CELLS]
+        cdef int64_t free[MAX_CELLS]
+        cdef const Machine* machine = self.nodes[ticket.node].machine
+        cdef int cell
+        memcpy(free, self.nodes[ticket.node].free, machine.cells * sizeof(int64_t))
+        for _ in range(choice + 1):
+            if not outcomes(machine, pod, free, shares, NULL):
+                return False
+            for cell in range(machine.resources * machine.zones):
+                if shares[cell]:
+                    free[cell] = 0
+        if not self.renew(ticket, 1):
+            return False
+        memcpy(ticket.share, shares, machine.cells * sizeof(int64_t))
         return True
 
     # The layer
@@ -230,33 +303,37 @@ cdef class NumaBook(Layer):
         cdef int world
         if idle:
             return count(machine, self.demands[demand], machine.allocatable, maximum)
-        if entry.closed and machine.policy >= RESTRICTED:
+        if entry.standing.closed and machine.policy >= RESTRICTED:
             return 0
         for world in range(entry.worlds):
             maximum = count(machine, self.demands[demand], entry.free + world * machine.cells, maximum)
         return maximum
 
     cdef int take(self, int node, int demand, int choice) noexcept nogil:
-        cdef int ticket = NO_WAY if choice else self.issue(node)
-        if ticket == NO_WAY or not self.concerns(node, demand):
+        cdef bint concerned = self.concerns(node, demand)
+        cdef int ticket = NO_WAY if choice and not (concerned and self.reorders) else self.issue(node)
+        if ticket == NO_WAY or not concerned:
             return ticket
-        cdef const NodeState* entry = &self.nodes[node]
-        cdef Ticket* taken = &self.tickets[ticket]
-        if not (entry.closed and entry.machine.policy >= RESTRICTED):
-            if self.renew(taken) and self.fill(entry, self.demands[demand], taken.share):
-                self.credit(taken, -1)
-                return ticket
-        taken.suspensions = 1  # so that nothing is credited for it
+        if self.serve(&self.tickets[ticket], self.demands[demand], choice):
+            self.nodes[node].newest = ticket
+            return ticket
+        self.tickets[ticket].suspensions = 1  # so that nothing is credited for it
         self.give_back(ticket)
         return NO_WAY
 
     cdef void give_back(self, int ticket) noexcept nogil:
         cdef Ticket* entry = &self.tickets[ticket]
+        cdef NodeState* node
         if not entry.suspensions:
             self.credit(entry, 1)
+        if self.counts(entry) and entry.before.edition == entry.edition:
+            node = &self.nodes[entry.node]
+            if node.newest == ticket:
+                node.worlds, node.standing = entry.before.worlds, entry.before.standing
+                node.newest = entry.before.newest
         PyMem_RawFree(entry.share)
-        entry[0] = Ticket(NULL, 0, 0, 0, 0, self.first_unused)
-        self.first_unused = ticket
+        memset(entry, 0, sizeof(Ticket))
+        entry.next_unused, self.first_unused = self.first_unused, ticket
 
     cdef void suspend(self, int ticket) noexcept nogil:
         self.tickets[ticket].suspensions += 1
@@ -267,6 +344,18 @@ cdef class NumaBook(Layer):
         if self.tickets[ticket].suspensions == 1:
             self.credit(&self.tickets[ticket], -1)
         self.tickets[ticket].suspensions = max(self.tickets[ticket].suspensions - 1, 0)
+
+
+cdef bint multiply_worlds(NodeState* node, int times) noexcept nogil:
+    cdef int copy, cells = node.worlds * node.machine.cells
+    cdef void* free = PyMem_RawRealloc(node.free, times * cells * sizeof(int64_t)) if times > 1 else <void*>node.free
+    if free == NULL:
+        return False
+    node.free = <int64_t*>free
+    node.worlds *= times
+    for copy in range(1, times):
+        memcpy(node.free + copy * cells, node.free, cells * sizeof(int64_t))
+    return True
 
 
 cdef void charge_every_zone(const Machine* machine, int64_t* share) noexcept nogil:

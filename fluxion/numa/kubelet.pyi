@@ -1,4 +1,4 @@
-from fluxion.numa.model import NumaDemand, NumaTopology, Table
+from fluxion.numa.model import NumaDemand, NumaTopology, Share, Table
 
-def predict(topology: NumaTopology, demand: NumaDemand, free: Table) -> Table | None:
-    """What kubelet would give the pod; None if kubelet would refuse the pod."""
+def predict(topology: NumaTopology, demand: NumaDemand, free: Table) -> tuple[list[Share], bool]:
+    """What kubelet may give the pod, the likeliest first, and whether that is all. Nothing if it may refuse."""

@@ -4,34 +4,34 @@ Kubelet decides once for each container, or once for the pod, and never goes bac
 
 1. Each resource prefers the zone sets of its *width*: the fewest zones that would do on an empty node.
    Memory and hugepages have one width between them.
-2. If all widths agree, the lowest set of that width with enough free wins. Otherwise the strict policies
-   refuse, and best-effort compromises.
-3. The amounts are drawn from that set, lowest zone first, and then from the other zones.
+2. If all widths agree, the lowest (or closest) set of that width with enough free wins. Otherwise the strict
+   policies refuse, and best-effort compromises.
+3. The amounts are drawn from that set, as managers.pyx says.
+
+Some choices cannot be known from outside. Under the strict policies each is a fork, and the admission is run once
+for every path through the forks.
 
 Kubelet gets there by crossing every resource's list of all 2^zones sets. Only sets of one width can win, so
-we try only those. A zone set is a bit mask.
+we try only those.
 """
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.string cimport memcpy, memset
+from libc.stdint cimport uint8_t
+from libc.string cimport memcmp, memcpy, memset
+
+from fluxion.numa.admission cimport (
+    BEST_EFFORT, MAX_CELLS, MAX_RESOURCES, MAX_ZONES, NO_POLICY, NO_SET, RESTRICTED, SINGLE_NUMA_NODE, Admission,
+    Forks, fork, popcount, turn, within,
+)
+from fluxion.numa.managers cimport draw_row, has_whole_cores
 
 from functools import lru_cache
 
-from fluxion.numa.model import MAX_AMOUNT, is_memory
-
-cdef extern from *:
-    int popcount "__builtin_popcount"(unsigned int) noexcept nogil
+from fluxion.numa.model import MAX_AMOUNT, Share, is_memory
 
 cdef enum:
-    NO_SET = 0
     COMPROMISE_STEPS = 20000
-
-
-cdef struct Admission:
-    const Machine* machine
-    int64_t* free
-    int64_t asked[MAX_RESOURCES]  # by the step at hand, in the machine's rows
-    int64_t reusable[MAX_CELLS]  # what the pod's init containers have left behind
+    MAX_PATHS = 256
 
 
 cdef void* allocate(size_t count, size_t size) except NULL:
@@ -52,6 +52,14 @@ cdef class MachineData:
         machine.zones = zones
         machine.resources = len(topology.resources)
         machine.cells = (machine.resources + 2) * zones
+        machine.cpu_row = topology.resources.index("cpu") if "cpu" in topology.resources else -1
+        machine.threads = topology.threads
+        machine.whole_cores = topology.whole_cores and machine.threads > 1 and machine.cpu_row >= 0
+        machine.may_prefer_lowest = topology.prefers_closest is not True
+        machine.may_prefer_closest = topology.prefers_closest is not False
+        machine.has_distances = bool(topology.distances)
+        if machine.has_distances:
+            read_table(topology.distances, machine.distances, zones * zones)
         machine.whole = <int64_t*>allocate(2 * machine.cells, sizeof(int64_t))
         machine.allocatable = machine.whole + machine.cells
         read_table(topology.capacity, machine.whole, machine.cells)
@@ -98,15 +106,15 @@ def predict(topology, demand, tuple free not None):
     cdef MachineData machine = machine_data(topology)
     cdef PodData pod = pod_data(demand)
     cdef int64_t before[MAX_CELLS]
-    cdef int64_t after[MAX_CELLS]
-    cdef int cell
-    read_table(free, before, machine.c.cells)
-    memcpy(after, before, machine.c.cells * sizeof(int64_t))
-    if not admit(&machine.c, &pod.c, after):
-        return None
-    for cell in range(machine.c.cells):
-        before[cell] -= after[cell]
-    return write_table(before, machine.c.cells)
+    cdef int64_t shares[MAX_OUTCOMES * MAX_CELLS]
+    cdef int64_t unlisted[MAX_OUTCOMES * MAX_CELLS]
+    cdef int at, found, cells = machine.c.cells
+    read_table(free, before, cells)
+    found = outcomes(&machine.c, &pod.c, before, shares, unlisted)
+    return [
+        Share(write_table(shares + at * cells, cells), write_table(unlisted + at * cells, cells))
+        for at in range(1 if found == TOO_MANY else found)
+    ], found != TOO_MANY
 
 
 cdef int read_table(tuple table, int64_t* cells, int count) except -1:
@@ -140,23 +148,63 @@ cdef bint aligns(const Machine* machine, const Pod* pod) noexcept nogil:
     return project(machine, pod, 0, asked)
 
 
-cdef bint admit(const Machine* machine, const Pod* pod, int64_t* free) noexcept nogil:
+cdef bint takes_one_zone(const Machine* machine, const Pod* pod) noexcept nogil:
     cdef Admission state
+    state.machine = machine
+    if machine.policy < RESTRICTED or pod.steps > 1 or not project(machine, pod, 0, state.asked):
+        return False
+    return agreed_width(&state) == 1
+
+
+cdef int outcomes(
+    const Machine* machine, const Pod* pod, const int64_t* free, int64_t* shares, int64_t* unlisted
+) noexcept nogil:
+    cdef Admission state
+    cdef Forks forks
+    cdef int64_t left[MAX_CELLS]
+    cdef size_t size = machine.cells * sizeof(int64_t)
+    cdef int cell, known, found = 0
+    forks.met = forks.decided = 0
+    state.machine, state.free = machine, left
+    state.forks = &forks if machine.policy >= RESTRICTED else NULL
+    for _ in range(MAX_PATHS):
+        memcpy(left, free, size)
+        if not admit(&state, pod):
+            return 0
+        for cell in range(machine.cells):
+            left[cell] = free[cell] - left[cell]
+        known = 0
+        while known < found and memcmp(shares + known * machine.cells, left, size):
+            known += 1
+        if known == MAX_OUTCOMES:
+            break
+        if known == found:
+            memcpy(shares + found * machine.cells, left, size)
+            if unlisted != NULL:
+                memset(state.reusable + machine.resources * machine.zones, 0, 2 * machine.zones * sizeof(int64_t))
+                memcpy(unlisted + found * machine.cells, state.reusable, size)
+            found += 1
+        if not turn(&forks):
+            return found
+    return TOO_MANY
+
+
+cdef bint admit(Admission* state, const Pod* pod) noexcept nogil:
+    """Take the pod's share out of what is free. After a refusal, what is free is meaningless."""
+    cdef const Machine* machine = state.machine
     cdef unsigned int zones = NO_SET
     cdef int step
-    state.machine = machine
-    state.free = free
     memset(state.reusable, 0, machine.cells * sizeof(int64_t))
     if machine.pod_scope and project(machine, pod, 0, state.asked):
-        zones = decide(&state)
+        zones = decide(state)
     for step in range(pod.steps):
         if not project(machine, pod, step + 1, state.asked):
             continue
         if not machine.pod_scope:
-            zones = decide(&state)
-        if zones == NO_SET:
+            zones = decide(state)
+        if zones == NO_SET or not has_whole_cores(state):
             return False
-        draw(&state, zones, pod.passing[step])
+        draw(state, zones, pod.passing[step])
     return True
 
 
@@ -165,9 +213,10 @@ cdef int count(const Machine* machine, const Pod* pod, const int64_t* free, int 
     cdef int64_t left[MAX_CELLS]
     cdef int64_t here, pods = 0
     cdef int zone, row
-    if machine.policy < RESTRICTED or not project(machine, pod, 0, asked):
+    cdef Admission state
+    if (machine.policy < RESTRICTED and not machine.whole_cores) or not project(machine, pod, 0, asked):
         return maximum
-    if machine.policy == SINGLE_NUMA_NODE and (machine.pod_scope or pod.steps == 1):
+    if machine.policy == SINGLE_NUMA_NODE and (machine.pod_scope or pod.steps == 1) and not machine.whole_cores:
         for zone in range(machine.zones):  # the usual case: each zone fills by itself
             here = maximum
             for row in range(machine.resources):
@@ -176,7 +225,8 @@ cdef int count(const Machine* machine, const Pod* pod, const int64_t* free, int 
             pods += here
         return <int>min(pods, maximum)
     memcpy(left, free, machine.cells * sizeof(int64_t))
-    while pods < maximum and admit(machine, pod, left):
+    state.machine, state.free, state.forks = machine, left, NULL
+    while pods < maximum and admit(&state, pod):
         pods += 1
     return <int>pods
 
@@ -189,16 +239,6 @@ cdef inline unsigned int next_set(unsigned int zones) noexcept nogil:
     cdef unsigned int lowest = zones & -zones
     cdef unsigned int carried = zones + lowest
     return carried | (((zones ^ carried) // lowest) >> 2)
-
-
-cdef inline int64_t within(const int64_t* row, unsigned int zones) noexcept nogil:
-    cdef int64_t amount = 0
-    while zones:
-        if zones & 1 and row[0] > 0:
-            amount += row[0]
-        zones >>= 1
-        row += 1
-    return amount
 
 
 cdef inline bint alike(const Machine* machine, int row, int other) noexcept nogil:
@@ -276,12 +316,51 @@ cdef unsigned int decide(const Admission* state) noexcept nogil:
     cdef unsigned int zones
     if state.machine.policy == NO_POLICY:
         return every
-    zones = (1u << agreed_width(state)) - 1
-    while 0 < zones <= every:
+    zones = next_serving(state, (1u << agreed_width(state)) - 1)
+    if zones == NO_SET:
+        return compromise(state) if state.machine.policy == BEST_EFFORT else NO_SET
+    if popcount(zones) == 1 or not state.machine.may_prefer_closest:
+        return zones
+    if not state.machine.has_distances:
+        return any_serving(state, zones)
+    if state.machine.may_prefer_lowest and not fork(state.forks, 2):
+        return zones
+    return closest_serving(state, zones)
+
+
+cdef unsigned int next_serving(const Admission* state, unsigned int zones) noexcept nogil:
+    """This set, or the next higher one of its width that does for every resource."""
+    while 0 < zones < 1u << state.machine.zones:
         if serves_all(state, zones):
             return zones
         zones = next_set(zones)
-    return compromise(state) if state.machine.policy == BEST_EFFORT else NO_SET
+    return NO_SET
+
+
+cdef unsigned int any_serving(const Admission* state, unsigned int zones) noexcept nogil:
+    cdef unsigned int higher = next_serving(state, next_set(zones))
+    while higher and fork(state.forks, 2):
+        zones, higher = higher, next_serving(state, next_set(higher))
+    return zones
+
+
+cdef unsigned int closest_serving(const Admission* state, unsigned int zones) noexcept nogil:
+    cdef unsigned int closest = zones
+    while zones:
+        if spread(state.machine, zones) < spread(state.machine, closest):
+            closest = zones
+        zones = next_serving(state, next_set(zones))
+    return closest
+
+
+cdef int64_t spread(const Machine* machine, unsigned int zones) noexcept nogil:
+    """The sum of the distances within the set."""
+    cdef int64_t distance = 0
+    cdef int zone
+    for zone in range(machine.zones):
+        if zones >> zone & 1:
+            distance += within(machine.distances + zone * machine.zones, zones)
+    return distance
 
 
 cdef unsigned int compromise(const Admission* state) noexcept nogil:
@@ -350,32 +429,3 @@ cdef unsigned int join_group(Admission* state, int row, unsigned int zones) noex
             groups[zone] -= 1
             groups[machine.zones + zone] -= zones
     return zones
-
-
-cdef void draw_row(Admission* state, int row, unsigned int zones, bint passing) noexcept nogil:
-    """What init containers left goes first, and from each source the chosen zones go first."""
-    cdef int zone, width = state.machine.zones
-    cdef int64_t* free = state.free + row * width
-    cdef int64_t* reusable = state.reusable + row * width
-    cdef int64_t drawn[MAX_ZONES]
-    cdef int64_t wanted = state.asked[row]
-    memset(drawn, 0, width * sizeof(int64_t))
-    wanted -= move(reusable, drawn, width, zones, wanted)
-    wanted -= move(free, drawn, width, zones, wanted)
-    wanted -= move(reusable, drawn, width, ~zones, wanted)
-    move(free, drawn, width, ~zones, wanted)
-    if passing:
-        for zone in range(width):
-            reusable[zone] += drawn[zone]
-
-
-cdef int64_t move(int64_t* source, int64_t* target, int width, unsigned int zones, int64_t maximum) noexcept nogil:
-    cdef int64_t part, moved = 0
-    cdef int zone
-    for zone in range(width):
-        if zones >> zone & 1:
-            part = min(max(source[zone], 0), maximum - moved)
-            source[zone] -= part
-            target[zone] += part
-            moved += part
-    return moved

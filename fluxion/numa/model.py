@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
-from functools import lru_cache
 from operator import add, le, sub
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
 MAX_ZONES = 16
 MAX_RESOURCES = 32
+MAX_WORLDS = 64
 MAX_AMOUNT = 2**52
 """Small enough that sums over all zones and pods stay inside int64."""
 
@@ -21,6 +21,14 @@ allocations that use the zone, and the sum of their sets as bit masks. Both add 
 """
 Amounts: TypeAlias = Mapping[str, Mapping[str, int]]
 """A table by name: zone, then resource."""
+
+
+class Share(NamedTuple):
+    """What one pod has of a node."""
+
+    held: Table
+    unlisted: Table
+    """The part that only its init containers used. kubelet keeps that for the pod, but tells no exporter."""
 
 
 class TopologyPolicy(IntEnum):
@@ -55,6 +63,10 @@ class NumaDemand(Struct, frozen=True, cache_hash=True, gc=False):
                     lasting[name] = total
         return peak
 
+    def lasting(self) -> dict[str, int]:
+        """What the pod's running containers hold, which is all that an exporter sees."""
+        return NumaDemand(tuple(step for step in self.steps if not step.passing)).peak()
+
 
 class NumaTopology(Struct, frozen=True, cache_hash=True, gc=False):
     """A node's hardware and kubelet's settings. Only the resources named here are aligned on it."""
@@ -66,6 +78,14 @@ class NumaTopology(Struct, frozen=True, cache_hash=True, gc=False):
     resources: tuple[str, ...]
     capacity: Table
     allocatable: Table
+    threads: int = 0
+    """Of a core; 0 if unknown."""
+    whole_cores: bool = False
+    """The CPU manager's full-pcpus-only."""
+    prefers_closest: bool | None = None
+    """The topology manager's prefer-closest-numa-nodes; None if unknown."""
+    distances: tuple[int, ...] = ()
+    """From each zone to each zone, if known."""
 
     @property
     def cells(self) -> int:
@@ -110,15 +130,6 @@ def tabulate(zones: tuple[str, ...], resources: tuple[str, ...], amounts: Amount
         min(max(amounts.get(zone, {}).get(name, 0), 0), MAX_AMOUNT) for name in resources for zone in zones
     ]
     return (*cells, *[0] * (2 * len(zones)))
-
-
-@lru_cache(maxsize=4096)
-def in_each_zone(topology: NumaTopology, demand: NumaDemand) -> tuple[Table, ...]:
-    """The whole pod in the first zone, in the second, and so on. Empty if the node aligns none of the demand."""
-    peak = demand.peak()
-    if peak.keys().isdisjoint(topology.resources):
-        return ()
-    return tuple(topology.table({zone: peak}) for zone in topology.zones)
 
 
 def plus(left: Table, right: Table) -> Table:

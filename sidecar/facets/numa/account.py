@@ -4,38 +4,24 @@ An exporter's fingerprint names the pods that its figures include. The node's hi
 is searched for that set. If it is found, the report becomes the baseline, and only later pods are booked by
 prediction. If not, the old baseline stands, since our own books have stayed true meanwhile.
 
-Predictions replay the history, since kubelet sees binds in the watch's order. Only a departure is in doubt: kubelet
-may have freed the pod's zones before it admitted one that was bound a moment earlier. Each order that gives another
-outcome is a possible world, and a new pod must fit in all of them.
+Predictions replay the history, since kubelet sees binds in the watch's order. Two things are in doubt: the choices
+of kubelet's that cannot be known, and whether it freed a departed pod's zones before it admitted one that was bound a
+moment earlier. Each outcome is a possible world, a new pod must fit in all of them, and a report rules some out.
 """
 
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fluxion.numa.kubelet import predict
-from fluxion.numa.model import NumaDemand, NumaTopology, Table, fits, in_each_zone, minus, plus, tabulate
+from msgspec.structs import replace
+
+from fluxion.numa.model import MAX_WORLDS, NumaTopology, Share, Table, minus, tabulate
 from sidecar.facets.numa.reading import Report, fingerprint
+from sidecar.facets.numa.worlds import Occupant, World, admit, believed, distance, distinct, explain
 
 _LONGEST_HISTORY = 512
-_MOST_WORLDS = 8
+_MOST_ORDERS = 8
 _ADMISSION = 5.0  # a pod that was bound this long before a report was made is in it
-
-
-@dataclass(slots=True, eq=False)
-class Occupant:
-    """A bound or assumed pod on the node."""
-
-    hash: int
-    demand: NumaDemand | None
-    foreign: bool = False
-    zones: dict[str, dict[str, int]] | None = None
-    """What it holds, if we have predicted or inferred that."""
-    sure: bool = True
-    """False if its zone is one guess of several."""
-    arrived: float = 0.0
-    fixed: bool = False
-    """Its zones were predicted before our history began, so a replay knows no better."""
 
 
 class Event(NamedTuple):
@@ -46,11 +32,6 @@ class Event(NamedTuple):
     """For a departure: the pods that were bound, and not yet seen admitted."""
 
 
-class World(NamedTuple):
-    free: Table
-    shares: dict[Occupant, Table]
-
-
 @dataclass(slots=True)
 class Account:
     report: Report
@@ -58,13 +39,20 @@ class Account:
     heard: float
     layout: NumaTopology = field(init=False)
     """The baseline's, without the resources that kubelet turns out not to align."""
-    baseline: Table | None = None
+    origins: list[World] = field(default_factory=list)
+    """The worlds at the baseline."""
     seen: dict[Occupant, None] = field(default_factory=dict)
     """The pods that the baseline includes."""
     history: list[Event] = field(default_factory=list)
     """Since the baseline."""
     trusted: Report | None = None
     unaligned: frozenset[str] = frozenset()
+    lost: bool = False
+    """There are more worlds than are followed, so that only a report can tell what fits."""
+
+    @property
+    def baseline(self) -> Table | None:
+        return self.origins[0].free if self.origins else None
 
     def present(self) -> dict[Occupant, None]:
         return self._after(len(self.history))
@@ -116,30 +104,28 @@ class Account:
         """Take the report to include all that happened before this time."""
         moment = sum(event.when < before for event in self.history)
         if self.report is self.trusted:  # the exporter is silent, so fold our own books into the baseline
-            world = self._worlds(self.history[:moment], guesses=True)[0]
-            self._believe(world)
-            self.baseline, self.seen, self.history = world.free, self._after(moment), self.history[moment:]
+            settled = [event._replace(overtakes=()) for event in self.history[:moment]]
+            self.origins = self._worlds(settled, guesses=True)
+            self._believe(self.origins[0])
+            self.seen, self.history = self._after(moment), self.history[moment:]
         else:
             self._adopt(moment)
 
     def worlds(self, assumed: list[Occupant]) -> list[World]:
         """The likeliest comes first, and its zones are believed. Assumed pods are admitted last, in the order given."""
+        self.lost = False
         worlds = self._worlds([*self.history, *(Event(0, each, True) for each in assumed)])
         self._believe(worlds[0])
         return worlds
 
     def over_reserved(self, assumed: list[Occupant]) -> World:
         """Every pod that the baseline lacks is charged to every zone, and none that has left is credited."""
-        assert self.baseline is not None
-        free, shares = self.baseline, {pod: self.share(pod) for pod in self.seen}
+        world = self.origins[0]
         for pod in (*self.present(), *assumed):
             if pod not in self.seen and pod.demand is not None:
-                shares[pod] = self.layout.table(dict.fromkeys(self.layout.zones, pod.demand.peak()))
-                free = minus(free, shares[pod])
-        return World(free, shares)
-
-    def share(self, pod: Occupant) -> Table:
-        return self.layout.table(pod.zones or {})
+                everywhere = self.layout.table(dict.fromkeys(self.layout.zones, pod.demand.peak()))
+                world = world.with_pod(pod, Share(everywhere, self.layout.nothing()))
+        return world
 
     def _worlds(self, events: list[Event], guesses: bool = False) -> list[World]:
         orders: list[list[Event]] = [[]]
@@ -154,30 +140,34 @@ class Account:
                 )
                 orders += [[*order[:at], event, *order[at:]] for at in places]
             if len(orders) > len(known):
-                distinct: dict[frozenset[tuple[Occupant, Table]], list[Event]] = {}
+                by_outcome: dict[frozenset[object], list[Event]] = {}
                 for order in orders:
-                    distinct.setdefault(frozenset(self._replay(order, guesses).shares.items()), order)
-                orders = list(distinct.values())[:_MOST_WORLDS]
-        return [self._replay(order, guesses) for order in orders]
+                    by_outcome.setdefault(frozenset(map(World.identity, self._replay(order, guesses))), order)
+                orders = list(by_outcome.values())[:_MOST_ORDERS]
+        return self._followed([world for order in orders for world in self._replay(order, guesses)])
 
-    def _replay(self, events: list[Event], guesses: bool) -> World:
-        assert self.baseline is not None
-        free, shares = self.baseline, {pod: self.share(pod) for pod in self.seen if pod.demand}
+    def _replay(self, events: list[Event], guesses: bool) -> list[World]:
+        worlds = self.origins
         for _, pod, arrived, _ in events:
             if pod.demand is None:
                 continue
             if arrived:
-                share = self.share(pod) if pod.fixed else predict(self.layout, pod.demand, free)
-                shares[pod] = share or self.layout.nothing()
-                free = minus(free, shares[pod])
-            elif (share := shares.pop(pod, None)) and (pod.sure or guesses):
-                free = plus(free, share)
-        return World(free, shares)
+                outcomes = [admit(self.layout, world, pod) for world in worlds]
+                self.lost |= not all(whole for _, whole in outcomes)
+                worlds = self._followed([world for some, _ in outcomes for world in some])
+            else:
+                worlds = [world.without_pod(pod, credit=pod.sure or guesses) for world in worlds]
+        return worlds
+
+    def _followed(self, worlds: list[World]) -> list[World]:
+        if len(worlds) > 1:
+            worlds = distinct(worlds)
+            self.lost |= len(worlds) > MAX_WORLDS
+        return worlds[:MAX_WORLDS]
 
     def _believe(self, world: World) -> None:
         for pod, share in world.shares.items():
-            if pod not in self.seen:
-                pod.zones = self.layout.amounts(share)
+            pod.zones = self.layout.amounts(share.held)
 
     def _after(self, moment: int) -> dict[Occupant, None]:
         pods = dict(self.seen)
@@ -193,49 +183,35 @@ class Account:
         return pod.demand is not None and not aligned.isdisjoint(pod.demand.peak())
 
     def _adopt(self, moment: int) -> None:
-        if self.baseline is not None:  # the report tells which world it was
-            layout, worlds = self.layout, self._worlds(self.history[:moment], guesses=True)
-            shown = tabulate(
-                layout.zones, layout.resources, self.report.layout.amounts(self.report.available)
-            )
-            self._believe(
-                next(
-                    (each for each in worlds if each.free[: layout.cells] == shown[: layout.cells]), worlds[0]
-                )
-            )
+        worlds = self._worlds(self.history[:moment], guesses=True) if self.origins else []
+        if worlds:
+            self._believe(worlds[0])
         self.seen, self.history, self.trusted = self._after(moment), self.history[moment:], self.report
-        reported = self.report.layout
-        available = reported.amounts(self.report.available)
-        in_use = {
-            name
-            for each in reported.amounts(minus(reported.allocatable, self.report.available)).values()
-            for name in each
-        }
-        asked = {name for pod in self.seen if pod.demand for name in pod.demand.peak() if "/" not in name}
-        # Exporters list CPUs and memory whether or not kubelet's managers pin them. If it did, they would be in use.
-        self.unaligned = frozenset((self.unaligned | asked) - in_use)
-        self.layout = layout = _without(reported, self.unaligned)
-        self.baseline = tabulate(layout.zones, layout.resources, available)
-        self._explain(minus(layout.allocatable, self.baseline))
+        layout = self._aligned_layout()
+        if worlds and layout != self.layout:
+            worlds = []
+        self.layout = layout
+        shown = tabulate(layout.zones, layout.resources, self.report.layout.amounts(self.report.available))
+        self.origins = self._borne_out(worlds, shown)
+        self._believe(self.origins[0])
 
-    def _explain(self, used: Table) -> None:
-        """Keep the predictions that the report bears out, and infer the zones of the other pods from the rest."""
-        assert self.baseline is not None
-        layout, unknown = self.layout, []
-        for pod in self.seen:
-            if pod.zones and pod.sure and fits(layout, self.share(pod), used):
-                used = minus(used, self.share(pod))
-            elif pod.demand is not None:
-                unknown.append((pod, in_each_zone(layout, pod.demand)))
-        doubt = False
-        for pod, ways in sorted(unknown, key=lambda each: each[1], reverse=True):
-            possible = [way for way in ways if fits(layout, way, used)]
-            doubt |= len(possible) > 1
-            pod.zones, pod.sure = layout.amounts(possible[0]) if possible else {}, not doubt
-            used = minus(used, self.share(pod))
-        for pod in self.seen:  # memory groups are in no report
-            groups = (0,) * layout.cells + self.share(pod)[layout.cells :]
-            self.baseline = minus(self.baseline, groups)
+    def _aligned_layout(self) -> NumaTopology:
+        """Exporters list CPUs and memory whether or not kubelet's managers pin them. If it did, they would be in use."""
+        reported = self.report.layout
+        used = reported.amounts(minus(reported.allocatable, self.report.available))
+        asked = {name for pod in self.seen if pod.demand for name in pod.demand.lasting() if "/" not in name}
+        self.unaligned = (self.unaligned | asked).difference(*used.values())
+        return _without(reported, self.unaligned)
+
+    def _borne_out(self, worlds: list[World], shown: Table) -> list[World]:
+        """The worlds that agree with a report. If none does, the nearest is mended."""
+        layout = self.layout
+        agreeing = [world for world in worlds if not distance(layout, world, shown)]
+        if agreeing and all(pod.sure for pod in self.seen):
+            return agreeing
+        if worlds:
+            return explain(layout, shown, min(worlds, key=lambda each: distance(layout, each, shown)).shares)
+        return explain(layout, shown, {pod: believed(layout, pod) for pod in self.seen if pod.demand})
 
 
 def _tally(zones: dict[str, dict[str, int]]) -> Counter[tuple[str, str]]:
@@ -249,8 +225,9 @@ def _tally(zones: dict[str, dict[str, int]]) -> Counter[tuple[str, str]]:
 
 def _signs(pod: Occupant, layout: NumaTopology, in_use: set[str]) -> Counter[tuple[str, str]]:
     """What a report that includes the pod shows as used. CPUs and memory that nobody uses may not be pinned."""
-    asked = pod.demand.peak() if pod.demand else {}
-    held = _tally(pod.zones) if pod.zones else {("", name): amount for name, amount in asked.items()}
+    asked, share = pod.demand.lasting() if pod.demand else {}, believed(layout, pod)
+    zones = layout.amounts(minus(share.held, share.unlisted))
+    held = _tally(zones) if pod.zones else {("", name): amount for name, amount in asked.items()}
     listed = {name for _, name in held if name in layout.resources}
     telling = {name for name in listed if "/" in name or name in in_use} or (listed if pod.zones else set())
     return Counter({(zone, name): amount for (zone, name), amount in held.items() if name in telling})
@@ -263,4 +240,4 @@ def _without(layout: NumaTopology, resources: frozenset[str]) -> NumaTopology:
     capacity, allocatable = (
         tabulate(layout.zones, kept, layout.amounts(each)) for each in (layout.capacity, layout.allocatable)
     )
-    return NumaTopology(layout.policy, layout.pod_scope, layout.zones, kept, capacity, allocatable)
+    return replace(layout, resources=kept, capacity=capacity, allocatable=allocatable)

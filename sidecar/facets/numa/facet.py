@@ -12,7 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from fluxion.numa.book import NumaBook
-from fluxion.numa.model import NumaDemand
+from fluxion.numa.model import NumaDemand, Share
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.controller import Controller
@@ -22,8 +22,9 @@ from kuberuntime.quantity import format_amount
 from sidecar.api.annotations import HELD, parse_duration
 from sidecar.api.wire import Attempt, Seat
 from sidecar.facets.base import Assigns, CompilesPods, Facet, KeepsTime, Writes
-from sidecar.facets.numa.account import Account, Event, Occupant
+from sidecar.facets.numa.account import Account, Event
 from sidecar.facets.numa.reading import Report, Topology, pod_hash, read_demand, read_topology
+from sidecar.facets.numa.worlds import Occupant
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
@@ -61,6 +62,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
 
     def begin(self, attempt: Attempt) -> None:
         self._settle()
+        self._layer.reorders = self._mode == "predict" and bool(self.edition) and _is_mixed(attempt)
 
     def prepare(self, recipe: Recipe, key: Any) -> None:
         if self.edition and (demand := _demand_of(recipe)):
@@ -70,6 +72,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
 
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         zoned = [(assumed, seat) for assumed, seat in gang if assumed.uid in self._occupants]
+        self._order_by_zone([each for each, _ in zoned if self._layer.is_reordered(each.node.vertex)])
         for assumed, seat in zoned:
             ticket, layout = (
                 self._book.ticket(assumed.seat, self._layer),
@@ -81,6 +84,18 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         for assumed, seat in zoned:
             if seat.zones and len(assumed.node.pods) > 1:
                 seat.after = self._admitted_before(assumed)
+
+    def _order_by_zone(self, pods: list[PodInfo]) -> None:
+        """kubelet fills the lowest zone first, so the pods meant for that zone must reach it first."""
+
+        def zone(info: PodInfo) -> int:
+            share, layout = self._layer.share(self._ticket(info)) or (), self._accounts[info.node.name].layout
+            return next((cell % len(layout.zones) for cell, amount in enumerate(share) if amount), 0)
+
+        for info in sorted(pods, key=zone):
+            self._layer.send_to_back(self._ticket(info))
+        for name in {info.node.name for info in pods}:
+            self._rebuild(self.context.nodes[name], self._accounts[name], resync=False)
 
     def _admitted_before(self, assumed: PodInfo) -> list[str]:
         """The assumed pods that kubelet must admit first for our prediction to hold."""
@@ -249,13 +264,14 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         held = sorted((info for info in node.pods.values() if info.pod is None), key=self._serial)
         assumed = [self._occupants[info.uid] for info in held]
         worlds = [account.over_reserved(assumed)] if reserving else account.worlds([] if blind else assumed)
+        nothing = Share(account.layout.nothing(), account.layout.nothing())
         shares = {
-            self._ticket(info): [world.shares.get(occupant) or account.layout.nothing() for world in worlds]
+            self._ticket(info): [world.shares.get(occupant, nothing).held for world in worlds]
             for uid, info in node.pods.items()
             if (occupant := self._occupants[uid]).demand is not None
         }
         foreign = any(each.pod.foreign and each.pod.demand for each in account.history)
-        closed = (reserving and foreign) or (mode == "discard-reserved" and bool(assumed))
+        closed = account.lost or (reserving and foreign) or (mode == "discard-reserved" and bool(assumed))
         self._layer.set_node(node.vertex, account.layout, [world.free for world in worlds], shares, closed)
         self._book.touch(node.vertex)
         if account.report is not account.trusted or any(each.pod.demand for each in account.history):
@@ -348,6 +364,12 @@ def _with_admission(demand: NumaDemand, admitted: bool) -> tuple[NumaDemand, boo
 
 def _demand_of(recipe: Recipe) -> NumaDemand | None:
     return read_demand(recipe.shape.containers) if recipe.shape.containers else None
+
+
+def _is_mixed(attempt: Attempt) -> bool:
+    """Whether the gang's pods ask unlike things of the zones."""
+    specs = [shape.containers for shape in attempt.shapes if shape.containers]
+    return len(specs) > 1 and len(set(map(read_demand, specs)) - {None}) > 1
 
 
 def _report_of(topology: Topology) -> Report:

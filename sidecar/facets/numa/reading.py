@@ -1,7 +1,7 @@
 """Reads a NodeResourceTopology into a report, and a pod into what kubelet would align."""
 
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
 from typing import TypeVar, cast
 
@@ -9,6 +9,7 @@ import xxhash
 from msgspec import Struct
 
 from fluxion.numa.model import (
+    MAX_AMOUNT,
     MAX_RESOURCES,
     MAX_ZONES,
     NumaDemand,
@@ -32,6 +33,7 @@ _POLICIES = {
     "restricted": TopologyPolicy.RESTRICTED,
     "single-numa-node": TopologyPolicy.SINGLE_NUMA_NODE,
 }
+_USUAL_THREADS = 2
 _LEGACY = {"SingleNUMANode": "single-numa-node", "Restricted": "restricted", "BestEffort": "best-effort"}
 
 
@@ -68,7 +70,8 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
     )
     names = tuple(zone.name for zone in zones)
     resources = tuple(sorted({each.name for zone in zones for each in zone.resources}))
-    if policy is TopologyPolicy.NONE or not resources:
+    threads, whole_cores, prefers_closest = _read_options(attributes, notes)
+    if (policy is TopologyPolicy.NONE and not whole_cores) or not resources:
         return None
     if len(zones) > MAX_ZONES or len(resources) > MAX_RESOURCES:
         raise ValueError(f"zones: the limits are {MAX_ZONES} NUMA zones and {MAX_RESOURCES} resources")
@@ -81,9 +84,11 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
         return tabulate(names, resources, amounts)
 
     allocatable = table("allocatable")
+    capacity = tuple(map(max, table("capacity"), allocatable))
     layout = _shared(
         NumaTopology(
-            policy, pod_scope, names, resources, tuple(map(max, table("capacity"), allocatable)), allocatable
+            *(policy, pod_scope, names, resources, capacity, allocatable),
+            *(threads, whole_cores, prefers_closest, _read_distances(zones)),
         )
     )
     fingerprint = attributes.get("nodeTopologyPodsFingerprint") or notes.get(
@@ -91,6 +96,33 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
     )
     report = Report(layout, tuple(map(min, table("available"), allocatable)), fingerprint)
     return Topology(nrt.metadata.name, report, notes.get(HELD, ""), nrt.zones if PUBLISHED in notes else None)
+
+
+def _read_options(attributes: Mapping[str, str], notes: Mapping[str, str]) -> tuple[int, bool, bool | None]:
+    """Threads of a core, full-pcpus-only and prefer-closest-numa-nodes. An annotation outranks the exporter."""
+
+    def read(attribute: str, annotation: str, pattern: str, expected: str) -> str:
+        text = notes.get(annotation, attributes.get(attribute, "")).strip().lower()
+        if text and not re.fullmatch(pattern, text):
+            field = f"annotation {annotation}" if annotation in notes else f"attribute {attribute}"
+            raise ValueError(f"{field}: {text!r} is not {expected}")
+        return text
+
+    flag = "true|false", "true or false"
+    threads = read("threadsPerCore", "kubeflux.io/threads-per-core", "[1-8]", "a number from 1 to 8")
+    whole_cores = read("cpuManagerOptionFullPcpusOnly", "kubeflux.io/full-pcpus-only", *flag) == "true"
+    closest = read(
+        "topologyManagerOptionPreferClosestNumaNodes", "kubeflux.io/prefer-closest-numa-nodes", *flag
+    )
+    usual = _USUAL_THREADS if whole_cores else 0
+    return int(threads or usual), whole_cores, closest == "true" if closest else None
+
+
+def _read_distances(zones: list[Zone]) -> tuple[int, ...]:
+    """Empty unless every one is given."""
+    costs = {(zone.name, cost.name): cost.value for zone in zones for cost in zone.costs}
+    distances = tuple(costs.get((zone.name, other.name), 0) for zone in zones for other in zones)
+    return distances if all(0 < each <= MAX_AMOUNT for each in distances) else ()
 
 
 def read_demand(spec: PodSpec) -> NumaDemand | None:
