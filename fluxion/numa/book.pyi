@@ -7,7 +7,7 @@ class NumaBook(Layer):
     """A node that was never set has room for anything."""
 
     reorders: bool
-    """Whether the search may put a pod in a higher zone than kubelet's next. Only unlike pods gain by it."""
+    """Whether the search may have pods admitted in another order than its own. Only unlike pods gain by it."""
 
     def __init__(self, everywhere: bool = False) -> None:
         """With `everywhere`, a pod is charged to every zone of its node."""
@@ -34,6 +34,7 @@ class NumaBook(Layer):
     def serial(self, ticket: int) -> int:
         """Grows with each ticket, so it tells the order in which pods were found to fit."""
     def is_reordered(self, node: int) -> bool:
-        """Whether the pods that the search has just put there must be bound zone by zone."""
+        """Whether the pods that the search has just put there must be bound in the order of `rank`."""
+    def rank(self, ticket: int) -> tuple[int, int]: ...
     def send_to_back(self, ticket: int) -> None:
         """Give the ticket the highest serial."""

@@ -8,14 +8,15 @@ an older ticket's shares then repeat.
 Kubelet makes the choices, and all that we decide is the order in which it meets the pods. It takes the lowest zone
 with room, so any packing of pods into single zones is admitted if they come zone by zone: each gets the zone meant
 for it, or a lower one that is finished with. A demand's further ways are therefore the higher zones with room,
-and whoever takes one must bind the pods in that order.
+and whoever takes one must bind the pods in the order of `rank`. Any other pod has one further way, which is to come
+last: its ticket holds nothing, and each pod after it must leave it room.
 """
 
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree, PyMem_RawRealloc
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from fluxion.numa.admission cimport MAX_CELLS, RESTRICTED, Machine, Pod
+from fluxion.numa.admission cimport MAX_CELLS, MAX_ZONES, RESTRICTED, Machine, Pod
 from fluxion.numa.kubelet cimport (
     MAX_OUTCOMES, TOO_MANY, MachineData, PodData, aligns, count, outcomes, read_table, takes_one_zone, write_table,
 )
@@ -37,6 +38,7 @@ cdef struct Standing:
     bint closed
     bint reordered  # a ticket has another zone than kubelet's next
     bint in_order  # a ticket holds only if the pods come in the order of their tickets
+    int last  # the demand that is to be admitted after all the others
 
 
 cdef struct NodeState:
@@ -148,7 +150,7 @@ cdef class NumaBook(Layer):
         if 0 <= node < self.node_span:
             PyMem_RawFree(self.nodes[node].free)
             self.counter += 1
-            self.nodes[node] = NodeState(NULL, NULL, 0, self.counter, NONE, Standing(False, False, False))
+            self.nodes[node] = NodeState(NULL, NULL, 0, self.counter, NONE, Standing(False, False, False, NONE))
             self.machines.pop(node, None)
 
     def new_ticket(self, int node):
@@ -167,7 +169,18 @@ cdef class NumaBook(Layer):
         return self.issued(ticket).serial
 
     def is_reordered(self, int node):
-        return 0 <= node < self.node_span and self.nodes[node].standing.reordered
+        if not 0 <= node < self.node_span or self.nodes[node].machine == NULL:
+            return False
+        return self.nodes[node].standing.reordered or self.nodes[node].standing.last != NONE
+
+    def rank(self, int ticket):
+        cdef Ticket* entry = self.issued(ticket)
+        cdef const NodeState* node = &self.nodes[entry.node]
+        cdef int cell
+        for cell in range(node.machine.cells if self.counts(entry) else 0):
+            if entry.share[cell]:
+                return cell % node.machine.zones if node.standing.reordered else 0, entry.serial
+        return MAX_ZONES, entry.serial
 
     def send_to_back(self, int ticket):
         self.counter += 1
@@ -233,20 +246,33 @@ cdef class NumaBook(Layer):
             return False
         return aligns(self.nodes[node].machine, self.demands[demand])
 
-    cdef bint serve(self, Ticket* ticket, const Pod* pod, int choice) noexcept nogil:
+    cdef bint serve(self, Ticket* ticket, int demand, int choice) noexcept nogil:
         """Work out the ticket's shares, and charge the node with them."""
         cdef NodeState* node = &self.nodes[ticket.node]
-        cdef bint movable = node.worlds == 1 and takes_one_zone(node.machine, pod)
+        cdef const Pod* pod = self.demands[demand]
+        cdef bint served, movable = node.worlds == 1 and takes_one_zone(node.machine, pod)
         if node.standing.closed and node.machine.policy >= RESTRICTED:
             return False
-        if (choice and (node.standing.in_order or not movable)) or (node.standing.reordered and not movable):
+        if node.standing.reordered and not movable:
             return False
         ticket.before = node[0]
-        if not (self.fill_higher(ticket, pod, choice) if choice else self.fill(ticket, pod)):
+        if choice == 0:
+            served = self.fill(ticket, pod)
+        elif movable:
+            served = not node.standing.in_order and self.fill_higher(ticket, pod, choice)
+            node.standing.reordered |= served
+        else:
+            served = choice == 1 and self.put_last(ticket, demand)
+        if served:
+            node.standing.in_order |= not movable
+            self.credit(ticket, -1)
+        return served
+
+    cdef bint put_last(self, Ticket* ticket, int demand) noexcept nogil:
+        cdef NodeState* node = &self.nodes[ticket.node]
+        if node.standing.last != NONE or node.machine.policy < RESTRICTED or not self.renew(ticket, 1):
             return False
-        node.standing.reordered |= choice > 0
-        node.standing.in_order |= not movable
-        self.credit(ticket, -1)
+        node.standing.last = demand
         return True
 
     cdef bint fill(self, Ticket* ticket, const Pod* pod) noexcept nogil:
@@ -311,13 +337,16 @@ cdef class NumaBook(Layer):
 
     cdef int take(self, int node, int demand, int choice) noexcept nogil:
         cdef bint concerned = self.concerns(node, demand)
-        cdef int ticket = NO_WAY if choice and not (concerned and self.reorders) else self.issue(node)
+        cdef int last, ticket = NO_WAY if choice and not (concerned and self.reorders) else self.issue(node)
         if ticket == NO_WAY or not concerned:
             return ticket
-        if self.serve(&self.tickets[ticket], self.demands[demand], choice):
+        if self.serve(&self.tickets[ticket], demand, choice):
             self.nodes[node].newest = ticket
-            return ticket
-        self.tickets[ticket].suspensions = 1  # so that nothing is credited for it
+            last = self.nodes[node].standing.last
+            if last == NONE or admits(&self.nodes[node], self.demands[last]):
+                return ticket
+        else:
+            self.tickets[ticket].suspensions = 1  # so that nothing is credited for it
         self.give_back(ticket)
         return NO_WAY
 
@@ -344,6 +373,17 @@ cdef class NumaBook(Layer):
         if self.tickets[ticket].suspensions == 1:
             self.credit(&self.tickets[ticket], -1)
         self.tickets[ticket].suspensions = max(self.tickets[ticket].suspensions - 1, 0)
+
+
+cdef bint admits(const NodeState* node, const Pod* pod) noexcept nogil:
+    cdef int64_t shares[MAX_OUTCOMES * MAX_CELLS]
+    cdef int world
+    if pod == NULL:  # its demand was dropped
+        return True
+    for world in range(node.worlds):
+        if not outcomes(node.machine, pod, node.free + world * node.machine.cells, shares, NULL):
+            return False
+    return not node.standing.closed
 
 
 cdef bint multiply_worlds(NodeState* node, int times) noexcept nogil:

@@ -54,7 +54,7 @@ cdef class MachineData:
         machine.cells = (machine.resources + 2) * zones
         machine.cpu_row = topology.resources.index("cpu") if "cpu" in topology.resources else -1
         machine.threads = topology.threads
-        machine.whole_cores = topology.whole_cores and machine.threads > 1 and machine.cpu_row >= 0
+        machine.whole_cores = bool(topology.whole_cores) and machine.threads > 1 and machine.cpu_row >= 0
         machine.may_prefer_lowest = topology.prefers_closest is not True
         machine.may_prefer_closest = topology.prefers_closest is not False
         machine.has_distances = bool(topology.distances)

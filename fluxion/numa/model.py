@@ -80,8 +80,8 @@ class NumaTopology(Struct, frozen=True, cache_hash=True, gc=False):
     allocatable: Table
     threads: int = 0
     """Of a core; 0 if unknown."""
-    whole_cores: bool = False
-    """The CPU manager's full-pcpus-only."""
+    whole_cores: bool | None = None
+    """The CPU manager's full-pcpus-only; None if unknown, which counts as off."""
     prefers_closest: bool | None = None
     """The topology manager's prefer-closest-numa-nodes; None if unknown."""
     distances: tuple[int, ...] = ()

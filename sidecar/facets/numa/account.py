@@ -92,6 +92,15 @@ class Account:
         self.history = shown + unshown
         self._adopt(len(shown))
 
+    def restate(self, report: Report) -> None:
+        """The latest report again, with kubelet's CPU options better known."""
+        options = {"threads": report.layout.threads, "whole_cores": report.layout.whole_cores}
+        if self.trusted is self.report:
+            self.trusted = report
+        elif self.trusted:
+            self.trusted = replace(self.trusted, layout=replace(self.trusted.layout, **options))
+        self.report, self.layout = report, replace(self.layout, **options)
+
     def shorten(self) -> None:
         if len(self.history) > _LONGEST_HISTORY:
             self.give_in(self.history[-_LONGEST_HISTORY // 2].when)

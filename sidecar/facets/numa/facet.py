@@ -23,7 +23,7 @@ from sidecar.api.annotations import HELD, parse_duration
 from sidecar.api.wire import Attempt, Seat
 from sidecar.facets.base import Assigns, CompilesPods, Facet, KeepsTime, Writes
 from sidecar.facets.numa.account import Account, Event
-from sidecar.facets.numa.reading import Report, Topology, pod_hash, read_demand, read_topology
+from sidecar.facets.numa.reading import Report, Topology, pod_hash, read_core_refusal, read_demand, read_topology
 from sidecar.facets.numa.worlds import Occupant
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
@@ -52,6 +52,8 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         self._writer: Controller[str] | None = None
         self._topologies: dict[str, Topology] = {}
         self._vanished: dict[str, float] = {}  # when to forget each one that was deleted, soonest first
+        self._core_sizes: dict[str, int] = {}  # of the nodes whose kubelet has insisted on whole cores
+        context.cache.digest(kinds.POD, read_core_refusal, "status.phase=Failed").subscribe(self._on_refusal)
         context.cache.digest(kinds.NODE_RESOURCE_TOPOLOGY, read_topology).subscribe(self._on_watch)
 
     def report(self, node: str) -> Report | None:
@@ -72,7 +74,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
 
     def fill(self, gang: Sequence[tuple[PodInfo, Seat]]) -> None:
         zoned = [(assumed, seat) for assumed, seat in gang if assumed.uid in self._occupants]
-        self._order_by_zone([each for each, _ in zoned if self._layer.is_reordered(each.node.vertex)])
+        self._reorder([each for each, _ in zoned if self._layer.is_reordered(each.node.vertex)])
         for assumed, seat in zoned:
             ticket, layout = (
                 self._book.ticket(assumed.seat, self._layer),
@@ -85,15 +87,10 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
             if seat.zones and len(assumed.node.pods) > 1:
                 seat.after = self._admitted_before(assumed)
 
-    def _order_by_zone(self, pods: list[PodInfo]) -> None:
-        """kubelet fills the lowest zone first, so the pods meant for that zone must reach it first."""
-
-        def zone(info: PodInfo) -> int:
-            share, layout = self._layer.share(self._ticket(info)) or (), self._accounts[info.node.name].layout
-            return next((cell % len(layout.zones) for cell, amount in enumerate(share) if amount), 0)
-
-        for info in sorted(pods, key=zone):
-            self._layer.send_to_back(self._ticket(info))
+    def _reorder(self, pods: list[PodInfo]) -> None:
+        """Queue the pods in the order of admission that the search relied on, and predict their zones afresh."""
+        for ticket in sorted(map(self._ticket, pods), key=self._layer.rank):
+            self._layer.send_to_back(ticket)
         for name in {info.node.name for info in pods}:
             self._rebuild(self.context.nodes[name], self._accounts[name], resync=False)
 
@@ -123,6 +120,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
             self._touch(node.name)
 
     def node_removed(self, node: NodeInfo) -> None:
+        self._core_sizes.pop(node.name, None)
         self._close(node)
 
     def seated(self, info: PodInfo) -> None:
@@ -174,6 +172,21 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
             self.context.events.freed()
         return now + self._patience if self._doubted else None
 
+    def _on_refusal(self, old: tuple[str, int] | None, new: tuple[str, int] | None) -> None:
+        """Few exporters publish full-pcpus-only, but the first pod that falls foul of it tells."""
+        if new is not None and self._core_sizes.get(new[0]) != new[1]:
+            name, self._core_sizes[name] = new
+            if (account := self._accounts.get(name)) and (topology := self._topologies.get(name)):
+                account.restate(self._report_of(topology))
+                self._touch(name)
+
+    def _report_of(self, topology: Topology) -> Report:
+        """On an object that we own, `available` is our own echo."""
+        report, threads = topology.report, self._core_sizes.get(topology.node)
+        if threads and report.layout.whole_cores is None:
+            report = replace(report, layout=replace(report.layout, threads=threads, whole_cores=True))
+        return report if topology.published is None else Report(report.layout, report.layout.allocatable, "")
+
     def _on_watch(self, old: Topology | None, new: Topology | None) -> None:
         """A deleted report counts a little longer, since kubelet's zones have not gone with it."""
         if new is not None:
@@ -198,7 +211,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         if topology.published is not None and (node := self.context.nodes.get(topology.node)):
             self._close(node)
         if account := self._accounts.get(topology.node):
-            account.report, account.heard = _report_of(topology), self.context.clock()
+            account.report, account.heard = self._report_of(topology), self.context.clock()
         self._touch(topology.node)
         events = self.context.events
         events.freed() if old and new and old.report.layout == new.report.layout else events.reshaped()
@@ -221,7 +234,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
 
     def _open(self, node: NodeInfo, topology: Topology) -> Account:
         now = self.context.clock()
-        account = self._accounts[node.name] = Account(_report_of(topology), now)
+        account = self._accounts[node.name] = Account(self._report_of(topology), now)
         if topology.published is not None:
             account.trust(0)
         for info in sorted(node.pods.values(), key=lambda each: each.pod.started if each.pod else now):
@@ -370,12 +383,6 @@ def _is_mixed(attempt: Attempt) -> bool:
     """Whether the gang's pods ask unlike things of the zones."""
     specs = [shape.containers for shape in attempt.shapes if shape.containers]
     return len(specs) > 1 and len(set(map(read_demand, specs)) - {None}) > 1
-
-
-def _report_of(topology: Topology) -> Report:
-    """On an object that we own, `available` is our own echo."""
-    report = topology.report
-    return report if topology.published is None else Report(report.layout, report.layout.allocatable, "")
 
 
 def _with_available(topology: Topology, free: dict[str, dict[str, int]]) -> list[dict[str, Any]]:

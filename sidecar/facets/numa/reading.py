@@ -20,7 +20,7 @@ from fluxion.numa.model import (
     is_memory,
     tabulate,
 )
-from kuberuntime.objects.core import Container, PodSpec
+from kuberuntime.objects.core import Container, Pod, PodSpec
 from kuberuntime.objects.topology import NodeResourceTopology, Zone
 from kuberuntime.quantity import amount
 from sidecar.api.annotations import HELD, PUBLISHED
@@ -34,6 +34,7 @@ _POLICIES = {
     "single-numa-node": TopologyPolicy.SINGLE_NUMA_NODE,
 }
 _USUAL_THREADS = 2
+_FLAGS = {"true": True, "false": False}
 _LEGACY = {"SingleNUMANode": "single-numa-node", "Restricted": "restricted", "BestEffort": "best-effort"}
 
 
@@ -98,7 +99,7 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
     return Topology(nrt.metadata.name, report, notes.get(HELD, ""), nrt.zones if PUBLISHED in notes else None)
 
 
-def _read_options(attributes: Mapping[str, str], notes: Mapping[str, str]) -> tuple[int, bool, bool | None]:
+def _read_options(attributes: Mapping[str, str], notes: Mapping[str, str]) -> tuple[int, bool | None, bool | None]:
     """Threads of a core, full-pcpus-only and prefer-closest-numa-nodes. An annotation outranks the exporter."""
 
     def read(attribute: str, annotation: str, pattern: str, expected: str) -> str:
@@ -110,12 +111,11 @@ def _read_options(attributes: Mapping[str, str], notes: Mapping[str, str]) -> tu
 
     flag = "true|false", "true or false"
     threads = read("threadsPerCore", "kubeflux.io/threads-per-core", "[1-8]", "a number from 1 to 8")
-    whole_cores = read("cpuManagerOptionFullPcpusOnly", "kubeflux.io/full-pcpus-only", *flag) == "true"
+    whole_cores = _FLAGS.get(read("cpuManagerOptionFullPcpusOnly", "kubeflux.io/full-pcpus-only", *flag))
     closest = read(
         "topologyManagerOptionPreferClosestNumaNodes", "kubeflux.io/prefer-closest-numa-nodes", *flag
     )
-    usual = _USUAL_THREADS if whole_cores else 0
-    return int(threads or usual), whole_cores, closest == "true" if closest else None
+    return int(threads or (_USUAL_THREADS if whole_cores else 0)), whole_cores, _FLAGS.get(closest)
 
 
 def _read_distances(zones: list[Zone]) -> tuple[int, ...]:
@@ -137,6 +137,14 @@ def read_demand(spec: PodSpec) -> NumaDemand | None:
                 Step(aligned, number < len(spec.init_containers) and container.restart_policy != "Always")
             )
     return _shared(NumaDemand(tuple(steps))) if steps else None
+
+
+def read_core_refusal(pod: Pod) -> tuple[str, int] | None:
+    """The node and its threads per core, if kubelet refused the pod under full-pcpus-only."""
+    if pod.status.reason != "SMTAlignmentError":
+        return None
+    threads = re.search(r"per core = ([1-8])\b", pod.status.message)
+    return pod.spec.node_name, int(threads[1]) if threads else _USUAL_THREADS
 
 
 def pod_hash(namespace: str, name: str) -> int:
