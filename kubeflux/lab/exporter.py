@@ -33,19 +33,27 @@ def describe(machine: Machine, exclusive_only: bool = False) -> Manifest | None:
     if not (numa := machine.numa):
         return None
     counted = [tenant for uid, tenant in machine.tenants.items() if not exclusive_only or any(numa.held(uid))]
-    return builders.nrt(
+    layout = numa.layout
+    report = builders.nrt(
         machine.node["metadata"]["name"],
         [
             {resource: (free[resource] // UNIT, amount // UNIT) for resource, amount in total.items()}
-            for free, total in zip(numa.free, numa.total, strict=True)
+            for free, total in zip(numa.listed(), numa.total, strict=True)
         ],
-        policy=numa.layout.policy,
-        scope=numa.layout.scope,
+        policy=layout.policy,
+        scope=layout.scope,
         fingerprint=fingerprint((tenant.namespace, tenant.name) for tenant in counted),
         attributes={
-            "nodeTopologyPodsFingerprintMethod": "with-exclusive-resources" if exclusive_only else "all"
+            "nodeTopologyPodsFingerprintMethod": "with-exclusive-resources" if exclusive_only else "all",
+            "threadsPerCore": str(layout.threads_per_core if layout.full_pcpus_only else 1),
+            "cpuManagerOptionFullPcpusOnly": str(layout.full_pcpus_only).lower(),
+            "topologyManagerOptionPreferClosestNumaNodes": str(layout.prefer_closest_numa_nodes).lower(),
         },
     )
+    for index, zone in enumerate(report["zones"]):
+        for other, cost in enumerate(zone["costs"]):
+            cost["value"] = layout.distance(index, other)
+    return report
 
 
 class Exporter:

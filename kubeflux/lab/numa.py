@@ -5,14 +5,15 @@ Each decision (one for each container, or one for the pod) has three phases:
 1. Every aligned resource offers hints: the zone sets with enough free. A hint is preferred if no smaller set
    would do on an empty node.
 2. The hints are merged into the best set, which the policy accepts or not.
-3. The resources are taken from that set, lowest zone first, then from the other zones.
+3. The resources are taken from that set, then from the other zones: CPUs from wholly free zones and then from the
+   fullest, devices as chance has it, and memory from the lowest.
 
 There is no backtracking between containers. A zone set is a bit mask.
 """
 
 import itertools
+import random
 from collections import Counter
-from collections.abc import Iterable
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -31,7 +32,16 @@ class Layout(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
     scope: Literal["container", "pod"] = "container"
     static_cpu: bool = True
     static_memory: bool = False
+    threads_per_core: Annotated[int, msgspec.Meta(ge=1, le=8)] = 1
+    """Counts only with `full_pcpus_only`."""
+    full_pcpus_only: bool = False
+    prefer_closest_numa_nodes: bool = False
+    zones_per_socket: Annotated[int, msgspec.Meta(ge=1)] = 1
     version: Literal[1] = 1
+
+    def distance(self, zone: int, other: int) -> int:
+        same_socket = zone // self.zones_per_socket == other // self.zones_per_socket
+        return 10 if zone == other else 12 if same_socket else 21
 
 
 class Refusal(NamedTuple):
@@ -88,11 +98,17 @@ class TopologyManager:
         self.total: Zones = [amounts.parse(zone) for zone in layout.zones]
         self.free: Zones = [zone.copy() for zone in self.total]
         self._grants: dict[str, _Grant] = {}
-        self._masks = sorted(range(1, 1 << len(self.total)), key=int.bit_count)  # narrowest, then lowest
+        self._masks = sorted(range(1, 1 << len(self.total)), key=self._rank)
+        self._chance = random.Random(0)
 
     def held(self, key: str) -> Zones:
         """What an admitted pod holds in each zone."""
         return self._grants[key].held if key in self._grants else []
+
+    def listed(self) -> Zones:
+        """What is free by the pod-resources API, which leaves out what only init containers hold."""
+        left_behind = [grant.reusable for grant in self._grants.values()]
+        return [sum(parts, Counter()) for parts in zip(self.free, *left_behind, strict=True)]
 
     def admit(self, key: str, spec: Manifest) -> Refusal | None:
         grant = self._grants[key] = _Grant(len(self.total))
@@ -104,6 +120,15 @@ class TopologyManager:
         if grant := self._grants.pop(key, None):
             for free, held in zip(self.free, grant.held, strict=True):
                 free.update(held)
+
+    def _rank(self, mask: int) -> tuple[int, int, int]:
+        """Narrowest, then closest if that is asked for, then lowest."""
+        pairs = itertools.product(self._zones_in(mask), repeat=2)
+        apart = sum(itertools.starmap(self.layout.distance, pairs))
+        return mask.bit_count(), apart * self.layout.prefer_closest_numa_nodes, mask
+
+    def _zones_in(self, mask: int) -> list[int]:
+        return [index for index in range(len(self.total)) if mask >> index & 1]
 
     def _place(self, grant: _Grant, spec: Manifest) -> Refusal | None:
         exclusive = _is_guaranteed(spec) and not spec.get("resources")
@@ -124,10 +149,21 @@ class TopologyManager:
                 return Refusal(
                     "TopologyAffinityError", f"no NUMA zones satisfy the {self.layout.policy} policy"
                 )
+            if self.layout.full_pcpus_only and not self._has_whole_cores(asked["cpu"]):
+                per_core = self.layout.threads_per_core
+                return Refusal("SMTAlignmentError", f"it cannot have whole cores: cpus per core = {per_core}")
             for part in _by_manager(asked):
                 if not self._take(grant, part, mask, exits):
                     return Refusal("UnexpectedAdmissionError", f"the NUMA zones lack {', '.join(part)}")
         return None
+
+    def _core(self) -> int:
+        return amounts.UNIT * (self.layout.threads_per_core if self.layout.full_pcpus_only else 1)
+
+    def _has_whole_cores(self, cpu: int) -> bool:
+        """Those that the pod's init containers left do not count."""
+        cores, rest = divmod(cpu, self._core())
+        return not rest and cores <= sum(zone["cpu"] // self._core() for zone in self.free)
 
     def _aligns(self, resource: str, amount: int, exclusive: bool) -> bool:
         if not amount or not any(zone[resource] for zone in self.total):
@@ -173,25 +209,55 @@ class TopologyManager:
                 grant.memory_masks.add(mask)
         if not feasible:
             return False
-        order = sorted(range(len(self.free)), key=lambda index: not mask >> index & 1)
         for resource, amount in asked.items():
-            self._draw(grant, resource, amount, order, exits)
+            wanted = amount
+            for zones in self._zones_in(mask), self._zones_in(~mask):
+                for index, part in self._split(grant, resource, wanted, zones).items():
+                    self._give(grant, resource, index, part, exits)
+                    wanted -= part
         return True
 
-    def _draw(self, grant: _Grant, resource: str, amount: int, order: Iterable[int], exits: bool) -> None:
-        usable = [index for index in order if grant.reusable[index][resource] or self.free[index][resource]]
-        for index in usable:
-            reused = min(amount, grant.reusable[index][resource])
-            amount -= reused
-            if not exits:
-                grant.reusable[index][resource] -= reused
-        for index in usable:
-            fresh = min(amount, self.free[index][resource])
-            amount -= fresh
-            self.free[index][resource] -= fresh
-            grant.held[index][resource] += fresh
-            if exits:
-                grant.reusable[index][resource] += fresh
+    def _split(self, grant: _Grant, resource: str, amount: int, zones: list[int]) -> Counter[int]:
+        """How much of the amount each of these zones supplies."""
+        left = [(index, grant.reusable[index][resource]) for index in zones]
+        free = [(index, self.free[index][resource]) for index in zones]
+        if resource == "cpu":
+            return self._pack_cpus(amount, Counter(dict(left)) + Counter(dict(free)))
+        if not _is_memory(resource) and len(zones) > 1:
+            free = [(index, amounts.UNIT) for index, some in free for _ in range(some // amounts.UNIT)]
+            self._chance.shuffle(free)
+        return _in_turn(amount, left + free)
+
+    def _pack_cpus(self, amount: int, usable: Counter[int]) -> Counter[int]:
+        taken: Counter[int] = Counter()
+        for index in sorted(usable):
+            if usable[index] == self.total[index]["cpu"] <= amount - taken.total():
+                taken[index] = usable.pop(index)
+
+        def crowding(index: int) -> tuple[int, int, int, int]:
+            socket = index // self.layout.zones_per_socket
+            in_socket = sum(
+                n for other, n in usable.items() if other // self.layout.zones_per_socket == socket
+            )
+            return in_socket, socket, usable[index], index
+
+        cores = [
+            (index, usable[index] - usable[index] % self._core()) for index in sorted(usable, key=crowding)
+        ]
+        return taken + _in_turn(amount - taken.total(), cores)
+
+    def _give(self, grant: _Grant, resource: str, index: int, amount: int, exits: bool) -> None:
+        fresh = max(amount - grant.reusable[index][resource], 0)
+        self.free[index][resource] -= fresh
+        grant.held[index][resource] += fresh
+        grant.reusable[index][resource] += fresh if exits else fresh - amount
+
+
+def _in_turn(amount: int, offers: list[tuple[int, int]]) -> Counter[int]:
+    taken: Counter[int] = Counter()
+    for index, offered in offers:
+        taken[index] += min(offered, amount - taken.total())
+    return taken
 
 
 def _compromise(offers: list[list[_Hint]], anywhere: int) -> int:

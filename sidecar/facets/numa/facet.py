@@ -23,7 +23,14 @@ from sidecar.api.annotations import HELD, parse_duration
 from sidecar.api.wire import Attempt, Seat
 from sidecar.facets.base import Assigns, CompilesPods, Facet, KeepsTime, Writes
 from sidecar.facets.numa.account import Account, Event
-from sidecar.facets.numa.reading import Report, Topology, pod_hash, read_core_refusal, read_demand, read_topology
+from sidecar.facets.numa.reading import (
+    Report,
+    Topology,
+    pod_hash,
+    read_core_refusal,
+    read_demand,
+    read_topology,
+)
 from sidecar.facets.numa.worlds import Occupant
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods

@@ -99,7 +99,9 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
     return Topology(nrt.metadata.name, report, notes.get(HELD, ""), nrt.zones if PUBLISHED in notes else None)
 
 
-def _read_options(attributes: Mapping[str, str], notes: Mapping[str, str]) -> tuple[int, bool | None, bool | None]:
+def _read_options(
+    attributes: Mapping[str, str], notes: Mapping[str, str]
+) -> tuple[int, bool | None, bool | None]:
     """Threads of a core, full-pcpus-only and prefer-closest-numa-nodes. An annotation outranks the exporter."""
 
     def read(attribute: str, annotation: str, pattern: str, expected: str) -> str:

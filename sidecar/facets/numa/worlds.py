@@ -61,7 +61,9 @@ def admit(layout: NumaTopology, world: World, pod: Occupant) -> tuple[list[World
     """The worlds that may follow the pod's admission, and whether those are all."""
     assert pod.demand is not None
     shares, whole = ([believed(layout, pod)], True) if pod.fixed else predict(layout, pod.demand, world.free)
-    return [world.with_pod(pod, each) for each in shares or [Share(layout.nothing(), layout.nothing())]], whole
+    return [
+        world.with_pod(pod, each) for each in shares or [Share(layout.nothing(), layout.nothing())]
+    ], whole
 
 
 def believed(layout: NumaTopology, pod: Occupant) -> Share:

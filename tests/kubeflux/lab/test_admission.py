@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from kubeflux.lab import amounts
@@ -109,10 +111,10 @@ def test_a_released_pod_frees_its_slot():
         pytest.param("single-numa-node", {"gpus": 6, "cpu": 20}, None, id="needs-two-zones"),
         pytest.param("single-numa-node", {"gpus": 1, "cpu": "20500m"}, [1, 0], id="fractional-cpu"),
         pytest.param("single-numa-node", {"gpus": 1, "cpu": 20, "guaranteed": False}, [1, 0], id="burstable"),
-        pytest.param("restricted", {"gpus": 6, "cpu": 20}, [4, 2], id="both-prefer-two-zones"),
+        pytest.param("restricted", {"gpus": 8, "cpu": 20}, [4, 4], id="both-prefer-two-zones"),
         pytest.param("restricted", {"gpus": 6, "cpu": 2}, None, id="preferences-differ"),
-        pytest.param("best-effort", {"gpus": 6, "cpu": 2}, [4, 2], id="best-effort"),
-        pytest.param("none", {"gpus": 6, "cpu": 2}, [4, 2], id="none"),
+        pytest.param("best-effort", {"gpus": 8, "cpu": 2}, [4, 4], id="best-effort"),
+        pytest.param("none", {"gpus": 8, "cpu": 2}, [4, 4], id="none"),
     ],
 )
 def test_policies_on_an_empty_node(policy, shape, expected):
@@ -151,6 +153,47 @@ def test_a_zone_holds_single_or_multi_zone_memory_but_not_both():
     assert admit(machine, memory="1Gi") == "TopologyAffinityError"
     machine.release("wide")
     assert admit(machine, memory="1Gi") is None
+
+
+def machine_of(cpus, **layout):
+    manifest = node("n", cpu=sum(cpus), gpus=4 * len(cpus))
+    zones = [{"cpu": each, GPU: 4} for each in cpus]
+    manifest["metadata"]["annotations"] = {NUMA_LAYOUT: json.dumps({"zones": zones, **layout})}
+    return Machine(manifest)
+
+
+def test_cpus_that_span_zones_take_a_wholly_free_zone_first():
+    machine = machine_of([12, 12], policy="restricted")
+    assert [admit(machine, "system", cpu=1), admit(machine, cpu=14)] == [None, None]
+    assert zones(machine, "p", "cpu") == [2, 12]
+
+
+def test_gpus_that_span_zones_are_split_by_chance():
+    machine, splits = machine_of([12, 12], policy="restricted"), set()
+    for _ in range(60):
+        admit(machine, cpu="500m", gpus=5)
+        splits.add(tuple(zones(machine, "p")))
+        machine.release("p")
+    assert splits == {(4, 1), (3, 2), (2, 3), (1, 4)}
+
+
+def test_the_exporter_misses_what_only_init_containers_hold():
+    machine = machine_of([12, 12])
+    admit(machine, cpu=1, initContainers=[container("init", cpu=6)])
+    assert zones(machine, "p", "cpu") == [6, 0]
+    assert describe(machine)["zones"][0]["resources"][0]["available"] == "11"
+
+
+def test_full_pcpus_only_counts_no_core_that_an_init_container_left():
+    machine = machine_of([11, 12], fullPcpusOnly=True, threadsPerCore=2)
+    assert [admit(machine, "odd", cpu=3), admit(machine, "even", cpu=10)] == ["SMTAlignmentError", None]
+    assert admit(machine, cpu=8, initContainers=[container("init", cpu=8)]) == "SMTAlignmentError"
+
+
+def test_prefer_closest_numa_nodes():
+    machine = machine_of([5, 6, 6, 6], policy="restricted", preferClosestNumaNodes=True, zonesPerSocket=2)
+    assert [admit(machine, "first", cpu=5), admit(machine, cpu=8)] == [None, None]
+    assert zones(machine, "p", "cpu") == [0, 0, 6, 2]
 
 
 def test_a_bad_layout_names_the_node():
