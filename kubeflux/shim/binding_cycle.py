@@ -108,7 +108,9 @@ class BindingCycle:
         gangs, held = self._tools.gangs, self._tools.session.held
 
         def unbound(pod: Pod) -> bool:
-            return pod.metadata.uid in held and not gangs.node_of(pod)
+            """A preemptor has room too, but is not bound until its victims have ended."""
+            info = gangs.info_of(pod.metadata.uid)
+            return pod.metadata.uid in held and not gangs.node_of(pod) and not (info and info.life.nominated)
 
         def unadmitted(pod: Pod) -> bool:
             return bool(gangs.node_of(pod)) and pod.status.phase == "Pending" and not pod.status.start_time

@@ -78,6 +78,19 @@ async def test_preemption_frees_the_zone_of_a_pod_that_we_did_not_place(sim):
 
 
 @scenario()
+async def test_a_bystander_does_not_wait_its_turn_behind_a_preemptor(sim):
+    sim.server.on_delete = lambda _: None
+    sim.server.create(b.node("n0", gpus=8), report([4, 4]), pod("x", 4), pod("y", 4))
+    await sim.settle()
+    sim.server.create(pod("vip", 4, priority=9))
+    await sim.settle(1)
+    sim.server.create(b.pod("bystander", cpu=1))
+    await sim.settle(1)
+    assert "bystander" in sim.placed()
+    assert "vip" not in sim.placed()
+
+
+@scenario()
 async def test_a_departure_may_have_come_before_an_admission(sim):
     sim.server.create(b.node("n0", gpus=8), report([4, 4]), pod("old", 4))
     await sim.settle()

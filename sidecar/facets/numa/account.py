@@ -205,7 +205,7 @@ class Account:
         self._believe(self.origins[0])
 
     def _aligned_layout(self) -> NumaTopology:
-        """Exporters list CPUs and memory whether or not kubelet's managers pin them. If it did, they would be in use."""
+        """Exporters list CPUs and memory whether or not kubelet's managers pin them. Pinned ones would be in use."""
         reported = self.report.layout
         used = reported.amounts(minus(reported.allocatable, self.report.available))
         asked = {name for pod in self.seen if pod.demand for name in pod.demand.lasting() if "/" not in name}
