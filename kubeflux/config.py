@@ -74,6 +74,10 @@ class Kueue(Section, frozen=True):
     hold: Duration = "5m"
 
 
+class Privacy(Section, frozen=True):
+    hide_other_namespaces: bool = False
+
+
 class Config(Section, frozen=True):
     version: Literal[1] = 1
     profiles: Annotated[tuple[ProfileConfig, ...], Meta(min_length=1)] = (ProfileConfig(),)
@@ -85,6 +89,7 @@ class Config(Section, frozen=True):
     extender: Extender = Extender()
     kueue: Kueue = Kueue()
     sidecar: Settings = Settings()
+    privacy: Privacy = Privacy()
 
     @property
     def lease(self) -> str:

@@ -152,7 +152,7 @@ class Extender:
             planned = {each.cycle.seats[member].node for member, each in self._gatherings.items()}
             passed, why = {name for name in names if name not in planned}, "a gang is being bound here"
         elif (gathering := self._gatherings.get(uid)) is None:
-            report = self._reports.latest(info)
+            report = self._reports.to_write(info)
             passed, why = set(), report.text if report else f"{info.id} has not been matched yet"
         else:
             node = gathering.cycle.seats[uid].node

@@ -11,6 +11,7 @@ from kubeflux.shim.binding_cycle import BindingCycle, BindingTools
 from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.cycle import CycleState, Rejected
 from kubeflux.shim.needs import Candidate, live_pods, waiting_pods
+from kubeflux.shim.owner_events import OwnerEvents
 from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.queue.order import Entry
 from kuberuntime.backlog import Backlog
@@ -37,10 +38,11 @@ class Binder:
         tasks: asyncio.TaskGroup,
         fail: Callable[[GangInfo, Rejected], object],
         wake: Callable[[], object],
+        owner_events: OwnerEvents,
     ) -> None:
         self._tools, self._gangs, self._session = tools, tools.gangs, tools.session
         self._profiles, self._backlog, self._tasks = profiles, backlog, tasks
-        self._fail, self._wake = fail, wake
+        self._fail, self._wake, self._owner_events = fail, wake, owner_events
         self._bindings: dict[GangInfo, _Binding] = {}
         self._listeners: list[Callable[[Candidate, Placed], object]] = []
         self._pods_in_flight = 0
@@ -109,6 +111,8 @@ class Binder:
             metrics.TIME_TO_SCHEDULE.observe(self._tools.clock() - cycle.candidate.since)
             nodes = len({seat.node for seat in cycle.seats.values()})
             log.info("placed", gang=str(info.id), pods=len(cycle.seats), nodes=nodes)
+            if binding.profile.name in self._tools.recorders:
+                self._owner_events.started(info, len(cycle.seats), nodes)
         unsettled = info.life.partial or info.life.awaiting or info.may_be_short
         if unsettled or not info.pods or waiting_pods(self._gangs, info):
             self._gangs.touch(info)

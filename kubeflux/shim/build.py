@@ -15,6 +15,7 @@ from kubeflux.shim.deadlines import Deadlines
 from kubeflux.shim.disruption import Disruptor
 from kubeflux.shim.forecaster import Forecaster
 from kubeflux.shim.holds import Holds
+from kubeflux.shim.owner_events import OwnerEvents
 from kubeflux.shim.plugins import basics
 from kubeflux.shim.plugins.devices import DynamicResources
 from kubeflux.shim.plugins.preemption import Deleter, Preemption
@@ -153,10 +154,10 @@ class Shim:
         self.gangs = gangs = GangCache(cache, [*recorders, *guests], clock)
         self.session = session = Session(allocator, wake.set, config.history)
         positions = Positions(lambda: core.queue.arrange(core.queue), clock)
-        self.reports = reports = Reports(
-            publisher or PodReporter(api, backlog, gangs, recorders, positions, clock), clock
-        )
-        disruptor = Disruptor(api, cache, gangs, recorders, session.identity, clock)
+        owner_events, private = OwnerEvents(gangs, recorders, clock), config.privacy.hide_other_namespaces
+        publisher = publisher or PodReporter(api, backlog, gangs, recorders, positions, owner_events, clock)
+        self.reports = reports = Reports(publisher, clock, private)
+        disruptor = Disruptor(api, cache, gangs, recorders, session.identity, clock, owner_events, private)
         partial_binds = PartialBindWriter(
             api, backlog, gangs, disruptor, reports, session.release, tasks, clock
         )
@@ -171,7 +172,9 @@ class Shim:
         self.profiles, self.refusals = core.profiles, core.refusals
         gate = asyncio.Semaphore(config.client.concurrency)
         tools = BindingTools(api, gangs, session, recorders if announce_binds else {}, clock, gate, timeout)
-        self.binder = binder = Binder(tools, core.profiles, backlog, tasks, core.reviewer.fail, wake.set)
+        self.binder = binder = Binder(
+            tools, core.profiles, backlog, tasks, core.reviewer.fail, wake.set, owner_events
+        )
         recovery = Recovery(
             api, cache, gangs, session, disruptor, devices.sweep, tasks, wake.set, timeout, clock
         )
@@ -180,4 +183,4 @@ class Shim:
             *(scheduling, core.queue, core.forecaster, binder, recovery, self.read_model),
             *(session, backlog, tasks, wake, clock),
         )
-        self.holds = Holds(cache, gangs, core.profiles, core.attempts, session, reports)
+        self.holds = Holds(cache, gangs, core.profiles, core.attempts, session, reports, private)

@@ -20,6 +20,8 @@ import structlog
 
 from kubeflux.shim.cache import PREEMPTED, GangCache
 from kubeflux.shim.marks import Mark, goes_whole, read_mark
+from kubeflux.shim.owner_events import OwnerEvents
+from kubeflux.shim.privacy import without_strangers
 from kubeflux.shim.writes import fence, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
@@ -79,9 +81,12 @@ class Disruptor:
         recorders: Mapping[str, EventRecorder],
         identity: str,
         clock: Callable[[], float],
+        owner_events: OwnerEvents,
+        private: bool,
     ) -> None:
         self._api, self._gang_cache, self._recorders = api, gang_cache, recorders
         self._identity, self._clock = identity, clock
+        self._owner_events, self._private = owner_events, private
         self._name = next(iter(recorders))[:63].rstrip("-.")  # as a label's value
         self._marked = cache.store(kinds.POD, labels=f"{DISRUPTED_BY}={self._name}")
         self._left_behind = asyncio.Event()
@@ -163,7 +168,7 @@ class Disruptor:
                 "annotations": {DISRUPTION: msgspec.json.encode(note).decode()},
                 "$deleteFromPrimitiveList/finalizers": finalizers,
             }
-            pods[target] = await self._patch(pod, change, "True", cause.reason, _message(cause, pod))
+            pods[target] = await self._patch(pod, change, "True", cause.reason, self._message(cause, pod))
 
         async def delete(target: Target) -> bool:
             deleted = await self._on_live("delete", target, self._delete_version, pods[target])
@@ -180,10 +185,16 @@ class Disruptor:
 
     async def _tell(self, pod: Pod, cause: Cause) -> None:
         recorder = self._recorders.get(pod.spec.scheduler_name) or next(iter(self._recorders.values()))
-        note = _message(cause, pod)
+        note = self._message(cause, pod)
         recorder.record(
             kinds.POD, pod.metadata, cause.event, note, action=cause.action, warning=cause.warning
         )
+        if cause.reason == PREEMPTED:
+            self._owner_events.preempted(pod, cause, note)
+
+    def _message(self, cause: Cause, pod: Pod) -> str:
+        message = cause.message.replace("{node}", pod.spec.node_name)
+        return without_strangers(message, pod.metadata.namespace) if self._private else message
 
     async def _unmark(self, target: Target) -> None:
         """The pod stays after all. Either write here also voids a delete that is in doubt."""
@@ -261,10 +272,6 @@ def _counts_disruptions(job: Job) -> bool:
         rule.action for rule in job.spec.pod_failure_policy.rules if on_disruption in rule.on_pod_conditions
     )
     return next(actions, "Ignore") != "Ignore"
-
-
-def _message(cause: Cause, pod: Pod) -> str:
-    return cause.message.replace("{node}", pod.spec.node_name)
 
 
 def _target(pod: Pod) -> Target:

@@ -13,6 +13,7 @@ from kubeflux.shim.cycle import Rejected
 from kubeflux.shim.foresight import foresee
 from kubeflux.shim.needs import Candidate, assess, live_pods
 from kubeflux.shim.prefilter import Attempts
+from kubeflux.shim.privacy import without_strangers
 from kubeflux.shim.profiles import Profiles
 from kubeflux.shim.reports import Reports
 from kubeflux.shim.session import Session
@@ -50,9 +51,11 @@ class Holds:
         attempts: Attempts,
         session: Session,
         reports: Reports,
+        private: bool = False,
     ) -> None:
         self._gangs, self._profiles, self._attempts = gangs, profiles, attempts
         self._session, self._reports, self._admission = session, reports, Admission(cache)
+        self._private = private
         self._queued: dict[GangId, Wanted] = {}
         self._granted: dict[GangId, Wanted] = {}
         self._preemptible: set[GangId] = set()
@@ -82,7 +85,7 @@ class Holds:
             self.release(gang)
             self._queued[gang], queued = wanted, self._gangs.add_hold(gang, request)
         # Without the gang's name, as in `why`: a rewording would cost a write.
-        return replace(report, subject="").text if (report := self._reports.latest(queued)) else why
+        return replace(report, subject="").text if (report := self._reports.to_write(queued)) else why
 
     def release(self, gang: GangId) -> None:
         """Give back the hold, or leave the queue."""
@@ -147,7 +150,9 @@ class Holds:
             # It has lost a node.
             self._session.release_hold(request.key)
             (outcome,) = await self._session.match([attempt])
-        return outcome if isinstance(outcome, Placed) else outcome.message
+        if isinstance(outcome, Placed):
+            return outcome
+        return without_strangers(outcome.message, gang.namespace) if self._private else outcome.message
 
     def _on_answer(self, wanted: Wanted, placed: Placed | None) -> None:
         if placed and self._queued.get(wanted.gang) is wanted:

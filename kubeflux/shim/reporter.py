@@ -9,6 +9,7 @@ from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.finding import owners_of
 from kubeflux.shim.needs import waiting_pods
 from kubeflux.shim.notices import VERSION, Notice, Turn, Why
+from kubeflux.shim.owner_events import OwnerEvents
 from kubeflux.shim.positions import Positions
 from kubeflux.shim.reports import MAX_MESSAGE, Report
 from kubeflux.shim.status import likely_team
@@ -38,25 +39,29 @@ class PodReporter:
         gangs: GangCache,
         recorders: Mapping[str, EventRecorder],
         positions: Positions,
+        owner_events: OwnerEvents,
         clock: Callable[[], float],
     ) -> None:
         """Only pods whose scheduler name has a recorder are written to."""
         self._api, self._backlog, self._gangs = api, backlog, gangs
         self._recorders, self._positions, self._clock = recorders, positions, clock
+        self._owner_events = owner_events
         self._shown: dict[GangInfo, _Shown] = {}
         gangs.subscribe(self._on_pod)
         positions.on_move = self._on_move
 
     def publish(self, info: GangInfo, report: Report | None, news: bool) -> None:
         self._positions.outdated()
-        pods = (
-            [pod for pod in waiting_pods(self._gangs, info) if self._is_ours_to_tell(pod)] if report else []
-        )
+        pods = list(filter(self._is_ours_to_tell, waiting_pods(self._gangs, info))) if report else []
+        lead = min(pods, key=lambda pod: pod.metadata.name, default=None)
+        if report and lead:
+            self._owner_events.waits(info, lead, report)
+        else:
+            self._owner_events.waits_no_more(info)
         if report is None:
             self._shown.pop(info, None)
             return
-        lead = min(pods, key=lambda pod: pod.metadata.name).uid if pods else ""
-        self._shown[info] = _Shown(report, lead)
+        self._shown[info] = _Shown(report, lead.uid if lead else "")
         for pod in pods:
             if self._update(info, pod) and (
                 news or find_condition(pod.status.conditions, "PodScheduled") is None

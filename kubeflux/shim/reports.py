@@ -12,6 +12,7 @@ from kubeflux.shim.cache import GangInfo
 from kubeflux.shim.calibration import Calibration
 from kubeflux.shim.cycle import CycleState
 from kubeflux.shim.estimate import Estimate
+from kubeflux.shim.privacy import STRANGER, without_strangers
 from kuberuntime.objects.meta import format_time
 from sidecar.api.ids import GangId
 from sidecar.api.phrases import counted, listed
@@ -81,6 +82,14 @@ class Report:
             text += f". The start is unknown: no run time is stated for {listed(self.behind)}"
         return text + (", and room is reserved" if self.reserved else "")
 
+    def for_insiders_of(self, namespace: str) -> "Report":
+        """Without the names of other namespaces."""
+        behind = dict.fromkeys(each if each.namespace == namespace else STRANGER for each in self.behind)
+        victims = [each for each in self.victims if each.namespace == namespace]
+        return replace(
+            self, message=without_strangers(self.message, namespace), behind=[*behind], victims=victims
+        )
+
     def gist(self) -> tuple[object, ...]:
         return (
             self.reason,
@@ -117,8 +126,8 @@ class Publisher(Protocol):
 
 
 class Reports:
-    def __init__(self, publisher: Publisher, clock: Callable[[], float]) -> None:
-        self._publisher, self._clock = publisher, clock
+    def __init__(self, publisher: Publisher, clock: Callable[[], float], private: bool = False) -> None:
+        self._publisher, self._clock, self._private = publisher, clock, private
         self._said: dict[GangInfo, _Said] = {}
         self._calibration = Calibration()
         self._spent_until = -math.inf
@@ -164,6 +173,11 @@ class Reports:
         said = self._said.get(info)
         return (said.later or said.report) if said else None
 
+    def to_write(self, info: GangInfo) -> Report | None:
+        """The latest, as the gang's namespace may read it."""
+        report = self.latest(info)
+        return report.for_insiders_of(info.id.namespace) if report and self._private else report
+
     def clear(self, info: GangInfo, started: bool = False) -> None:
         if said := self._said.pop(info, None):
             said.estimate.end(self._clock(), started)
@@ -184,6 +198,6 @@ class Reports:
         if news:
             log.info("waiting", gang=str(info.id), cause=report.cause, why=report.text)
         if info.hold is None:
-            self._publisher.publish(info, report, news)
+            self._publisher.publish(info, self.to_write(info), news)
         elif old != report:
             info.hold.on_answer(None)

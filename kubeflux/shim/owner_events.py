@@ -1,0 +1,123 @@
+"""Events on the object that a user wrote, such as a Job: why it waits, that it started, and who preempted it.
+
+They are rationed by owner, since one may have thousands of pods that each stand alone.
+"""
+
+import asyncio
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kubeflux.shim.cache import GangCache, GangInfo
+from kubeflux.shim.reports import Report
+from kuberuntime.events import EventRecorder
+from kuberuntime.kinds import Kind
+from kuberuntime.objects.core import Pod
+from kuberuntime.objects.meta import ObjectMeta
+from sidecar.api.phrases import counted
+
+WAITING, STARTED, PREEMPTED = "GangWaiting", "GangStarted", "GangPreempted"
+_ACTIONS = {WAITING: "Scheduling", STARTED: "Binding", PREEMPTED: "Preempting"}
+_FIRST_PAUSE = 1.0  # between Events about a wait; it doubles with each
+_REMINDER = 3000.0  # the API server keeps an Event for an hour
+_ONE_START = 600.0  # an owner's gangs that start within this time share an Event
+_MOVED = 0.2  # of the wait: a smaller move of the start is no news
+_REMEMBERED = 20_000  # owners
+
+
+@dataclass(slots=True, eq=False)
+class _Owner:
+    kind: Kind[Any]
+    meta: ObjectMeta
+    recorder: EventRecorder
+    last_reason: str = ""
+    last_at: float = -math.inf
+    pause: float = 0.0
+    speaker: GangInfo | None = None
+    """The one of its gangs whose wait it shows."""
+    report: Report | None = None
+    told: Report | None = None
+    preemption: object = None
+    timer: asyncio.TimerHandle | None = None
+
+
+class OwnerEvents:
+    def __init__(
+        self, gangs: GangCache, recorders: Mapping[str, EventRecorder], clock: Callable[[], float]
+    ) -> None:
+        self._owners, self._recorders, self._clock = gangs.readers.owners, recorders, clock
+        self._by_uid: OrderedDict[str, _Owner] = OrderedDict()
+        self._spoken_for: dict[GangInfo, _Owner] = {}
+
+    def waits(self, info: GangInfo, pod: Pod, report: Report) -> None:
+        owner = self._owner_of(pod)
+        if owner is not self._spoken_for.get(info):
+            self.waits_no_more(info)
+        if owner is None or owner.speaker not in (None, info):
+            return
+        self._spoken_for[info], owner.speaker, owner.report = owner, info, report
+        is_news = _is_news(owner.told, report, self._clock())
+        self._tell_wait_at(owner, owner.last_at + (owner.pause if is_news else _REMINDER))
+
+    def waits_no_more(self, info: GangInfo) -> None:
+        if owner := self._spoken_for.pop(info, None):
+            owner.speaker = owner.report = owner.told = None
+            if owner.timer:
+                owner.timer.cancel()
+
+    def started(self, info: GangInfo, pods: int, nodes: int) -> None:
+        pod = next(iter(info.pods.values()), None)
+        if pod is None or (owner := self._owner_of(pod)) is None:
+            return
+        if owner.last_reason != STARTED or self._clock() > owner.last_at + _ONE_START:
+            self._record(
+                owner, STARTED, f"Started {counted(pods, 'pod')} of {info.id} on {counted(nodes, 'node')}"
+            )
+
+    def preempted(self, pod: Pod, preemption: object, note: str) -> None:
+        """The victims of one `preemption` share an Event."""
+        if (owner := self._owner_of(pod)) and owner.preemption is not preemption:
+            owner.preemption, owner.pause = preemption, _FIRST_PAUSE
+            self._record(owner, PREEMPTED, note)
+
+    def _tell_wait_at(self, owner: _Owner, moment: float) -> None:
+        if owner.timer:
+            owner.timer.cancel()
+        delay = max(moment - self._clock(), 0)
+        owner.timer = asyncio.get_running_loop().call_later(delay, self._tell_wait, owner)
+
+    def _tell_wait(self, owner: _Owner) -> None:
+        assert owner.report is not None
+        owner.told, owner.pause = owner.report, min(max(2 * owner.pause, _FIRST_PAUSE), _REMINDER)
+        self._record(owner, WAITING, owner.report.text)
+        self._tell_wait_at(owner, owner.last_at + _REMINDER)
+
+    def _record(self, owner: _Owner, reason: str, note: str) -> None:
+        owner.last_reason, owner.last_at = reason, self._clock()
+        owner.recorder.record(
+            owner.kind, owner.meta, reason, note, action=_ACTIONS[reason], warning=reason != STARTED
+        )
+
+    def _owner_of(self, pod: Pod) -> _Owner | None:
+        """The topmost of a kind that we know, so a CronJob's Job and not the CronJob."""
+        chain = map(self._owners.get, reversed(dict.fromkeys(self._owners.chain(pod))))
+        if (top := next(filter(None, chain), None)) is None:
+            return None
+        if (owner := self._by_uid.pop(top.uid, None)) is None:
+            meta = ObjectMeta(top.key.partition("/")[2], pod.metadata.namespace, top.uid)
+            recorder = self._recorders.get(pod.spec.scheduler_name) or next(iter(self._recorders.values()))
+            owner = _Owner(self._owners.kinds[top.kind].api, meta, recorder)
+        self._by_uid[top.uid] = owner
+        if len(self._by_uid) > _REMEMBERED:
+            self._by_uid.popitem(last=False)
+        return owner
+
+
+def _is_news(told: Report | None, report: Report, now: float) -> bool:
+    if told is None or (told.reason, told.cause) != (report.reason, report.cause):
+        return True
+    if told.start is None or report.start is None:
+        return told.start != report.start
+    return abs(told.start - report.start) > max((told.start - now) * _MOVED, 60)

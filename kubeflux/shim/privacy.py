@@ -1,0 +1,17 @@
+"""Keeps other namespaces' names out of what is written in one, for sites that set `privacy.hideOtherNamespaces`."""
+
+import re
+
+from sidecar.api.ids import GangId
+
+STRANGER = GangId("", "", "work in another namespace")
+_GANG = re.compile(
+    r"\b[A-Z][\w.]* ([a-z0-9-]+)/[\w.:-]*\w"
+)  # a message names a gang only as `GangId` prints it
+_STRANGERS = re.compile(f"{STRANGER}(?:, {STRANGER})+")
+_LENDER = re.compile(r"team \S+(?= had lent)")  # teams are often named after their namespaces
+
+
+def without_strangers(text: str, namespace: str) -> str:
+    text = _GANG.sub(lambda gang: gang[0] if gang[1] == namespace else str(STRANGER), text)
+    return _LENDER.sub("a team", _STRANGERS.sub(str(STRANGER), text))
