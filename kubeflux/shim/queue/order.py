@@ -45,7 +45,11 @@ class PriorityOrder:
         self._heap: list[tuple[tuple[Any, ...], Entry]] = []
 
     def rank(self, candidate: Candidate) -> tuple[Any, ...]:
-        if deferral := self._deferrals.on_arrival(candidate):
+        try:
+            deferral = self._deferrals.on_arrival(candidate)
+        except ValueError as error:  # a request that is no quantity
+            raise Rejected(str(error)) from None
+        if deferral:
             candidate.gang = replace(candidate.gang, deferral=deferral)
         return self._rank(candidate)
 
