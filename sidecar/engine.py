@@ -9,6 +9,7 @@ from kuberuntime.cache import Cache
 from sidecar.allocator import Allocator
 from sidecar.api import wire
 from sidecar.api.history import StoredHistory
+from sidecar.api.ids import GangId
 from sidecar.api.settings import Settings
 from sidecar.api.teams import Teams
 from sidecar.api.topology import Topology
@@ -28,6 +29,7 @@ from sidecar.policy.preemption import Preemption, are_alike
 from sidecar.policy.reclaim import ByQuota
 from sidecar.queries.census import census
 from sidecar.queries.explain import Explainer
+from sidecar.queries.occupancy import NodeUse, occupancy
 from sidecar.queries.remedies import Remedies
 from sidecar.sessions import Sessions
 from sidecar.state.allocations import Allocations
@@ -155,6 +157,16 @@ class Engine:
         if request.schedulers is not None:
             self._ends.revise()
         return census(self.context, request.schedulers)
+
+    def occupancy(self) -> list[NodeUse]:
+        self.allocations.follow_teams()
+        self._ends.revise()
+        return occupancy(self.context, self.facets.levels.settle())
+
+    def planned_nodes(self) -> dict[GangId, list[str]]:
+        """Where each gang that has been planned for is to start."""
+        nodes = self.context.vertices
+        return {gang: sorted(nodes[each].name for each in plan.nodes) for gang, plan in self.backfill.plans.items()}
 
     def set_topology(self, topology: Topology) -> None:
         self._mirror.set_topology(topology)

@@ -67,6 +67,10 @@ class DryRun:
         await self._schedule()
         return self._read_model.waiting()
 
+    async def planned_nodes(self) -> dict[str, list[str]]:
+        await self._schedule()
+        return {str(gang): nodes for gang, nodes in self._allocator.engine.planned_nodes().items()}
+
     async def teams(self) -> Standings:
         await self._open()
         census = await self._session.census(None)  # before the gangs that would start are given room

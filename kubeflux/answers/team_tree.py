@@ -12,7 +12,7 @@ _DEEPEST_INDENT = 8
 
 
 def team_lines(found: Standings) -> Iterator[str]:
-    shown, depths, rows = _resources_shown(found.teams), {"": -1}, list[Sequence[str]]()
+    shown, depths, rows = resources_shown(found.teams), {"": -1}, list[Sequence[str]]()
     for team in found.teams:
         depths[team.name] = depth = depths[team.parent] + 1
         rows += _rows("  " * min(depth, _DEEPEST_INDENT) + team.name, f"{team.weight:g}", team, shown)
@@ -24,7 +24,7 @@ def team_lines(found: Standings) -> Iterator[str]:
     )
 
 
-def _resources_shown(teams: Sequence[Standing]) -> Collection[str]:
+def resources_shown(teams: Sequence[Standing]) -> Collection[str]:
     """Those that any quota or limit names; else the devices in use; else CPU."""
     named = {name for team in teams for name in (*team.quota, *team.limit)}
     return named or {name for team in teams for name in team.used if "/" in name} or {"cpu"}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from kubeflux.cli import answers, crds, dispatch, graph_cluster, lab, match, serve, simulate, teams, usage
+from kubeflux.cli import answers, crds, dispatch, graph_cluster, lab, match, serve, simulate, teams, ui, usage
 
 app = typer.Typer(
     help="Place whole jobs on Kubernetes: all pods or none, close together, at a known time.",
@@ -13,7 +13,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (lab, serve, answers, teams, usage, simulate, match, graph_cluster, dispatch, crds):
+for module in (lab, serve, answers, teams, usage, ui, simulate, match, graph_cluster, dispatch, crds):
     app.add_typer(module.commands)
 
 

@@ -217,10 +217,10 @@ def _add(total: dict[str, float], seconds: Seconds, factor: float = 1.0) -> None
 
 
 def _measure(amounts: Mapping[str, float]) -> Amounts:
-    gpus = sum(amount for name, amount in amounts.items() if _is_gpu(name))
+    gpus = sum(amount for name, amount in amounts.items() if is_gpu(name))
     return gpus, amounts.get("cpu", 0) / 1000, amounts.get("memory", 0) / 2**30
 
 
 @lru_cache(maxsize=1024)
-def _is_gpu(resource: str) -> bool:
+def is_gpu(resource: str) -> bool:
     return _GPU.fullmatch(resource) is not None

@@ -13,7 +13,7 @@ export function open() {
     controls: [heading("Queue"), summary, h("div.controls", {}, states, search("Search gangs and causes"), team, namespace)],
     load: (query) => get("queue", query),
     draw(found, query) {
-      fill(summary, totals(found));
+      fill(summary, totals(found), found.notes.map((note) => h("p.muted", {}, note)));
       offer(team, found.teams);
       offer(namespace, found.namespaces);
       const running = query.state === "running";
