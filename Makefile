@@ -8,7 +8,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 CYTHON := $(shell find fluxion graphs sidecar -name '*.pyx' -o -name '*.pxd')
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo install test test-kind lint format proto manifest image dist clean
+.PHONY: demo install test browser test-kind lint format proto manifest image dist clean
 
 demo: install
 	$(BIN)/kubeflux demo
@@ -16,9 +16,14 @@ demo: install
 install: $(VENV)/.installed
 
 # The tests start many processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source anew.
-test: lint
+test: lint browser
 	$(BIN)/python -m compileall -q fluxion graphs jobspec kubeflux kuberuntime sidecar
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
+
+# For the page's test, which is skipped, with the reason, where this finds none and cannot install Debian's.
+browser:
+	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
+	{ apt-get update -qq && apt-get install -qq --no-install-recommends chromium > /dev/null; } || true
 
 # pytest-kind's own default is a Kubernetes that is too old for the chart.
 test-kind: $(VENV)/.tools

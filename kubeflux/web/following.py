@@ -20,7 +20,7 @@ from kuberuntime.store import Store
 from sidecar.api.topology import Topology
 
 _PULSE = 1.0  # seconds between looks at the API server
-_PATIENCE = 5.0  # for its answer
+_PATIENCE = 3.0  # for its answer
 _RECORDS = 30.0  # between reads of usage and run times, which change no faster
 
 
