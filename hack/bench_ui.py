@@ -46,19 +46,31 @@ def generated(nodes: int, pods: int, gangs: int, now: float) -> Snapshot:
         made += waiting(f"wait{i}", i + 1, now + 1800 + 5 * i)
     for each in made:
         each["metadata"]["creationTimestamp"] = format_time(now)
-    return Snapshot(now, Config(), [(kinds.lookup(each["apiVersion"], each["kind"]), b.typed(each)) for each in made])
+    return Snapshot(
+        now, Config(), [(kinds.lookup(each["apiVersion"], each["kind"]), b.typed(each)) for each in made]
+    )
 
 
 def waiting(name: str, position: int, start: float) -> list[dict]:
-    why, turn = Why("resources", "too few GPUs are free"), Turn(position, team=f"t{position % TEAMS}", runtime=3600)
-    notes = {WAITING: str(Notice(VERSION, ("PodGroup", name), why=why, turn=turn)), ESTIMATED_START: format_time(start)}
+    why, turn = (
+        Why("resources", "too few GPUs are free"),
+        Turn(position, team=f"t{position % TEAMS}", runtime=3600),
+    )
+    notes = {
+        WAITING: str(Notice(VERSION, ("PodGroup", name), why=why, turn=turn)),
+        ESTIMATED_START: format_time(start),
+    }
     return b.gang(name, 2, gpus=8, annotations=notes)
 
 
 async def views(nodes: int, pods: int, gangs: int) -> None:
     logs.configure(quiet=True)
     gc.set_threshold(200_000, 20, 100)
-    origin, outlook, address = generated(nodes, pods, gangs, time.time()), Outlook(), f"127.0.0.1:{free_port()}"
+    origin, outlook, address = (
+        generated(nodes, pods, gangs, time.time()),
+        Outlook(),
+        f"127.0.0.1:{free_port()}",
+    )
     began = time.process_time()
     outlook.show_cluster(mirror := Mirror(origin, time.time))
     print(f"The engine was filled in {time.process_time() - began:.1f} s of CPU.")
@@ -72,7 +84,11 @@ async def views(nodes: int, pods: int, gangs: int) -> None:
             began, cpu = time.monotonic(), time.process_time()
             await page.goto(f"http://{address}/#/{view}")
             await page.wait_for_selector(drawn)
-            row = {"view": view, "usable after, s": time.monotonic() - began, "server's CPU, s": time.process_time() - cpu}
+            row = {
+                "view": view,
+                "usable after, s": time.monotonic() - began,
+                "server's CPU, s": time.process_time() - cpu,
+            }
             before = await page.evaluate("document.querySelector('main').textContent")
             began = time.monotonic()
             mirror.cache.remove(kinds.NODE, f"n{number}")
@@ -81,7 +97,9 @@ async def views(nodes: int, pods: int, gangs: int) -> None:
             outlook.changed()
             expected = f"{nodes - number - 1:,}" if view == "cluster" else f"new{number}"
             if view == "teams":
-                await page.wait_for_function("text => document.querySelector('main').textContent != text", arg=before)
+                await page.wait_for_function(
+                    "text => document.querySelector('main').textContent != text", arg=before
+                )
             else:
                 await page.get_by_text(expected).first.wait_for(state="attached")
             rows.append(row | {"a change shows after, s": time.monotonic() - began})
@@ -118,7 +136,9 @@ def main() -> None:
         return
     runs: dict[bool, list[dict[str, float]]] = {False: [], True: []}
     for watched in list(runs) * options.runs:  # in turn, so that a slow spell of the machine meets both
-        runs[watched].append(asyncio.run(bind_rate(options.nodes, (options.pods or 5000) // GANG * GANG, watched)))
+        runs[watched].append(
+            asyncio.run(bind_rate(options.nodes, (options.pods or 5000) // GANG * GANG, watched))
+        )
     print_table([{"page": "open" if watched else "none"} | medians(its) for watched, its in runs.items()])
 
 

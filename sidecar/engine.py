@@ -166,7 +166,10 @@ class Engine:
     def planned_nodes(self) -> dict[GangId, list[str]]:
         """Where each gang that has been planned for is to start."""
         nodes = self.context.vertices
-        return {gang: sorted(nodes[each].name for each in plan.nodes) for gang, plan in self.backfill.plans.items()}
+        return {
+            gang: sorted(nodes[each].name for each in plan.nodes)
+            for gang, plan in self.backfill.plans.items()
+        }
 
     def set_topology(self, topology: Topology) -> None:
         self._mirror.set_topology(topology)

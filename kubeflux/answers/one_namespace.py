@@ -63,7 +63,7 @@ class OneNamespace:
         return cls(cache, namespace)
 
     async def status(self) -> Status:
-        waiting = [row for gang, pods in self._gangs.items() if (row := _waiting(gang, pods))]
+        waiting = [row for gang, pods in self._gangs.items() if (row := waiting_as_told(gang, pods))]
         running = [busy for gang, pods in self._gangs.items() if (busy := _running(gang, pods))]
         waiting.sort(key=lambda row: (row.position is None, row.position, row.gang))
         note = f"{_SEEN.format(self._namespace)} other namespaces, and exact positions beyond the tenth."
@@ -76,7 +76,7 @@ class OneNamespace:
         gangs = {gang: self._names(pods) for gang, pods in self._gangs.items() if gang.namespace == namespace}
         pods = self._gangs[gang := find_gang(gangs, namespace, name)]
         found = Explanation(str(gang), {pod.metadata.name: pod.spec.node_name for pod in pods if _runs(pod)})
-        if row := _waiting(gang, pods):
+        if row := waiting_as_told(gang, pods):
             more = "what rules out each node, the nearest miss, and remedies."
             found.waiting, found.notes = row, [f"{_SEEN.format(namespace)} {more}"]
         return found
@@ -103,7 +103,7 @@ def _runs(pod: Pod) -> bool:
     return bool(pod.spec.node_name) and not (pod.finished or pod.metadata.deletion_timestamp)
 
 
-def _waiting(gang: GangId, members: Sequence[Pod]) -> Waiting | None:
+def waiting_as_told(gang: GangId, members: Sequence[Pod]) -> Waiting | None:
     if not (pods := list(filter(_waits, members))):
         return None
     notices = ((pod, read_notice(pod.metadata.annotations)) for pod in pods)

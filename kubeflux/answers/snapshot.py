@@ -118,22 +118,36 @@ async def take_snapshot(client: Client, config: Config | None, topology: Topolog
 
     forbidden: dict[Kind[Any], str] = {}
     connections = asyncio.Semaphore(_CONNECTIONS)
-    read = [
-        kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)
-    ]
     try:
         async with asyncio.TaskGroup() as group:
-            lists = [group.create_task(listed(kind), name=f"list {kind}") for kind in read]
+            lists = [group.create_task(listed(kind), name=f"list {kind}") for kind in kinds_to_read()]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     if forbidden:  # as an error, since commands show nothing less
         log.error("forbidden; carrying on without them", kinds=", ".join(sorted({*map(str, forbidden)})))
-    taken, objects = time.time(), [each for found in lists for each in found.result()]
+    snapshot = await snapshot_of(
+        client, [each for found in lists for each in found.result()], config, topology
+    )
+    snapshot.forbidden = forbidden
+    return snapshot
+
+
+def kinds_to_read() -> list[Kind[Any]]:
+    return [
+        kind for kind in kinds.registered() if kind.type is not dict and kind not in (kinds.LEASE, kinds.CRD)
+    ]
+
+
+async def snapshot_of(
+    client: Client, objects: list[tuple[Kind[Any], Any]], config: Config | None, topology: Topology | None
+) -> Snapshot:
+    """Objects that have just been read, with the installed scheduler's settings and learned run times."""
+    taken = time.time()
     config = config or await _installed_config(client, objects)
     with suppress(ApiError):  # not everyone may read ConfigMaps
         topology = topology or await installed_topology(client)
     history = await _learned(client, config)
-    return Snapshot(taken, config, objects, client.credentials.namespace, topology, forbidden, history)
+    return Snapshot(taken, config, objects, client.credentials.namespace, topology, history=history)
 
 
 async def _learned(client: Client, config: Config) -> StoredHistory | None:

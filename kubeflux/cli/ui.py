@@ -83,7 +83,9 @@ async def _serve(address: str, source: Source, namespace: str | None) -> None:
             announce()
 
 
-async def _follow(outlook: "Outlook", source: Source, namespace: str | None, on_ready: Callable[[], None]) -> None:
+async def _follow(
+    outlook: "Outlook", source: Source, namespace: str | None, on_ready: Callable[[], None]
+) -> None:
     from kubeflux.config import load_config
     from kubeflux.web.following import Follower
     from kuberuntime.client import Client

@@ -40,7 +40,10 @@ class DryRuns:
         async def answer() -> T:
             last, self._last = self._last, None  # a run that has failed halfway is not kept
             if last is None or last[0] != revision:
-                last = revision, DryRun(found.cache(), found.config, found.taken, found.topology, found.history)
+                last = (
+                    revision,
+                    DryRun(found.cache(), found.config, found.taken, found.topology, found.history),
+                )
             await last[1].waiting()
             self._last = last
             return await question(last[1])
@@ -50,7 +53,9 @@ class DryRuns:
     async def what_if(self, supposed: Supposition) -> WhatIf:
         found, like = self._snapshot(), supposed.like.strip()
         if not (supposed.manifests.strip() or supposed.drain or like):
-            raise ValueError("There is nothing to suppose: paste a manifest, or name a node to drain or to copy.")
+            raise ValueError(
+                "There is nothing to suppose: paste a manifest, or name a node to drain or to copy."
+            )
         if not 0 < supposed.count <= MAX_ADDED:
             raise ValueError(f"How many: expected a count from 1 to {MAX_ADDED}")
 
@@ -60,7 +65,10 @@ class DryRuns:
             if supposed.manifests.strip() and not documents:
                 raise ValueError("the text holds no manifest")
             manifests = [("the manifests", documents)] if documents else []
-            namespace, added = supposed.namespace.strip() or found.namespace, [(like, supposed.count)] if like else []
+            namespace, added = (
+                supposed.namespace.strip() or found.namespace,
+                [(like, supposed.count)] if like else [],
+            )
             outcome = await what_if(found, manifests, namespace, supposed.drain, added)
             outcome.notes[:0] = warnings
             return outcome

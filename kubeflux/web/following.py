@@ -40,7 +40,9 @@ class Follower:
             await asyncio.sleep(_PULSE)
             await self._try(read)
 
-    async def follow_cluster(self, config: Config | None, topology: Topology | None, names: list[str] | None) -> None:
+    async def follow_cluster(
+        self, config: Config | None, topology: Topology | None, names: list[str] | None
+    ) -> None:
         """Someone who may not watch the whole cluster gets the namespace of their context."""
         try:
             async with asyncio.TaskGroup() as tasks:

@@ -48,7 +48,9 @@ class Mirror:
                     pod.gang = info.id
                 members.setdefault(pod.gang, []).append(pod)
         running = [
-            running_row(pods) for gang, pods in members.items() if gang in self._gangs.by_id or _is_notable(pods)
+            running_row(pods)
+            for gang, pods in members.items()
+            if gang in self._gangs.by_id or _is_notable(pods)
         ]
         return Sight(
             Status(self._as_told() if waiting is None else waiting, by_end(running)),

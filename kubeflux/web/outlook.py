@@ -34,7 +34,9 @@ class Outlook:
         self._played: list[Waiting] | None = None  # a snapshot's queue
         self._sight: Sight | None = None
         self._stale, self._rests_until = False, 0.0
-        self._revision = time.time_ns() // 10**6  # a page that outlives this process must see its successor differ
+        self._revision = (
+            time.time_ns() // 10**6
+        )  # a page that outlives this process must see its successor differ
 
     @property
     def confined(self) -> bool:
@@ -79,7 +81,11 @@ class Outlook:
 
     def about(self) -> Json:
         status = self.sight().status if self._sight else Status([], [])
-        named = {row.team for row in status.waiting} | {row.team for row in status.running} if self._namespace else set()
+        named = (
+            {row.team for row in status.waiting} | {row.team for row in status.running}
+            if self._namespace
+            else set()
+        )
         return {
             "source": self.source,
             "ready": self._sight is not None,

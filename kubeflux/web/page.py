@@ -36,7 +36,17 @@ def application(outlook: Outlook) -> web.Application:
     app.on_response_prepare.append(_add_headers)
     for file in (each for each in _STATIC.iterdir() if each.suffix in _TYPES):
         app.router.add_get("/" if file.name == "index.html" else f"/static/{file.name}", _file(file))
-    for view in (api.about, api.queue, api.gang, api.explain, api.timeline, api.plan, api.cluster, api.node, api.teams):
+    for view in (
+        api.about,
+        api.queue,
+        api.gang,
+        api.explain,
+        api.timeline,
+        api.plan,
+        api.cluster,
+        api.node,
+        api.teams,
+    ):
         app.router.add_get(f"/api/{view.__name__}", _view(view))
     app.router.add_post("/api/whatif", api.what_if)
     return app
@@ -100,7 +110,9 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if not _is_loopback(host):
         raise web.HTTPForbidden(text="This page is served only under a loopback name, such as localhost.")
     foreign = request.headers.get("Origin", f"http://{host}") != f"http://{host}"
-    if foreign or (request.path != "/" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")):
+    if foreign or (
+        request.path != "/" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    ):
         raise web.HTTPForbidden(text="This page answers no other site.")
     return await handler(request)
 

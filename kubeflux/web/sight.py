@@ -50,7 +50,10 @@ class Sight:
         return {name: self.nodes[name].rack for name in nodes if name in self.nodes}
 
     def gpu_totals(self) -> Json:
-        return {"gpus": sum(node.gpus for node in self.nodes.values()), "gpusUsed": sum(self.gpus_used.values())}
+        return {
+            "gpus": sum(node.gpus for node in self.nodes.values()),
+            "gpusUsed": sum(self.gpus_used.values()),
+        }
 
 
 def parts_of(gang: str) -> tuple[str, str, str]:

@@ -15,7 +15,11 @@ from sidecar.policy.usage import is_gpu
 from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo
 
-_CLOSING = ("node.kubernetes.io/unschedulable", "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_CLOSING = (
+    "node.kubernetes.io/unschedulable",
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/unreachable",
+)
 
 
 class Occupant(Struct, gc=False):

@@ -52,7 +52,10 @@ async def fill(cluster):
         b.team("speech", quota={b.GPU: 8}),
         b.team("vision", namespaces=["vision"], quota={b.GPU: 8}),
         b.node_reservation("firmware", now + 9000, now + 9900, {b.RACK: "rack-1"}),
-        (b.pod(f"first{i}", gpus=gpus, nodeName=f"n{i}", annotations=HOUR) for i, gpus in enumerate((8, 8, 3))),
+        (
+            b.pod(f"first{i}", gpus=gpus, nodeName=f"n{i}", annotations=HOUR)
+            for i, gpus in enumerate((8, 8, 3))
+        ),
         b.gang("train", 2, gpus=8, namespace="vision", asks=HOUR | {REQUIRED_TOPOLOGY: b.RACK}),
         b.gang("odd", 1, asks={b.EXPECTED_RUNTIME: MARKUP}, annotations={"note": MARKUP}),
     )
@@ -67,7 +70,10 @@ def serve(cluster, name, kubeconfig):
 async def researcher(cluster):
     """A kubeconfig that may list the pods of its context's namespace, and nothing else."""
     rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": ["list"]}]
-    role, subject = {"apiGroup": RBAC, "kind": "Role", "name": "reader"}, {"kind": "ServiceAccount", "name": "reader"}
+    role, subject = (
+        {"apiGroup": RBAC, "kind": "Role", "name": "reader"},
+        {"kind": "ServiceAccount", "name": "reader"},
+    )
     await cluster.create(
         b.manifest("v1", "ServiceAccount", "reader", "default"),
         b.manifest(f"{RBAC}/v1", "Role", "reader", "default", rules=rules),
@@ -113,11 +119,15 @@ async def gang(page):
 async def timeline(page):
     await go(page, "Timeline")
     await expect(page.locator(".bar.running")).to_have_count(3)
-    await expect(page.locator(".bar.reserved")).to_have_text(["train", "train"])  # in the queue, and in its rack
+    await expect(page.locator(".bar.reserved")).to_have_text(
+        ["train", "train"]
+    )  # in the queue, and in its rack
     before = await page.locator(".bar.running").first.bounding_box()
     await page.get_by_label("Zoom out").click()
     await expect(page.locator(".bar.window")).to_have_text("firmware, 2 nodes")
-    await page.wait_for_function("width => document.querySelector('.bar.running').offsetWidth < 0.6 * width", arg=before["width"])
+    await page.wait_for_function(
+        "width => document.querySelector('.bar.running').offsetWidth < 0.6 * width", arg=before["width"]
+    )
 
 
 async def nodes(page):

@@ -3,12 +3,12 @@
 from itertools import groupby
 from operator import attrgetter
 
+from kubeflux.shim.status import known_time
 from kubeflux.web.sight import Json, Sight, Unknown, matches, paged
 from kuberuntime import kinds
 from kuberuntime.cache import Cache
 from kuberuntime.objects.topology import Zone
 from kuberuntime.quantity import amount, format_amount
-from kubeflux.shim.status import known_time
 from sidecar.queries.occupancy import NodeUse, devices_on
 
 _PAGE = 1000
@@ -21,7 +21,8 @@ def cluster(sight: Sight, search: str, page: int) -> Json:
     leftovers = [node.gpus - used[node.name] for node in usable if 0 < used[node.name] < node.gpus]
     return {
         "racks": [
-            {"name": rack, "nodes": list(map(_strip, its))} for rack, its in groupby(shown, attrgetter("rack"))
+            {"name": rack, "nodes": list(map(_strip, its))}
+            for rack, its in groupby(shown, attrgetter("rack"))
         ],
         **place,
         **sight.gpu_totals(),
@@ -64,18 +65,32 @@ def node(sight: Sight, cache: Cache, name: str) -> Json:
         "zones": list(map(_zone, topology.zones)) if topology else [],
         "devices": devices_on(cache, name),
         "pods": [
-            {"name": pod.name, "gang": str(pod.gang), "team": pod.team, "gpus": round(pod.gpus, 2), "end": known_time(pod.end)}
+            {
+                "name": pod.name,
+                "gang": str(pod.gang),
+                "team": pod.team,
+                "gpus": round(pod.gpus, 2),
+                "end": known_time(pod.end),
+            }
             for pod in sorted(use.pods, key=lambda pod: (-pod.gpus, pod.name))
         ],
-        "taints": [f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in found.spec.taints],
+        "taints": [
+            f"{each.key}{'=' * bool(each.value)}{each.value}:{each.effect}" for each in found.spec.taints
+        ],
         "labels": [f"{key}={value}" for key, value in sorted(found.metadata.labels.items())],
     }
 
 
 def _zone(zone: Zone) -> Json:
     """As its exporter last reported it."""
-    amounts = ((each.name, amount(each.name, each.allocatable), amount(each.name, each.available)) for each in zone.resources)
-    return {"name": zone.name, "resources": [_usage(name, total - free, total) for name, total, free in amounts if total]}
+    amounts = (
+        (each.name, amount(each.name, each.allocatable), amount(each.name, each.available))
+        for each in zone.resources
+    )
+    return {
+        "name": zone.name,
+        "resources": [_usage(name, total - free, total) for name, total, free in amounts if total],
+    }
 
 
 def _usage(resource: str, used: int, total: int) -> Json:

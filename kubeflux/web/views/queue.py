@@ -18,7 +18,9 @@ def queue(sight: Sight, running: bool, search: str, team: str, namespace: str, p
         for row in listed
         if team in ("", row.team)
         and (not namespace or namespace == parts_of(row.gang)[1])
-        and matches(search, row.gang, row.team, *((row.cause, row.message) if isinstance(row, Waiting) else ()))
+        and matches(
+            search, row.gang, row.team, *((row.cause, row.message) if isinstance(row, Waiting) else ())
+        )
     ]
     rows, place = paged(found, page, _PAGE)
     return {

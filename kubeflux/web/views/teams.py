@@ -22,7 +22,10 @@ def teams(found: Standings, usage: StoredUsage | str, days: int, now: float) -> 
         rows.append(_row(team, depths[team.name], shown))
     if (rest := found.without_team) and (rest.used or rest.waiting_gangs):
         rows.append(_row(rest, 0, shown))
-    return {"teams": rows, "usage": {"absence": usage} if isinstance(usage, str) else _over_time(usage, days, now)}
+    return {
+        "teams": rows,
+        "usage": {"absence": usage} if isinstance(usage, str) else _over_time(usage, days, now),
+    }
 
 
 def _row(team: Standing, depth: int, shown: Collection[str]) -> Json:

@@ -22,14 +22,19 @@ def timeline(sight: Sight, cache: Cache | None, now: float, search: str, page: i
     elif cache is None:
         lanes = {"": rows} if (rows := _matching(sight.status.running, "", search)) else {}
     elif search:
-        found = ((rack, _matching(_running_on(sight, nodes), rack, search)) for rack, nodes in sight.racks.items())
+        found = (
+            (rack, _matching(_running_on(sight, nodes), rack, search)) for rack, nodes in sight.racks.items()
+        )
         lanes = {rack: rows for rack, rows in found if rows or matches(search, rack)}
     else:
         lanes = {}
     names, place = paged(list(lanes if search or cache is None else sight.racks), page, _RACKS)
 
     def rack(name: str) -> Json:
-        rows, most = lanes[name] if name in lanes else _running_on(sight, sight.racks[name]), _LANES // len(names)
+        rows, most = (
+            lanes[name] if name in lanes else _running_on(sight, sight.racks[name]),
+            _LANES // len(names),
+        )
         windows = _windows(cache, sight.racks[name], now) if cache else []
         return {"name": name, "running": rows[:most], "more": len(rows[most:]), "windows": windows}
 

@@ -83,7 +83,9 @@ async def test_a_bad_supposition_is_told_why(body, words):
 
 
 async def test_the_queue_is_paged_and_a_page_past_the_end_is_the_last():
-    async with serving(b.node("n0", gpus=8), running("full", "n0"), [b.pod(f"p{i}", gpus=8) for i in range(51)]) as client:
+    async with serving(
+        b.node("n0", gpus=8), running("full", "n0"), [b.pod(f"p{i}", gpus=8) for i in range(51)]
+    ) as client:
         found = await view(client, "queue", page=7)
     assert (found["page"], found["pages"], [row["position"] for row in found["rows"]]) == (1, 2, [51])
 
