@@ -53,7 +53,7 @@ def generated(nodes: int, pods: int, gangs: int, now: float) -> Snapshot:
 
 def waiting(name: str, position: int, start: float) -> list[dict]:
     why, turn = (
-        Why("resources", "too few GPUs are free"),
+        Why("resources", "too few GPUs are free", reserved=position == 1),
         Turn(position, team=f"t{position % TEAMS}", runtime=3600),
     )
     notes = {

@@ -56,6 +56,7 @@ class Mirror:
             Status(self._as_told() if waiting is None else waiting, by_end(running)),
             {node.name: node for node in nodes},
             {str(gang): pods for gang, pods in members.items()},
+            {team.name: team.line for team in self._gangs.teams},
         )
 
     def team_names(self) -> list[str]:

@@ -96,11 +96,16 @@ class Outlook:
             "teams": self._mirror.team_names() if self._mirror else sorted(named - {""}),
         }
 
-    async def explain(self, gang: str) -> Explanation:
+    async def explain(self, gang: str) -> tuple[Explanation, list[str]]:
+        """With the nodes that are planned for it."""
         kind, namespace, name = parts_of(gang)
+
+        async def question(run: DryRun) -> tuple[Explanation, list[str]]:
+            return await run.explain(namespace, f"{kind}/{name}"), (await run.planned_nodes()).get(gang, [])
+
         if self._namespace:
-            return await self._namespace.explain(namespace, f"{kind}/{name}")
-        return await self.dry_runs.ask(self._revision, lambda run: run.explain(namespace, f"{kind}/{name}"))
+            return await self._namespace.explain(namespace, f"{kind}/{name}"), []
+        return await self.dry_runs.ask(self._revision, question)
 
     async def planned_nodes(self) -> dict[str, list[str]]:
         return {} if self._namespace else await self.dry_runs.ask(self._revision, DryRun.planned_nodes)

@@ -68,13 +68,11 @@ class _Api:
         sight, name = self._outlook.sight(), query.get("name", "")
         placement = {pod.name: pod.node for pod in sight.members.get(name, ())}
         if self._outlook.confined and name in sight.running:
-            placement = (await self._outlook.explain(name)).running
+            placement = (await self._outlook.explain(name))[0].running
         return queue.gang(sight, name, placement)
 
     async def explain(self, query: Query) -> object:
-        name = query.get("name", "")
-        found, planned = await self._outlook.explain(name), await self._outlook.planned_nodes()
-        nodes = planned.get(name, [])
+        found, nodes = await self._outlook.explain(query.get("name", ""))
         return {"explanation": found, "planned": nodes, "racks": self._outlook.sight().racks_of(nodes)}
 
     async def timeline(self, query: Query) -> object:

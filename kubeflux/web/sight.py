@@ -25,6 +25,11 @@ class Sight:
     """By rack, and then by name."""
     members: dict[str, list[Occupant]] = field(default_factory=dict)
     """Each gang's bound pods, of every scheduler."""
+    lines: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each team, with its ancestors."""
+
+    def line(self, team: str) -> tuple[str, ...]:
+        return self.lines.get(team, (team,))
 
     @cached_property
     def waiting(self) -> dict[str, Waiting]:

@@ -1,10 +1,10 @@
 """Chromium drives every view of `kubeflux ui`, on a real control plane with a scheduler. They share one test, since
 starting all those costs more than the views do."""
 
-import json
 import time
 
 import pytest
+import yaml
 from playwright.async_api import expect
 
 from kubeflux.lab import builders as b
@@ -13,7 +13,7 @@ from sidecar.api.annotations import REQUIRED_TOPOLOGY
 from tests.support.browser import CHROMIUM, new_page
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium or google-chrome on PATH")
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 MARKUP = "<img src=x onerror=alert(1)>"
 HOUR = {b.EXPECTED_RUNTIME: "1h"}
@@ -151,10 +151,11 @@ async def teams(page):
 async def what_if(page):
     await go(page, "What if")
     manifests, run = page.get_by_label("Submit these manifests"), page.get_by_role("button", name="Run")
-    await manifests.fill(json.dumps(b.pod("new", annotations={b.EXPECTED_RUNTIME: MARKUP})))
+    await manifests.fill(yaml.safe_dump(b.pod("new", annotations={b.EXPECTED_RUNTIME: MARKUP})))
     await run.click()
     await expect(page.locator(".failure")).to_contain_text(MARKUP)
-    await manifests.fill(json.dumps(b.pod("urgent", gpus=8, priority=100, nodeSelector={b.HOST: "n0"})))
+    urgent = b.pod("urgent", gpus=8, priorityClassName="high", nodeSelector={b.HOST: "n0"})
+    await manifests.fill(yaml.safe_dump_all([b.priority_class("high", 100), urgent]))
     await run.click()
     await says(page, "Victims", "default/first0")
     await manifests.fill("")

@@ -86,10 +86,12 @@ addEventListener("hashchange", () => {
   scrollTo(0, 0);
   refresh();
 });
-addEventListener("amended", () => {
-  shown.stale = true;
-  refresh();
-});
+for (const event of ["amended", "resize"]) {
+  addEventListener(event, () => {
+    shown.stale = true;
+    refresh();
+  });
+}
 addEventListener("keydown", (event) => {
   const box = document.querySelector("input[type=search]");
   if (event.key === "/" && box && !event.target.matches("input[type=search], textarea")) {

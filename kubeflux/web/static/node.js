@@ -32,7 +32,7 @@ function draw({ name, rack, resources, zones, devices, pods, taints, labels }) {
   ];
   return [
     heading(name, rack && muted(`in ${rack}`), h("a.button", { href: to("whatif", { drain: name }) }, "What if it were drained?")),
-    h("div.columns", {}, card("Resources", amounts(resources)), zones.map((zone) => card(`Zone ${zone.name}`, amounts(zone.resources)))),
+    h("div.columns", {}, card("Resources", amounts(resources)), zones.map((zone) => card([`Zone ${zone.name}`, h("small", {}, "as last exported")], amounts(zone.resources)))),
     devices.length > 0 && card("Devices", table(deviceColumns, devices)),
     card("Pods", pods.length ? table(podColumns, pods) : h("p.muted", {}, "No pod runs here.")),
     h("div.columns", {}, listCard("Taints", taints), listCard("Labels", labels)),

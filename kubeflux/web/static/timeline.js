@@ -8,7 +8,8 @@ import { absolute, counted, partsOf, seconds, span } from "./words.js";
 
 const STEPS = [10, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400];
 const [SHORTEST, LONGEST] = [60, 3650 * 86400];
-const PAST = 0.2; // of the width, unless the user has moved it
+const LETTER_PX = 7;
+const PAST = 0.12; // of the width, unless the user has moved it
 
 export function open() {
   let length = 3600;
@@ -46,7 +47,7 @@ export function open() {
     async load({ q = "", page = 0 }) {
       const found = await get("timeline", { q, page });
       locate(found.reserved);
-      return { ...found, planned: plan.racks, moment: Math.floor(now() / 5) };
+      return { ...found, planned: plan.racks, drawnAt: [Math.floor(now() / 5), innerWidth] }; // each moves the bars
     },
     draw(found, query) {
       if (!found.waiting.length && !found.racks.length) {
@@ -70,7 +71,7 @@ export function open() {
   };
 }
 
-const KINDS = { reserved: "reserved", expected: "expected", range: "may start until", window: "window" };
+const KINDS = { reserved: "reserved", expected: "expected", range: "range of the start", window: "window" };
 
 function fitting({ waiting, racks }) {
   const bars = [...waiting, ...racks.flatMap((rack) => [...rack.running, ...rack.windows])];
@@ -91,12 +92,16 @@ function axis(first, length, x) {
 const band = (title, more, lanes) =>
   h("section.band", {}, h("h2", {}, title, more > 0 && h("small", {}, `and ${counted(more, "more gang")}`)), h("div.lanes", {}, lanes));
 
-/** Null if it is out of the frame. With no end, it fades out at the frame's edge. */
-function bar(kind, start, end, x, attributes = {}, ...children) {
+/** Null if it is out of the frame. With no end, it fades out at the frame's edge. A long label stands beside it. */
+function bar(kind, start, end, x, attributes = {}, label = "") {
   const [left, right] = [Math.max(x(start), 0), end === null ? 100 : Math.min(x(end), 100)];
   const style = { left: `${left}%`, width: `${right - left}%`, ...attributes.style };
   const tag = `${attributes.href ? "a" : "span"}.bar.${kind}${end === null ? ".endless" : ""}`;
-  return right >= left ? h(tag, { ...attributes, style }, children) : null;
+  const letters = (share) => ((share / 100) * (Math.min(innerWidth, 1280) * 0.85 - 60)) / LETTER_PX - 2;
+  const roomiest = Math.max(right - left, 100 - right, left);
+  const inside = letters(right - left) >= label.length || roomiest === right - left;
+  const place = inside ? "span" : letters(100 - right) >= label.length || roomiest > left ? "span.after" : "span.before";
+  return right >= left ? h(tag, { ...attributes, style }, label && h(place, {}, label)) : null;
 }
 
 function gangBar(kind, row, x) {

@@ -48,7 +48,7 @@ export function open() {
     const question = { ...rest, drain: drain.split(/[\s,]+/).filter(Boolean), count: Number(count || 1) };
     fill(result, await post("whatif", question).then(answer, failure));
     button.ariaDisabled = null;
-    result.scrollIntoView({ block: "nearest" });
+    if (result.offsetTop > form.offsetTop) result.scrollIntoView(); // a narrow window has it below the form
   }
 
   return { controls: [heading("What if"), h("div.whatif", {}, form, result)] };

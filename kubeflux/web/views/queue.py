@@ -16,7 +16,7 @@ def queue(sight: Sight, running: bool, search: str, team: str, namespace: str, p
     found = [
         row
         for row in listed
-        if team in ("", row.team)
+        if (not team or team in sight.line(row.team))
         and (not namespace or namespace == parts_of(row.gang)[1])
         and matches(
             search, row.gang, row.team, *((row.cause, row.message) if isinstance(row, Waiting) else ())
@@ -31,7 +31,9 @@ def queue(sight: Sight, running: bool, search: str, team: str, namespace: str, p
         "waitingPods": sum(row.pods for row in status.waiting),
         "running": len(status.running),
         "nextStart": min((row.start for row in status.waiting if row.start), default=None),
-        "teams": sorted({row.team for row in everyone} - {""}),
+        "teams": sorted(
+            {each for name in {row.team for row in everyone} - {""} for each in sight.line(name)}
+        ),
         "namespaces": sorted({parts_of(row.gang)[1] for row in everyone}),
         "notes": status.notes,
     }

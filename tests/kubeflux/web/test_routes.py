@@ -117,3 +117,10 @@ async def test_gpu_hours_stop_at_the_present():
     async with serving(b.team("a"), usage=usage) as client:
         found = await view(client, "teams", days=30)
     assert sum(found["usage"]["series"]["a"]) == pytest.approx(2)
+
+
+async def test_the_filter_by_team_takes_in_its_descendants():
+    teams = [b.team("parent", namespaces=[]), b.team("child", parent="parent")]
+    async with serving(teams, b.node("n0"), b.pod("large", gpus=8)) as client:
+        found = await view(client, "queue", team="parent")
+    assert ([row["team"] for row in found["rows"]], found["teams"]) == (["child"], ["child", "parent"])
