@@ -13,7 +13,7 @@ from kubeflux.web.sight import Json, Sight, parts_of
 from kuberuntime.objects.meta import format_time
 from sidecar.api.usage import StoredUsage
 
-_REST = 2  # times as long as a sight took to make, before the next
+_REST = 2  # times the CPU that a sight took to make, before the next
 
 
 class NotReady(Exception):
@@ -64,10 +64,11 @@ class Outlook:
 
     def sight(self) -> Sight:
         """It is made only when it is asked for, so a page that nobody looks at costs only its watches."""
-        if self._mirror and self._stale and (began := time.monotonic()) >= self._rests_until:
+        if self._mirror and self._stale and time.monotonic() >= self._rests_until:
+            began = time.thread_time()
             self._sight, self._stale = self._mirror.sight(self._played), False
             self._revision += 1
-            self._rests_until = time.monotonic() + _REST * (time.monotonic() - began)
+            self._rests_until = time.monotonic() + _REST * (time.thread_time() - began)
         if self._sight is None:
             raise NotReady
         return self._sight

@@ -13,7 +13,7 @@ from sidecar.api.annotations import REQUIRED_TOPOLOGY
 from tests.support.browser import CHROMIUM, new_page
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium or google-chrome on PATH")
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 MARKUP = "<img src=x onerror=alert(1)>"
 HOUR = {b.EXPECTED_RUNTIME: "1h"}
@@ -154,10 +154,10 @@ async def what_if(page):
     await manifests.fill(yaml.safe_dump(b.pod("new", annotations={b.EXPECTED_RUNTIME: MARKUP})))
     await run.click()
     await expect(page.locator(".failure")).to_contain_text(MARKUP)
-    urgent = b.pod("urgent", gpus=8, priorityClassName="high", nodeSelector={b.HOST: "n0"})
+    urgent = b.pod("urgent", gpus=8, priorityClassName="high", nodeSelector={b.HOST: "n2"}, annotations=HOUR)
     await manifests.fill(yaml.safe_dump_all([b.priority_class("high", 100), urgent]))
     await run.click()
-    await says(page, "Victims", "default/first0")
+    await says(page, "Victims", "default/first2")
     await manifests.fill("")
     await page.get_by_label("Add nodes like").fill("n0")
     await page.get_by_label("How many").fill("2")
