@@ -1,6 +1,7 @@
 """Dry runs for the page. They take seconds on a large cluster, so they go one at a time on a thread of their own."""
 
 import asyncio
+import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from kubeflux.answers.whatif import what_if
 from kubeflux.shim.views import WhatIf
 
 T = TypeVar("T")
+_SWITCH_INTERVAL = 0.0005  # seconds; the server waits so long for a dry run after each of its system calls
 
 
 class Supposition(Struct, forbid_unknown_fields=True):
@@ -30,7 +32,7 @@ class Supposition(Struct, forbid_unknown_fields=True):
 class DryRuns:
     def __init__(self, snapshot: Callable[[], Snapshot]) -> None:
         self._snapshot = snapshot
-        self._thread = ThreadPoolExecutor(1, "dry runs")
+        self._thread = ThreadPoolExecutor(1, "dry runs", sys.setswitchinterval, (_SWITCH_INTERVAL,))
         self._last: tuple[int, DryRun] | None = None  # only that thread touches it
 
     async def ask(self, revision: int, question: Callable[[DryRun], Coroutine[Any, Any, T]]) -> T:

@@ -169,6 +169,11 @@ async def one_namespace(page, address):
     await page.goto(address)
     await says(page, MARKUP, "Rights to read the whole cluster would add")
     await expect(page.locator("tbody tr")).to_have_count(1)
+    await page.get_by_role("link", name="odd").click()
+    await says(page, MARKUP, "the nearest miss, and remedies")
+    await go(page, "Timeline")
+    await page.get_by_role("link", name="first2").click()
+    await says(page, "Where it runs", "n2")
     await go(page, "Cluster")
     await says(page, "This view needs more rights")
 

@@ -13,7 +13,7 @@ const PAST = 0.12; // of the width, unless the user has moved it
 
 export function open() {
   let length = 3600;
-  let plan = { asked: "", racks: {} };
+  const plan = { gangs: "", racks: {}, asking: false };
   const zoom = (factor) => amend({ page: current().query.page, span: Math.round(length * factor) });
   const move = (share) => {
     const { page, shift } = current().query;
@@ -22,15 +22,13 @@ export function open() {
   const button = (text, label, onclick) => h("button", { "aria-label": label, title: label, onclick }, text);
 
   /** Pods do not say where their room is reserved, so a dry run is asked whenever the reservations change. */
-  function locate(waiting) {
-    const asked = String(waiting.filter((row) => row.reserved).map((row) => row.gang));
-    if (asked && asked !== plan.asked) {
-      get("plan").then((racks) => {
-        plan.racks = racks;
-        dispatchEvent(new Event("amended"));
-      }, () => {}); // without it, reservations still show in the queue's lanes
-    }
-    plan.asked = asked;
+  async function locate(reserved) {
+    const gangs = String(reserved.map((row) => row.gang));
+    if (!gangs || gangs === plan.gangs || plan.asking) return;
+    Object.assign(plan, { gangs, asking: true });
+    plan.racks = await get("plan").catch(() => ({})); // without it, reservations still show in the queue's lanes
+    plan.asking = false;
+    dispatchEvent(new Event("amended"));
   }
 
   return {
