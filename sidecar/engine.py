@@ -72,6 +72,7 @@ class Engine:
             context, store, allocations, pods, ends.of, [*facets.of_nodes, self._pools, self.meter]
         )
         facets.devices.extended.offer = mirror.serve
+        facets.devices.extended.on_served = allocations.follow_classes
         self.compiler = compiler = Compiler(context, facets)
         borrowers = Borrowers(context, pods, ends.run_times)
         self.backfill = backfill = Backfill(context, ends.run_times, borrowers)

@@ -50,7 +50,7 @@ class TeamLimits:
         }
         sizes = []
         for (recipe, _), slot in zip(slots, claims, strict=True):
-            sizes.append(size := {**recipe.shape.requests, "pods": 1})
+            sizes.append(size := context.use.size(line[0].name, recipe.shape.requests))
             for key, devices in slot[0].items() if slot else ():
                 if key not in shared:
                     add(size, devices)
@@ -64,9 +64,9 @@ class TeamLimits:
         seats = account.shared[claim][1] if claim in account.shared else ()
         return any(pod.uid not in uids for pod in filter(None, map(self._context.by_seat.get, seats)))
 
-    def size(self, shape: Shape, member: Member) -> Amounts:
+    def size(self, team: str, shape: Shape, member: Member) -> Amounts:
         """What the member is charged if it shares no claim."""
-        size = {**shape.requests, "pods": 1}
+        size = self._context.use.size(team, shape.requests)
         for devices in self._devices.asked_by(shape, member).values():
             add(size, devices)
         return size

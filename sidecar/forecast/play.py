@@ -149,7 +149,8 @@ class Play:
         members = {leaf.shape: leaf.members[0] for leaf in attempt.tree.leaves() if leaf.members}
         total: dict[str, int] = {}
         for shape, pods in _least(attempt.tree).items():
-            add(total, self._limits.size(attempt.shapes[shape], members[shape]) if pods else {}, pods)
+            if pods:
+                add(total, self._limits.size(line[0].name, attempt.shapes[shape], members[shape]), pods)
         return [
             (self._limit(each, name), total[name]) for each in line for name in each.limit if name in total
         ]

@@ -222,6 +222,7 @@ class ByQuota(FollowsPods):
         demand = (
             least_demand(attempt, self._claims_of, self._shared(attempt)) if self._teams.promised() else {}
         )
+        demand = total([demand, self._use.by_class(attempt.team, demand)])
         return Claim(attempt, demand, Loans(self._teams, use))
 
     def _shared(self, attempt: Attempt) -> Callable[[Hashable], bool]:

@@ -50,13 +50,18 @@ class Allocations:
             return
         regrouped = self._regroupings != self._teams.regroupings
         self._teams_edition, self._regroupings = self._teams.edition, self._teams.regroupings
-        for info in self.by_seat.values() if regrouped else ():
+        for info in self.by_seat.values() if self._use.adopt_classes() or regrouped else ():
             was = info.team
             self._use.recharge(info)
             if info.team != was and info.pod:
                 for follower in self._followers:
                     follower.changed(info, info.pod)
         self._use.adopt_limits()
+
+    def follow_classes(self, classes: Mapping[str, str]) -> None:
+        """Takes the DeviceClass of each extended resource, on which a Team may have a limit."""
+        self._use.classes, self._teams_edition = classes, -1
+        self.follow_teams()
 
     def tell_of_binds_below(self, priority: int) -> None:
         """An assumed pod cannot be preempted, so its bind is news to a preemptor that has just been refused."""

@@ -6,7 +6,8 @@ from itertools import count
 
 from fluxion.pack.accounts import Account, Accounts, Amounts, Charge
 from fluxion.pack.model import UNKNOWN
-from sidecar.api.teams import NO_TEAM, Teams
+from kuberuntime.extended_resources import IMPLICIT
+from sidecar.api.teams import DEVICES, NO_TEAM, Teams
 from sidecar.state.events import ClusterEvents
 from sidecar.state.records import BoundPod, PodInfo
 
@@ -19,11 +20,14 @@ class TeamUse:
         """The devices of each of a pod's claims, by class."""
         self.claims_adrift: Callable[[BoundPod], Mapping[Hashable, Amounts]] = lambda _: {}
         self.devices_by_driver: Callable[[], Counter[str]] = Counter
+        self.classes: Mapping[str, str] = {}
+        """The DeviceClass of each extended resource that a driver serves."""
         self.on_charge: Callable[[PodInfo], object] = lambda _: None
         self._teams, self._accounts, self._events = teams, accounts, events
         self._adrift: dict[str, tuple[int, BoundPod]] = {}  # by uid, with the number that stands for a seat
         self._numbers = count(-1, -1)
         self._lines: dict[str, list[Account]] = {}
+        self._aliases: dict[str, dict[str, set[str]]] = {}  # by team, then by its line's limit on a class
         teams.subscribe(self._lines.clear)
         accounts.on_change = self._tell
 
@@ -50,11 +54,35 @@ class TeamUse:
             self._lines[team] = [self._accounts.named(name) for name in self._teams.line(team) or (NO_TEAM,)]
         return self._lines[team]
 
+    def by_class(self, team: str, requests: Amounts) -> Amounts:
+        """Under a limit on a DeviceClass, what is asked for by the class's extended names counts as its devices."""
+        return {
+            limited: amount
+            for limited, names in self._aliases.get(team, {}).items()
+            if (amount := sum(requests.get(name, 0) for name in names))
+        }
+
+    def size(self, team: str, requests: Amounts) -> dict[str, int]:
+        """What a pod is charged, apart from its claims."""
+        return {**requests, **self.by_class(team, requests), "pods": 1}
+
+    def adopt_classes(self) -> bool:
+        """Call when Teams or `classes` have changed. True if pods must be charged anew."""
+        before, self._aliases = self._aliases, {}
+        for team in self._teams:
+            line = filter(None, map(self._teams.get, team.line))
+            for limited in (name for each in line for name in each.limit if name.endswith(DEVICES)):
+                device_class = limited.removesuffix(DEVICES)
+                names = {name for name, each in self.classes.items() if each == device_class}
+                self._aliases.setdefault(team.name, {})[limited] = {IMPLICIT + device_class, *names}
+        return self._aliases != before
+
     def charge(self, info: PodInfo, requests: Amounts, named: str) -> None:
         """Sets the pod's team too. Freeing its seat is the refund."""
         if self._teams:
             info.team = self._teams.team_of(info.namespace, named)
-            charge = Charge(self.line(info.team), {**requests, "pods": 1}, self.claims_of(info), info.end)
+            size = self.size(info.team, requests)
+            charge = Charge(self.line(info.team), size, self.claims_of(info), info.end)
             self._accounts.charge(info.seat, charge)
             self.on_charge(info)
         elif self._accounts.by_name:
@@ -75,8 +103,8 @@ class TeamUse:
         number = self._adrift[pod.uid][0] if pod.uid in self._adrift else next(self._numbers)
         self._adrift[pod.uid] = number, pod
         if self._teams:
-            line = self.line(self._teams.team_of(pod.namespace, pod.named_team))
-            amounts = {**pod.requests, "pods": 1}
+            team = self._teams.team_of(pod.namespace, pod.named_team)
+            line, amounts = self.line(team), self.size(team, pod.requests)
             self._accounts.charge(number, Charge(line, amounts, self.claims_adrift(pod), UNKNOWN))
         else:
             self._accounts.refund(number)

@@ -73,6 +73,7 @@ class ExtendedResources:
     ) -> None:
         self.offer: Callable[[NodeInfo, Mapping[str, int]], object] = lambda _node, _amounts: None
         """Gives a node the amounts that drivers serve there."""
+        self.on_served: Callable[[Mapping[str, str]], object] = lambda _classes: None
         self._served: dict[str, str] = {}  # the class of each resource that a driver serves on some node
         self._context, self._inventory, self._columns = context, inventory, columns
         self._resources: dict[str, _Resource] = {}
@@ -105,7 +106,9 @@ class ExtendedResources:
         self._dirty.clear()
         before = self._served
         self._served = {name: each.device_class for name, each in self._resources.items() if each.nodes}
-        return self._served != before
+        if changed := self._served != before:
+            self.on_served(self._served)
+        return changed
 
     def review(self, node: NodeInfo) -> None:
         """The node, or the devices that it reaches, may have changed or gone."""

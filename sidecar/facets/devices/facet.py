@@ -59,7 +59,7 @@ class _Uses(Struct, frozen=True, gc=False):
 
     own: tuple[str, ...]
     extended: tuple[str, ...]
-    """The one that a scheduler made, if any. Teams are charged for the pod's requests instead."""
+    """The one that a scheduler made, if any. Teams are charged by the pod's requests instead."""
 
 
 class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):

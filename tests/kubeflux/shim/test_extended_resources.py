@@ -131,12 +131,39 @@ async def test_a_class_that_cannot_be_evaluated_fails_only_pods_that_no_plugin_c
 
 @scenario()
 async def test_another_schedulers_pod_counts_once_on_its_node_and_for_its_team(sim):
-    sim.server.create(CLASS, served("n0", 2), b.team("a", limit={b.GPU: 2, f"gpu{DEVICES}": 1}))
+    sim.server.create(CLASS, served("n0", 2), b.team("a", limit={b.GPU: 2, f"gpu{DEVICES}": 2}))
     sim.server.create(of_another_scheduler("old", "n0"), b.pod("p", gpus=1))
     await sim.settle()
     assert given(sim) == {"old": {"n0/gpu-0"}, "p": {"n0/gpu-1"}}
     used = sim.allocator.engine.context.use.of("a")
-    assert {name: amount for name, amount in used.items() if "/" in name and amount} == {b.GPU: 2}
+    assert {name: amount for name, amount in used.items() if "/" in name and amount} == {
+        b.GPU: 2,
+        f"gpu{DEVICES}": 2,
+    }
+
+
+@pytest.mark.parametrize("name", [b.GPU, f"{IMPLICIT}gpu"])
+@pytest.mark.parametrize("history", ["limit first", "pod first", "restart"])
+@scenario()
+async def test_a_limit_on_a_class_covers_its_extended_names(sim, name, history):
+    limit = {f"gpu{DEVICES}": 2}
+    sim.server.create(CLASS, served("n0", 4), b.team("a", limit=limit if history != "pod first" else {}))
+    sim.server.create(b.pod("old", extra={name: 1}))
+    await sim.settle()
+    if history == "pod first":
+        sim.server.patch(kinds.TEAM, "a", {"spec": {"limit": limit}})
+    elif history == "restart":
+        sim.kill("sidecar")
+        sim.start_sidecar()
+    sim.server.create(b.resource_claim("c"), b.pod("claim", **using("c")))
+    await sim.settle(15)
+    sim.server.create(b.pod("over", extra={name: 1}))
+    await sim.settle()
+    assert sim.placed().keys() == {"old", "claim"}
+    assert "limit" in sim.why("over")
+    sim.remove("old")
+    await sim.settle()
+    assert "over" in sim.placed()
 
 
 @scenario()
