@@ -11,10 +11,18 @@ from fluxion.memory cimport Ints, zeroed
 from fluxion.devices.allocator cimport FOUND, Picks, occupies
 from fluxion.devices.inventory cimport NOWHERE, Device, scramble
 from fluxion.devices.mix cimport Prospect
+from fluxion.pack.appraiser cimport MAX_BROKEN
 from fluxion.pack.tables cimport free_of
 
 cdef enum:
     KEPT = 1 << 17
+
+
+cdef bint _would_spend(Allocator allocator, int device, int share) noexcept nogil:
+    allocator.inventory.hold(device, share, 1, False)
+    cdef bint spent = allocator.mix.is_spent(device)
+    allocator.inventory.hold(device, share, -1, False)
+    return spent
 
 
 cdef class Harms:
@@ -54,7 +62,8 @@ cdef class Harms:
 
     cdef Harm _work_out(self, Tables tables, const Shape* shape, Demand* demand, int node) noexcept nogil:
         cdef Prospect after, before = self.allocator.mix.prospect(tables, node, NULL)
-        cdef int claim, index, card, broken = 0
+        cdef int claim, index, device, card, broken = 0
+        cdef bint spends = False
         cdef Picks* picks
         for claim in range(0 if demand == NULL else demand.n_claims):
             self.allocator.served.at[claim] = False
@@ -65,9 +74,13 @@ cdef class Harms:
                 picks = &self.allocator.picks[claim]
                 for index in range(picks.count):
                     if occupies(picks, index):
-                        card = self.allocator.inventory.device(picks.devices[index]).card
-                        broken += card == NOWHERE or not self.allocator.inventory.card(card).holders
+                        device = picks.devices[index]
+                        card = self.allocator.inventory.device(device).card
+                        if card == NOWHERE or not self.allocator.inventory.card(card).holders:
+                            broken += 1
+                            spends |= card != NOWHERE and _would_spend(self.allocator, device, picks.shares[index])
             self.allocator.hold_picks(1)
             after = self.allocator.mix.prospect(tables, node, shape)
             self.allocator.hold_picks(-1)
+        broken = min(broken, MAX_BROKEN - 1) + spends
         return Harm(broken, (after.left - after.usable) - (before.left - before.usable))

@@ -41,8 +41,11 @@ cdef class Mix:
 
     cdef int replace(self, list wants) except -1
 
-    # Lower is better. Breaking an untouched device outweighs all else.
+    # Lower is better. In order: a card in use, part of an untouched card, a plain device, all of an untouched card.
     cdef double cost(self, int device, int share) noexcept nogil
+
+    # Whether the card of this device, which is held, has nothing more to give.
+    cdef bint is_spent(self, int device) noexcept nogil
 
     # With a pod of the shape on the node, unless that is NULL. The pod's devices are the caller's to hold.
     cdef Prospect prospect(self, Tables tables, int node, const Shape* shape) noexcept nogil

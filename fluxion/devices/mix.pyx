@@ -8,7 +8,8 @@ from fluxion.devices.inventory cimport NOWHERE, WHOLE, Card, Device, Stocks, scr
 from fluxion.pack.tables cimport free_of
 
 # What is usable of one card lies between 0 and 1. The two small weights only break ties.
-cdef double BREAKING = 4, PER_BLOCKED_DEVICE = 1e-3, PER_CARD_LEFT = 1e-4
+cdef double PER_BLOCKED_DEVICE = 1e-3, PER_CARD_LEFT = 1e-4
+cdef double BREAKING = 4, PLAIN_DEVICE = 8, SPENDING = 12
 
 
 cdef double _part_left(const Stocks* stocks) noexcept nogil:
@@ -61,18 +62,23 @@ cdef class Mix:
     cdef double cost(self, int device, int share) noexcept nogil:
         cdef int card = self.inventory.device(device).card
         if card == NOWHERE:
-            return BREAKING + 1
+            return PLAIN_DEVICE
         cdef bint untouched = not self.inventory.card(card).holders
         cdef Outlook before = self._outlook(card)
         self.inventory.hold(device, share, 1, False)
         cdef Outlook after = self._outlook(card)
+        cdef double step = 0 if not untouched else SPENDING if self.is_spent(device) else BREAKING
         self.inventory.hold(device, share, -1, False)
         return (
-            BREAKING * untouched
+            step
             + before.usable - after.usable
             + PER_BLOCKED_DEVICE * (before.free_devices - after.free_devices)
             + PER_CARD_LEFT * after.left
         )
+
+    cdef bint is_spent(self, int device) noexcept nogil:
+        cdef Outlook outlook = self._outlook(self.inventory.device(device).card)
+        return outlook.left == 0 or not (outlook.free_devices or self.inventory.device(device).shareable)
 
     cdef Prospect prospect(self, Tables tables, int node, const Shape* shape) noexcept nogil:
         cdef double usable[MAX_ASKS]

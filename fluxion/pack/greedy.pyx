@@ -16,6 +16,7 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free
 
 from fluxion.memory cimport Stack, heap_pop, new_stack, stack_clear
+from fluxion.pack.appraiser cimport Appraiser, appraising_layer
 from fluxion.pack.tables cimport NEEDS, NONE, PREFER, SKEW, Rule, Shape, View
 from fluxion.pack.view cimport SCORE_SHIFT, Cause, current, hide, key_of, number_in, room_on
 from fluxion.pack.work cimport EVERYWHERE, NEAREST, TIGHTEST, Part, Scope, Work, everywhere, owed
@@ -188,6 +189,7 @@ cdef void _spill(Work work, int leaf, int until, Scope scope, Spill spill) noexc
         if _is_restless(work.shape_of(leaf)):
             _deal(work, leaf, until, scope)
         else:
+            _top_up(work, leaf, until, scope)
             _pour(work, leaf, until, scope)
 
 
@@ -198,6 +200,30 @@ cdef bint _is_restless(const Shape* shape) noexcept nogil:
         if shape.rules[place].bound in (SKEW, PREFER):
             return True
     return shape.spread
+
+
+cdef void _top_up(Work work, int leaf, int until, Scope scope) noexcept nogil:
+    """Use the room that breaks no untouched device, on the nodes that the pods prefer most."""
+    cdef Shape* shape = work.shape_of(leaf)
+    cdef int node, room, layer = appraising_layer(work.tables, shape) if until - work.n_moves > 1 else NONE
+    if layer == NONE or shape.demands[layer] == NONE:
+        return
+    cdef Stack keys = new_stack()
+    cdef Cause cause
+    work.gather(leaf, scope, &keys)
+    cdef int64_t score = keys.at[0] >> SCORE_SHIFT if keys.size else 0
+    while work.n_moves < until and keys.size and keys.at[0] >> SCORE_SHIFT == score:
+        node = number_in(heap_pop(&keys))
+        if _breaks(work, shape, layer, node):  # so do all that follow
+            break
+        room = work.limit(leaf, node, &cause)
+        while room and work.n_moves < until and not _breaks(work, shape, layer, node) and work.take(leaf, node):
+            room -= 1
+    stack_clear(&keys)
+
+
+cdef inline bint _breaks(Work work, const Shape* shape, int layer, int node) noexcept nogil:
+    return (<Appraiser>work.tables.layers[layer]).harm(work.tables, shape, shape.demands[layer], node).broken > 0
 
 
 cdef void _pour(Work work, int leaf, int until, Scope scope) noexcept nogil:

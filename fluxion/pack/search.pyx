@@ -3,6 +3,7 @@
 from libc.stdlib cimport free
 
 from fluxion.memory cimport zeroed
+from fluxion.pack.appraiser cimport asks_for_devices
 from fluxion.pack.backtrack cimport place_exhaustively
 from fluxion.pack.counting cimport place_by_counting
 from fluxion.pack.evidence cimport blame_topology, idle_room, room_alone, shortfall
@@ -141,6 +142,13 @@ cdef double _closeness(Work work) except -1:
     return sum(scores) / len(scores) if scores else 1.0
 
 
+cdef bint _counts_exactly(Work work, int leaf):
+    """Pods that each fit may still compete for devices, in ways that a node's room does not show."""
+    if work.shape_of(leaf).n_rules:
+        return False
+    return work.parts[0].minimum <= 1 or not asks_for_devices(work.tables, work.shape_of(leaf))
+
+
 cdef object refusal(Layout layout, bint gave_up, object could_ever):
     """`could_ever` searches an idle cluster, which is costly, so it is called only where counting cannot tell."""
     cdef Work work = layout.work
@@ -157,7 +165,7 @@ cdef object refusal(Layout layout, bint gave_up, object could_ever):
         verdict = Verdict.GAVE_UP
     elif any([idle_room(work, leaf) < layout.minimums[shape] for shape, leaf in short.items()]):
         verdict = Verdict.NEVER
-    elif layout.uniform and not any(layout.keys) and not work.shape_of(max(leaves.values())).n_rules and short:
+    elif short and layout.uniform and not any(layout.keys) and _counts_exactly(work, max(leaves.values())):
         verdict = Verdict.NOT_NOW
     else:
         verdict = Verdict.NOT_NOW if could_ever() else Verdict.NEVER

@@ -1,11 +1,10 @@
 """Keeps each shape's view up with the journal. See view.pxd."""
 
-from cpython.object cimport PyObject, PyTypeObject
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from fluxion.memory cimport Ints, regrow, slab_has, zeroed
-from fluxion.pack.appraiser cimport Appraiser, Harm
+from fluxion.pack.appraiser cimport MAX_BROKEN, Appraiser, Harm, appraising_layer
 from fluxion.pack.layer cimport Layer
 from fluxion.pack.tables cimport (
     JOURNAL, KEPT_SUMS, MAX_LAYERS, MAX_ROOM, NONE, Pool, Index, NodeFilter, Shape, Sums, Tables, View, capacity_of,
@@ -19,16 +18,9 @@ cdef enum:
     MAX_ROOM_IN_KEY = 31
     NARROW_SHARE = 4  # a view is narrow when it needs at most one node in so many
     # With an appraiser, the bits of slack and room hold the devices broken, and then a cost.
-    MAX_BROKEN = 3
     COST_BITS = 17
     COST_PER_STRANDED_DEVICE = 1 << 14
     COST_PER_FREE_RESOURCE = 256
-
-
-cdef extern from "Python.h":
-    bint PyObject_TypeCheck(PyObject* instance, PyTypeObject* type) noexcept nogil
-
-cdef PyTypeObject* APPRAISER = <PyTypeObject*>Appraiser
 
 
 cdef int plain_room(Tables tables, const Shape* shape, int node, int as_idle, Cause* cause) noexcept nogil:
@@ -56,16 +48,6 @@ cdef int plain_room(Tables tables, const Shape* shape, int node, int as_idle, Ca
             if fits < room:
                 room, cause[0] = fits, Cause(BY_LAYER, place)
     return room
-
-
-cdef int _appraising_layer(Tables tables, const Shape* shape) noexcept nogil:
-    """NONE if no layer has a say in where the shape's pods go."""
-    cdef int layer
-    for layer in range(0 if shape.spread else MAX_LAYERS):
-        if tables.layers[layer] != NULL and PyObject_TypeCheck(tables.layers[layer], APPRAISER):
-            if (<Appraiser>tables.layers[layer]).appraises(shape.demands[layer]):
-                return layer
-    return NONE
 
 
 cdef int64_t _appraised(Tables tables, const Shape* shape, int node, int layer, double free_share) noexcept nogil:
@@ -177,7 +159,7 @@ cdef void _rebuild(Tables tables, Shape* shape, int remote, int appraiser) noexc
 
 cdef View* current(Tables tables, Shape* shape) noexcept nogil:
     cdef View* view = &shape.view
-    cdef int layer, node, last = NONE, remote = 0, appraiser = _appraising_layer(tables, shape)
+    cdef int layer, node, last = NONE, remote = 0, appraiser = appraising_layer(tables, shape)
     cdef int64_t entry
     # The journal names only the node where a pod went, so room that depends on other nodes cannot be kept.
     for layer in range(MAX_LAYERS if shape.layered else 0):

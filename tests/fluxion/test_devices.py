@@ -114,7 +114,7 @@ def test_a_gang_fits_exactly_when_some_way_serves_it():
         plan = node.book.plan(Group(tuple(slots), len(pods)), Terms())
         if isinstance(plan, Refusal):
             assert not node.can_serve(node.held, pods), seed
-            assert plan.verdict == Verdict.NOT_NOW or not node.can_serve([], pods), seed
+            assert plan.verdict == (Verdict.NOT_NOW if node.can_serve([], pods) else Verdict.NEVER), seed
         else:
             amounts = {share: amount for amount, share in node.shares.items()}
             for seats, demand in zip(node.book.commit(plan, 0), demands, strict=True):

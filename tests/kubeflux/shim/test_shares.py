@@ -187,6 +187,21 @@ async def test_a_share_counts_once_between_its_claims_write_and_its_pods_bind(si
     assert sim.placed().keys() == {"slow-0", "slow-1", "next"}
 
 
+@pytest.mark.parametrize("restarted", [False, True])
+@scenario()
+async def test_shares_stay_counted_while_their_slice_goes_and_comes_back_changed(sim, restarted):
+    await install(sim, shareable=1)
+    await in_turn(sim, claimant("a", share(30)), claimant("b", share(30)))
+    sim.server.remove(kinds.RESOURCE_SLICE, "n0-0")
+    if restarted:
+        sim.kill("sidecar")
+        sim.start_sidecar()
+    await in_turn(sim, claimant("over", share(30)), cards.pool("n0", shareable=1, default="10Gi"))
+    await in_turn(sim, claimant("rest", share(20)))
+    await sim.settle(15)
+    assert sim.placed().keys() == {"a", "b", "rest"}
+
+
 @scenario()
 async def test_shares_are_reserved_by_amount(sim):
     await install(sim, shareable=1)
@@ -230,6 +245,33 @@ async def test_no_gpu_is_broken_while_a_broken_one_will_do(sim, small):
     await in_turn(sim, claimant("a", small, nodeSelector={b.HOST: "n1"}))
     await in_turn(sim, *(claimant(name, small) for name in "bcd"))
     assert len({where(sim, name)[0][:8] for name in "abcd"}) == 1
+
+
+@pytest.mark.parametrize(
+    ("preferred", "cards_used"), [(None, {"n0/gpu-0", "n1/gpu-0"}), ("n0", {"n0/gpu-0", "n0/gpu-1"})]
+)
+@scenario()
+async def test_a_gang_uses_up_broken_gpus_first_unless_it_prefers_a_node(sim, preferred, cards_used):
+    await install(sim, nodes=2, shareable=2)
+    await in_turn(sim, *(claimant(node, share(60), nodeSelector={b.HOST: node}) for node in ("n0", "n1")))
+    term = {"matchExpressions": [{"key": b.HOST, "operator": "In", "values": [preferred or "none"]}]}
+    wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}
+    members = [claimant(f"a-{n}", share(20), group="a", affinity={"nodeAffinity": wish}) for n in range(2)]
+    await in_turn(sim, [b.pod_group("a", 2), *members])
+    assert {*where(sim, "a-0"), *where(sim, "a-1")} == cards_used
+
+
+@pytest.mark.parametrize("home", ["n0", "n1"], ids=["one-node", "two-nodes"])
+@pytest.mark.parametrize("card", [{"partitioned": 1}, {"shareable": 1}], ids=["partitioned", "shareable"])
+@scenario()
+async def test_a_claim_for_a_whole_gpu_spares_one_that_could_be_divided(sim, home, card):
+    await install(sim, nodes=0)
+    slices = {"n0": cards.pool("n0", **card)[0], "n1": b.resource_slice("n1", [])}
+    slices[home]["spec"]["devices"].append(b.device("plain", quarters=4))
+    whole = partition(4) if "partitioned" in card else b.device_request()
+    await in_turn(sim, [b.nodes(2), *slices.values()], claimant("a", whole), claimant("b", whole))
+    assert where(sim, "a") == [f"{home}/plain"]
+    assert sim.placed()["b"] == "n0"
 
 
 @pytest.mark.parametrize("nodes", [1, 2], ids=["cards-of-one-node", "two-nodes"])
