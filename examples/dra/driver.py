@@ -114,9 +114,10 @@ async def serve(node: str, kubelet_folder: Path, cdi_folder: Path) -> None:
         registration_services.add_RegistrationServicer_to_server(Registration(), server)
         dra_services.add_DRAPluginServicer_to_server(Plugin(client, cdi_folder), server)
         socket = (kubelet_folder / "plugins_registry").resolve(strict=True) / f"{DRIVER}.sock"
-        os.umask(0)  # a lab's kubelet is not root; the folder keeps other users from the socket
+        usual = os.umask(0)  # a lab's kubelet is not root; the folder keeps other users from the socket
         server.add_insecure_port(f"unix:{socket}")
         await server.start()
+        os.umask(usual)  # whoever could write a CDI file could mount anything into a container
         try:
             while True:  # a kubelet that starts deletes its node's slices
                 await asyncio.sleep(REPUBLISH_SECONDS)
