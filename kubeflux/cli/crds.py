@@ -7,7 +7,10 @@ commands = typer.Typer()
 
 @commands.command()
 def crds() -> None:
-    """Print the CRDs of the group kubeflux.io, for `kubectl apply -f -`."""
+    """Print the CRDs of the group kubeflux.io.
+
+    Example: kubeflux crds | kubectl apply -f -
+    """
     import yaml
 
     from kubeflux.crds import own
