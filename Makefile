@@ -16,9 +16,10 @@ demo: install
 install: $(VENV)/.installed
 
 # The tests start many processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source anew.
+# Many tests wait for a control plane, so there are more workers than cores, and tests/e2e goes first.
 test: lint browser
 	$(BIN)/python -m compileall -q fluxion graphs jobspec kubeflux kuberuntime sidecar
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # For the page's test, which is skipped, with the reason, where this finds none and cannot install Debian's.
 browser:

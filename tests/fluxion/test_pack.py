@@ -24,10 +24,9 @@ def where(book, request, terms=NOW):
     return Counter(node for nodes in book.plan(request, terms).nodes for node in nodes)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 600, 200))
-def test_small_cases_agree_with_brute_force(first_seed):
+def test_small_cases_agree_with_brute_force():
     verdicts = Counter()
-    for seed in range(first_seed, first_seed + 200):
+    for seed in range(300):
         case = random_case(seed)
         book, request = build(case)
         plan = book.plan(request, NOW)

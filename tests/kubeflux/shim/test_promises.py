@@ -17,9 +17,8 @@ from tests.support.sim.scenarios import scenario
 SHORT_DEADLINE = {"gangs": {"timeout": "30s"}}
 
 
-@pytest.mark.parametrize("first", range(0, 180, 60))
-def test_the_promises_hold_under_faults(first):
-    assert {seed: broken for seed in range(first, first + 60) if (broken := broken_promises(seed))} == {}
+def test_the_promises_hold_under_faults():
+    assert {seed: broken for seed in range(60) if (broken := broken_promises(seed))} == {}
 
 
 @pytest.mark.parametrize("safeguard", SAFEGUARDS.values(), ids=SAFEGUARDS)

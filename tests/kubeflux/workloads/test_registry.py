@@ -18,6 +18,7 @@ from kubeflux.controllers.dispatch.offers import Offers
 from kubeflux.lab import builders as b
 from kubeflux.workloads import job, registry
 from kuberuntime import kinds
+from kuberuntime.errors import NotFound
 from sidecar.api.annotations import ANSWER, HOLD
 from tests.support.sim.scenarios import scenario
 
@@ -109,7 +110,10 @@ async def test_a_snapshot_keeps_it_and_explain_finds_it(tmp_path):
     async def listed(kind, labels=None):
         return [b.typed(each) for each in objects if kinds.lookup(each["apiVersion"], each["kind"]) is kind]
 
-    client = SimpleNamespace(list=listed, credentials=SimpleNamespace(namespace="default"))
+    async def absent(kind, key):
+        raise NotFound(404)
+
+    client = SimpleNamespace(list=listed, get=absent, credentials=SimpleNamespace(namespace="default"))
     (path := tmp_path / "s.json").write_bytes((await take_snapshot(client, Config())).dump())
     kept = {
         key
