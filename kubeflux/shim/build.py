@@ -154,7 +154,8 @@ class Shim:
         self.gangs = gangs = GangCache(cache, [*recorders, *guests], clock)
         self.session = session = Session(allocator, wake.set, config.history)
         positions = Positions(lambda: core.queue.arrange(core.queue), clock)
-        owner_events, private = OwnerEvents(gangs, recorders, clock), config.privacy.hide_other_namespaces
+        owner_events = OwnerEvents(gangs, cache.store(kinds.POD_GROUP), recorders, clock)
+        private = config.privacy.hide_other_namespaces
         publisher = publisher or PodReporter(api, backlog, gangs, recorders, positions, owner_events, clock)
         self.reports = reports = Reports(publisher, clock, private)
         disruptor = Disruptor(api, cache, gangs, recorders, session.identity, clock, owner_events, private)

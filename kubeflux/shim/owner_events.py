@@ -12,10 +12,13 @@ from typing import Any
 
 from kubeflux.shim.cache import GangCache, GangInfo
 from kubeflux.shim.reports import Report
+from kuberuntime import kinds
 from kuberuntime.events import EventRecorder
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import ObjectMeta
+from kuberuntime.store import Store
+from sidecar.api.annotations import POD_GROUP
 from sidecar.api.phrases import counted
 
 WAITING, STARTED, PREEMPTED = "GangWaiting", "GangStarted", "GangPreempted"
@@ -23,6 +26,7 @@ _ACTIONS = {WAITING: "Scheduling", STARTED: "Binding", PREEMPTED: "Preempting"}
 _FIRST_PAUSE = 1.0  # between Events about a wait; it doubles with each
 _REMINDER = 3000.0  # the API server keeps an Event for an hour
 _ONE_START = 600.0  # an owner's gangs that start within this time share an Event
+_ONE_PREEMPTION = 10.0  # and so do those that are preempted within this time
 _MOVED = 0.2  # of the wait: a smaller move of the start is no news
 _REMEMBERED = 20_000  # owners
 
@@ -40,13 +44,19 @@ class _Owner:
     report: Report | None = None
     told: Report | None = None
     preemption: object = None
+    preempted_at: float = -math.inf
     timer: asyncio.TimerHandle | None = None
 
 
 class OwnerEvents:
     def __init__(
-        self, gangs: GangCache, recorders: Mapping[str, EventRecorder], clock: Callable[[], float]
+        self,
+        gangs: GangCache,
+        groups: Store[Any],
+        recorders: Mapping[str, EventRecorder],
+        clock: Callable[[], float],
     ) -> None:
+        self._groups = groups
         self._owners, self._recorders, self._clock = gangs.readers.owners, recorders, clock
         self._by_uid: OrderedDict[str, _Owner] = OrderedDict()
         self._spoken_for: dict[GangInfo, _Owner] = {}
@@ -71,6 +81,8 @@ class OwnerEvents:
         pod = next(iter(info.pods.values()), None)
         if pod is None or (owner := self._owner_of(pod)) is None:
             return
+        if owner.kind is kinds.POD_GROUP and not owner.last_reason:
+            return  # there is no wait to close, so a burst of gangs costs no more writes
         if owner.last_reason != STARTED or self._clock() > owner.last_at + _ONE_START:
             self._record(
                 owner, STARTED, f"Started {counted(pods, 'pod')} of {info.id} on {counted(nodes, 'node')}"
@@ -78,8 +90,9 @@ class OwnerEvents:
 
     def preempted(self, pod: Pod, preemption: object, note: str) -> None:
         """The victims of one `preemption` share an Event."""
-        if (owner := self._owner_of(pod)) and owner.preemption is not preemption:
-            owner.preemption, owner.pause = preemption, _FIRST_PAUSE
+        owner, now = self._owner_of(pod), self._clock()
+        if owner and owner.preemption is not preemption and now > owner.preempted_at + _ONE_PREEMPTION:
+            owner.preemption, owner.preempted_at, owner.pause = preemption, now, _FIRST_PAUSE
             self._record(owner, PREEMPTED, note)
 
     def _tell_wait_at(self, owner: _Owner, moment: float) -> None:
@@ -101,15 +114,18 @@ class OwnerEvents:
         )
 
     def _owner_of(self, pod: Pod) -> _Owner | None:
-        """The topmost of a kind that we know, so a CronJob's Job and not the CronJob."""
-        chain = map(self._owners.get, reversed(dict.fromkeys(self._owners.chain(pod))))
-        if (top := next(filter(None, chain), None)) is None:
+        """The topmost of a kind that we know, so a CronJob's Job and not the CronJob. Else its PodGroup."""
+        chain, namespace = reversed(dict.fromkeys(self._owners.chain(pod))), pod.metadata.namespace
+        if top := next(filter(None, map(self._owners.get, chain)), None):
+            kind, name, uid = self._owners.kinds[top.kind].api, top.key.partition("/")[2], top.uid
+        elif group := self._groups.get(f"{namespace}/{pod.metadata.labels.get(POD_GROUP, '')}"):
+            kind, name, uid = kinds.POD_GROUP, group.metadata.name, group.metadata.uid
+        else:
             return None
-        if (owner := self._by_uid.pop(top.uid, None)) is None:
-            meta = ObjectMeta(top.key.partition("/")[2], pod.metadata.namespace, top.uid)
+        if (owner := self._by_uid.pop(uid, None)) is None:
             recorder = self._recorders.get(pod.spec.scheduler_name) or next(iter(self._recorders.values()))
-            owner = _Owner(self._owners.kinds[top.kind].api, meta, recorder)
-        self._by_uid[top.uid] = owner
+            owner = _Owner(kind, ObjectMeta(name, namespace, uid), recorder)
+        self._by_uid[uid] = owner
         if len(self._by_uid) > _REMEMBERED:
             self._by_uid.popitem(last=False)
         return owner
