@@ -5,9 +5,8 @@ import re
 from sidecar.api.ids import GangId
 
 STRANGER = GangId("", "", "work in another namespace")
-_GANG = re.compile(
-    r"\b[A-Z][\w.]* ([a-z0-9-]+)/[\w.:-]*\w"
-)  # a message names a gang only as `GangId` prints it
+# A message names a gang only as `GangId` prints it. Its kind may end in an API group.
+_GANG = re.compile(r"\b[A-Z][\w.-]* ([a-z0-9-]+)/[\w.:-]*\w")
 _STRANGERS = re.compile(f"{STRANGER}(?:, {STRANGER})+")
 _LENDER = re.compile(r"team \S+(?= had lent)")  # teams are often named after their namespaces
 

@@ -416,3 +416,13 @@ async def test_a_hold_waits_for_its_teams_limit_and_then_counts_against_it(sim, 
     await sim.settle()
     assert kueue.states[-1] == granted
     assert "Team z uses 8 of its limit of 8" in sim.why("next")
+
+
+@pytest.mark.parametrize("asker", ["Workload", "Job"])
+@scenario({"privacy": {"hideOtherNamespaces": True}})
+async def test_a_hold_is_not_told_the_names_of_other_namespaces(sim, asker):
+    old = b.pod("old", namespace="secret", gpus=8, nodeName="n0", annotations={b.EXPECTED_RUNTIME: "1h"})
+    holder = await on(sim, b.node("n0", gpus=8), b.namespace("secret"), old)
+    await (holder.reserve() if asker == "Workload" else holder.offer(b.job("w", gpus=8)))
+    await sim.settle(30)
+    assert "after work in another namespace" in holder.message and "secret" not in holder.message

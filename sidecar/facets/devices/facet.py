@@ -189,7 +189,8 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             )
         if claim.devices is not None:
             if rival := self._promises.rival_of(key, self._inventory.contested(claim.devices)):
-                raise Unmet("devices", f"ResourceClaim {key} names a device that {rival} has", for_now=True)
+                taken = f"ResourceClaim {key} names a device that ResourceClaim {rival} has"
+                raise Unmet("devices", taken, for_now=True)
             return _Ask(None, self._allocations[key], claim.nodes)
         if claim.owner == member.uid:
             return _Ask(claim.spec)

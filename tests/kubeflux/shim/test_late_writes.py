@@ -133,7 +133,7 @@ async def test_no_pod_joins_a_claim_whose_gpu_went_to_another_before_the_watch_s
     sim.server.create(b.pod("a", **uses("a")))
     await sim.settle()
     assert sim.placed() == {"b": "n0"}
-    assert "ResourceClaim default/a names a device that default/b has" in sim.why("a")
+    assert "ResourceClaim default/a names a device that ResourceClaim default/b has" in sim.why("a")
 
 
 @scenario()
