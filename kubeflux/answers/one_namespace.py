@@ -141,5 +141,5 @@ def _running(gang: GangId, members: Sequence[Pod]) -> Running | None:
 
 def _moment(text: str | None) -> float | None:
     with suppress(ValueError):  # anyone who may edit a pod may have written it
-        return parse_time(text) if text else None
+        return moment if text and (moment := parse_time(text)) >= 0 else None
     return None

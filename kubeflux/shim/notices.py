@@ -14,8 +14,8 @@ VERSION = 1
 class Turn(Struct, frozen=True, omit_defaults=True):
     """A gang's place in the queue."""
 
-    position: int | None = None
-    priority: int = 0
+    position: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
     team: str = ""
     runtime: Annotated[float, Meta(ge=0, le=LONGEST)] | None = None
 
@@ -23,7 +23,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
 class Why(Struct, omit_defaults=True):
     """The fields are those of `views.Waiting`. The times have annotations of their own."""
 
-    cause: str
+    cause: Annotated[str, Meta(max_length=32)]  # every row of `queue` is as wide as the longest
     message: str
     reserved: bool = False
     behind: list[str] = []

@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from kubeflux.answers.one_namespace import OneNamespace
+from kubeflux.answers.printing import explanation_lines, queue_lines
 from kubeflux.lab import builders as b
 from kubeflux.shim.finding import NoSuchGang
 from kubeflux.shim.notices import read_notice
@@ -13,7 +14,7 @@ from kubeflux.shim.views import Status
 from kuberuntime import kinds
 from kuberuntime.errors import ApiError
 from sidecar.api.annotations import ESTIMATED_START, WAITING
-from tests.support.manifests import lasting, running
+from tests.support.manifests import lasting, owned, running
 from tests.support.sim.operators import Operators
 from tests.support.sim.operators_jobs import SIZE, job, racks
 from tests.support.sim.scenarios import scenario
@@ -139,7 +140,7 @@ def test_a_site_can_keep_other_namespaces_out_of_what_is_written(hide):
 
 
 def test_only_strangers_are_hidden():
-    text = "needs 1 rdma/hca; for Job a/x, Job b/y.z, Pod c/w and 2 more, that team b had lent"
+    text = "needs 1 rdma/hca; for Job a/x, JobSet.jobset.x-k8s.io b/y.z, Pod c/w and 2 more, that team b had lent"
     hidden = "needs 1 rdma/hca; for Job a/x, work in another namespace and 2 more, that a team had lent"
     assert without_strangers(text, "a") == hidden
 
@@ -150,3 +151,49 @@ async def test_the_whole_queue_can_be_cut_to_one_namespace(sim):
     await sim.settle()
     whole = Status(sim.shim.read_model.waiting(), [])
     assert [(row.gang, row.position) for row in whole.within("lab").waiting] == [("Pod lab/a", 1)]
+
+
+@pytest.mark.parametrize(
+    "forged",
+    [
+        {"why": {"cause": "\x1b[2J", "message": "\x9b2J", "behind": ["\x07"]}, "turn": {"team": "\x1b"}},
+        {"why": {"cause": "x" * 10_000, "message": ""}},
+        {"why": {"cause": "x", "message": ""}, "turn": {"position": 10**400, "priority": 10**400}},
+    ],
+)
+@scenario()
+async def test_a_forged_notice_is_printed_as_short_plain_text(sim, forged):
+    sim.kill("shim")
+    notice = msgspec.json.encode({"v": 1, "gang": ["Pod", "a"], **forged}).decode()
+    sim.server.create(b.pod("a", annotations={WAITING: notice, ESTIMATED_START: "0001-01-01T00:00:00+14:00"}))
+    view = await seen(sim)
+    lines = [
+        *queue_lines((await view.status()).waiting, [], 0),
+        *explanation_lines(await view.explain("default", "a"), 0),
+    ]
+    assert "default/a" in lines[1] and all(line.isprintable() and len(line) <= 100 for line in lines)
+
+
+@scenario()
+async def test_a_pod_group_is_told_for_pods_that_have_no_owner_if_it_has_waited(sim):
+    sim.server.create(b.node("n0", gpus=8), b.gang("first", 2, gpus=4))
+    await sim.settle(5)
+    sim.server.create(b.gang("next", 2, gpus=4))
+    await sim.settle(5)
+    sim.remove("first-0", "first-1")
+    await sim.settle(5)
+    assert events(sim, "first") == []
+    assert [reason for reason, _ in events(sim, "next")] == ["GangWaiting", "GangStarted"]
+
+
+@scenario()
+async def test_another_schedulers_job_is_told_once_of_a_burst_of_preemptions(sim):
+    theirs = b.job("theirs", 3, scheduler="other")
+    sim.server.create([b.node(f"n{i}", gpus=8) for i in range(3)], theirs)
+    uid = sim.server.list(kinds.JOB, "default")[0].metadata.uid
+    sim.server.create(owned(running(f"v{i}", f"n{i}"), "batch/v1", "Job", "theirs", uid) for i in range(3))
+    for i in range(3):
+        sim.server.create(b.pod(f"urgent{i}", gpus=8, priority=9))
+        await sim.settle(2)
+    assert sum(reason == "Preempted" for _, reason, _ in sim.server.events) == 3
+    assert [reason for reason, _ in events(sim, "theirs")] == ["GangPreempted"]
