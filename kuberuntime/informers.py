@@ -64,6 +64,14 @@ class InformerCache:
             if informer.served and informer.last_heard is not None
         }
 
+    def refusals(self) -> dict[Kind[Any], str]:
+        """The kinds that the API server keeps refusing, optional or not, each with its words."""
+        return {
+            query.kind: str(refusal)
+            for query, informer in self._informers.items()
+            if (refusal := informer.refusal or informer.forbidden)
+        }
+
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._look_for_absent_kinds(), name="absent kinds")

@@ -36,10 +36,12 @@ class Submitted:
 def submit(cache: StaticCache, manifests: Sequence[Manifest], names: Sequence[str]) -> Submitted:
     """A pod that names another scheduler is taken to name the first of ours. Order does not matter."""
     _put_objects(cache, manifests)
-    submitted = Submitted()
+    submitted, total = Submitted(), 0
     for manifest in manifests:
         try:
             pods = _pods_of(manifest, cache, submitted.notes)
+            if (total := total + len(pods or ())) > MAX_IMAGINED:
+                raise ValueError(f"it brings the pods to {total}, which is over the limit of {MAX_IMAGINED}")
             for pod in pods or ():
                 if pod.metadata.key in cache.store(kinds.POD):
                     raise ValueError(f"the pod {pod.metadata.key} exists already")

@@ -45,7 +45,7 @@ async def what_if(
     for like, count in _totals(added).items():
         domains = topology.domains()[topology.homes[like]] if like in topology.homes else {}
         Clones(cache, like, domains).resize(count)
-    evicted = [pod for name in drained for pod in changes.drain(cache, name, names, now)]
+    evicted = [pod for name in dict.fromkeys(drained) for pod in changes.drain(cache, name, names, now)]
     submitted = changes.submit(cache, read, names)
     windows = [each.obj for each in read if each.kind is kinds.NODE_RESERVATION]
     submitted.notes += [_describe_window(each, cache) for each in windows]

@@ -31,6 +31,7 @@ class Follower:
 
     async def follow_namespace(self, namespace: str) -> None:
         async def read() -> None:
+            await self._client.check(_PATIENCE)  # a list is given far longer
             await self._outlook.show_namespace(await OneNamespace.read(self._client, namespace))
 
         self._outlook.source = f"{namespace} on {self._outlook.source}"
@@ -49,8 +50,10 @@ class Follower:
                 informers = InformerCache(self._client)
                 stores = {kind: informers.store(kind) for kind in kinds_to_read()}
                 tasks.create_task(informers.run(), name="watches")
-                tasks.create_task(self._keep_in_touch(informers), name="pulse")
+                granted: set[Kind[Any]] = set()
+                tasks.create_task(self._keep_in_touch(informers, granted), name="pulse")
                 await informers.synced()
+                granted |= stores.keys() - informers.refusals().keys()
                 origin = await snapshot_of(self._client, _objects(stores), config, topology)
                 origin.config = origin.config.named(names)
                 mirror = self._attach(origin, stores)
@@ -84,11 +87,14 @@ class Follower:
         mirror.cache.forbid(kind, store.forbidden)
         mirror.origin.forbidden = mirror.origin.forbidden | {kind: store.forbidden}
 
-    async def _keep_in_touch(self, informers: InformerCache) -> None:
+    async def _keep_in_touch(self, informers: InformerCache, granted: set[Kind[Any]]) -> None:
         """A quiet watch looks like a dead one, so the server is asked."""
 
         async def look() -> None:
             await self._client.check(_PATIENCE)
+            for kind, refusal in informers.refusals().items():
+                if kind in granted:
+                    raise PermissionError(f"cannot list and watch {kind.plural} any more: {refusal}")
             if self._outlook.problem:
                 await informers.catch_up()
 

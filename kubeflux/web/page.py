@@ -12,6 +12,7 @@ from kubeflux.web.dry_runs import Supposition
 from kubeflux.web.outlook import NotReady, Outlook
 from kubeflux.web.sight import Unknown
 from kubeflux.web.views import cluster, queue, teams, timeline
+from kuberuntime import kinds
 from sidecar.rpc.access import is_local
 
 _STATIC = Path(__file__).with_name("static")
@@ -93,6 +94,8 @@ class _Api:
 
     async def teams(self, query: Query) -> object:
         outlook = self._outlook
+        if refusal := outlook.mirror().origin.forbidden.get(kinds.TEAM):
+            raise PermissionError(f"Teams cannot be read: {refusal}")
         found = outlook.mirror().standings(outlook.sight().status.waiting)
         return teams.teams(found, outlook.usage, _number(query, "days") or 7, outlook.clock())
 

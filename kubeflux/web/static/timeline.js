@@ -52,7 +52,8 @@ export function open() {
         return query.q ? empty("Nothing matches", "Try other words.") : empty("Nothing runs or waits", "Work appears here as it comes.");
       }
       length = Math.min(Math.max(Number(query.span) || fitting(found), SHORTEST), LONGEST);
-      const first = now() - PAST * length + (Number(query.shift) || 0);
+      const shift = Math.min(Math.max(Number(query.shift) || 0, -LONGEST), LONGEST); // far enough out, ticks would never advance
+      const first = now() - PAST * length + shift;
       const x = (at) => (100 * (at - first)) / length;
       return [
         legend([

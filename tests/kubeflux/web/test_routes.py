@@ -1,8 +1,11 @@
 """What the page is sent about a snapshot, and who is refused."""
 
+import asyncio
+import json
 import re
 from contextlib import asynccontextmanager
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
@@ -10,8 +13,11 @@ from aiohttp.test_utils import TestClient, TestServer
 import kubeflux.web
 from kubeflux.cli.ui import ui
 from kubeflux.lab import builders as b
+from kubeflux.sim.clock import simulate
+from kubeflux.web.following import Follower
 from kubeflux.web.outlook import Outlook
 from kubeflux.web.page import application
+from kuberuntime import kinds
 from sidecar.api.usage import Account, StoredUsage
 from tests.support.snapshots import NOW, running, snapshot
 
@@ -124,3 +130,36 @@ async def test_the_filter_by_team_takes_in_its_descendants():
     async with serving(teams, b.node("n0"), b.pod("large", gpus=8)) as client:
         found = await view(client, "queue", team="parent")
     assert ([row["team"] for row in found["rows"]], found["teams"]) == (["child"], ["child", "parent"])
+
+
+async def test_the_limit_on_supposed_pods_is_for_all_manifests_together(monkeypatch):
+    monkeypatch.setattr("kubeflux.answers.changes.MAX_IMAGINED", 3)
+    manifests = "\n---\n".join(json.dumps(b.job(name, 2)) for name in "ab")
+    async with serving(b.node("n0")) as client:
+        response = await client.post("/api/whatif", json={"manifests": manifests})
+        assert (response.status, "pods to 4, which is over the limit" in await response.text()) == (400, True)
+
+
+async def test_teams_that_may_not_be_read_are_not_shown_as_none():
+    outlook, found = Outlook(), snapshot(b.node("n0"))
+    found.forbidden = {kinds.TEAM: "403 Forbidden"}
+    await outlook.show_snapshot(found)
+    async with TestClient(TestServer(application(outlook))) as client:
+        assert (await client.get("/api/teams")).status == 403
+
+
+def test_a_right_that_is_taken_away_is_shown_until_it_is_back():
+    async def run():
+        outlook, never_granted = Outlook(), {kinds.TEAM: "403"}
+        informers, problems = Mock(catch_up=AsyncMock()), []
+        pulse = asyncio.create_task(
+            Follower(AsyncMock(), outlook, print)._keep_in_touch(informers, {kinds.POD})
+        )
+        for lost in ({}, {kinds.POD: "403"}, {}):
+            informers.refusals = (never_granted | lost).copy
+            await asyncio.sleep(2.5)
+            problems.append(outlook.problem)
+        pulse.cancel()
+        assert problems == ["", "cannot list and watch pods any more: 403", ""]
+
+    simulate(run())
