@@ -47,6 +47,11 @@ class _Owner:
     preempted_at: float = -math.inf
     timer: asyncio.TimerHandle | None = None
 
+    @property
+    def is_group(self) -> bool:
+        """Its user made the pods too, and can read those, so it is told only of each new cause."""
+        return self.kind is kinds.POD_GROUP
+
 
 class OwnerEvents:
     def __init__(
@@ -68,6 +73,8 @@ class OwnerEvents:
         if owner is None or owner.speaker not in (None, info):
             return
         self._spoken_for[info], owner.speaker, owner.report = owner, info, report
+        if owner.is_group and not _has_new_cause(owner.told, report):
+            return
         is_news = _is_news(owner.told, report, self._clock())
         self._tell_wait_at(owner, owner.last_at + (owner.pause if is_news else _REMINDER))
 
@@ -81,7 +88,7 @@ class OwnerEvents:
         pod = next(iter(info.pods.values()), None)
         if pod is None or (owner := self._owner_of(pod)) is None:
             return
-        if owner.kind is kinds.POD_GROUP and not owner.last_reason:
+        if owner.is_group and not owner.last_reason:
             return  # there is no wait to close, so a burst of gangs costs no more writes
         if owner.last_reason != STARTED or self._clock() > owner.last_at + _ONE_START:
             self._record(
@@ -105,7 +112,8 @@ class OwnerEvents:
         assert owner.report is not None
         owner.told, owner.pause = owner.report, min(max(2 * owner.pause, _FIRST_PAUSE), _REMINDER)
         self._record(owner, WAITING, owner.report.text)
-        self._tell_wait_at(owner, owner.last_at + _REMINDER)
+        if not owner.is_group:
+            self._tell_wait_at(owner, owner.last_at + _REMINDER)
 
     def _record(self, owner: _Owner, reason: str, note: str) -> None:
         owner.last_reason, owner.last_at = reason, self._clock()
@@ -131,8 +139,12 @@ class OwnerEvents:
         return owner
 
 
+def _has_new_cause(told: Report | None, report: Report) -> bool:
+    return told is None or (told.reason, told.cause) != (report.reason, report.cause)
+
+
 def _is_news(told: Report | None, report: Report, now: float) -> bool:
-    if told is None or (told.reason, told.cause) != (report.reason, report.cause):
+    if told is None or _has_new_cause(told, report):
         return True
     if told.start is None or report.start is None:
         return told.start != report.start
