@@ -16,7 +16,7 @@ demo: install
 install: $(VENV)/.installed
 
 # The tests start many processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source anew.
-# Many tests wait for a control plane, so there are more workers than cores, and tests/e2e goes first.
+# Many tests wait for a control plane, so there are more workers than cores.
 test: lint browser
 	$(BIN)/python -m compileall -q fluxion graphs jobspec kubeflux kuberuntime sidecar
 	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder

@@ -18,6 +18,12 @@ settings.register_profile(
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False)
 settings.load_profile("quick")
 
+
+def pytest_collection_modifyitems(items):
+    """The slowest files start first, so that no worker is left to finish one alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("ops", "e2e"))
+
+
 # The lab is imported inside the fixtures, so that a run of plain unit tests does not pay for it.
 
 
