@@ -108,8 +108,10 @@ class Preemption:
     def _sample(self, search: Search) -> list[PodInfo]:
         """What may be taken on the cheapest jobs' nodes, and those that it is pinned to. As a rule that is enough."""
         attempt, lineup = search.attempt, self._lineup
-        jobs = islice(lineup.cheapest_first(attempt, search.terms.now), _SAMPLED_JOBS * _size(search))
-        nodes = {pod.node for job in jobs for pod in lineup.members(job)}
+        jobs = (lineup.members(job) for job in lineup.cheapest_first(attempt, search.terms.now))
+        # The room of earlier victims is held for their preemptors.
+        unnamed = (pods for pods in jobs if any(pod.uid not in self._named for pod in pods))
+        nodes = {pod.node for pods in islice(unnamed, _SAMPLED_JOBS * _size(search)) for pod in pods}
         return self._takeable_on(
             nodes.union(filter(None, map(self._nodes.get, search.only() or ()))), attempt
         )
@@ -262,9 +264,9 @@ class Preemption:
         self._budgets.spend(pods)
         for pod in pods:  # a choice that is set aside may have counted on these staying
             self._lineup.job_of(pod).edition += 1
-        self._nominations[attempt.gang] = _Nomination(
-            attempt.key, {each.uid: each for each in victims}, len(victims)
-        )
+        named = {each.uid: each for each in victims}
+        self._nominations[attempt.gang] = _Nomination(attempt.key, named, len(victims))
+        self._named = self._named | named
 
 
 def are_alike(preemptor: Attempt, other: Attempt) -> bool:

@@ -8,6 +8,7 @@ from kubeflux.lab import builders as b
 from kubeflux.shim.session import Session
 from sidecar.engine import Engine
 from sidecar.policy import preemption, victims
+from sidecar.policy.precedence import ByPriority
 from tests.support.manifests import budget, running
 from tests.support.sim.scenarios import scenario
 
@@ -207,3 +208,14 @@ async def test_a_pinned_preemptor_with_a_rule_begins_with_its_own_node(sim, reco
     await sim.settle()
     assert sim.evicted() == ["dear"]
     assert len(read) < NODES / 4
+
+
+@scenario()
+async def test_later_preemptors_of_a_flood_do_not_read_every_pod(sim, record):
+    await fill(sim)
+    scans = record(ByPriority, "takeable")
+    for pod in vips(24):
+        sim.server.create(pod)
+        await asyncio.sleep(0.05)
+    await sim.settle()
+    assert (len(sim.evicted()), scans) == (24, [])
