@@ -158,9 +158,7 @@ class Shim:
         private = config.privacy.hide_other_namespaces
         publisher = publisher or PodReporter(api, backlog, gangs, recorders, positions, owner_events, clock)
         self.reports = reports = Reports(publisher, clock, private)
-        disruptor = Disruptor(
-            api, backlog, cache, gangs, recorders, session.identity, clock, owner_events, private
-        )
+        disruptor = Disruptor(api, cache, gangs, recorders, session.identity, clock, owner_events, private)
         partial_binds = PartialBindWriter(
             api, backlog, gangs, disruptor, reports, session.release, tasks, clock
         )

@@ -25,7 +25,6 @@ from kubeflux.shim.privacy import without_strangers
 from kubeflux.shim.writes import fence, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
-from kuberuntime.backlog import Backlog
 from kuberuntime.cache import Cache
 from kuberuntime.errors import NotFound
 from kuberuntime.events import EventRecorder
@@ -77,7 +76,6 @@ class Disruptor:
     def __init__(
         self,
         api: Api,
-        backlog: Backlog,
         cache: Cache,
         gang_cache: GangCache,
         recorders: Mapping[str, EventRecorder],
@@ -87,7 +85,7 @@ class Disruptor:
         private: bool,
     ) -> None:
         self._api, self._gang_cache, self._recorders = api, gang_cache, recorders
-        self._backlog, self._identity, self._clock = backlog, identity, clock
+        self._identity, self._clock = identity, clock
         self._owner_events, self._private = owner_events, private
         self._name = next(iter(recorders))[:63].rstrip("-.")  # as a label's value
         self._marked = cache.store(kinds.POD, labels=f"{DISRUPTED_BY}={self._name}")
@@ -96,12 +94,8 @@ class Disruptor:
 
     async def delete_all(self, targets: Sequence[Target], cause: Cause) -> set[str]:
         """Delete none unless the API server would allow each. Returns the uids of those that it refuses."""
-        self._backlog.hold()  # reports can be written while the victims use their grace period
-        try:
-            pods, refused = await self._deletable(targets)
-            return refused or await self._delete(pods, cause)
-        finally:
-            self._backlog.resume()
+        pods, refused = await self._deletable(targets)
+        return refused or await self._delete(pods, cause)
 
     async def delete_any(self, targets: Sequence[Target], cause: Cause) -> set[str]:
         """Delete those that the API server allows. Returns the uids of the others."""

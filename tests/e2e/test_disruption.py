@@ -40,7 +40,7 @@ async def test_a_fence_voids_a_delete_in_flight_and_not_the_next(cluster):
     await cluster.create(b.pod("p", nodeName="n0"))
     target = Target(key, (await client.get(kinds.POD, key)).uid)
     disruptor = Disruptor(
-        client, Mock(), cache, GangCache(cache, []), {"kubeflux": Mock()}, "me", lambda: 0, Mock(), False
+        client, cache, GangCache(cache, []), {"kubeflux": Mock()}, "me", lambda: 0, Mock(), False
     )
     with patch.object(client, "delete") as in_flight:
         await disruptor.delete_any([target], released("too slow"))
