@@ -28,6 +28,7 @@ log = structlog.get_logger()
 
 _PAGE_SIZE = 1000
 _LONGEST_EVENT = 64 * 2**20
+USER_AGENT = "kubeflux"  # and so the field manager of our writes
 _PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -72,7 +73,7 @@ class Client:
         burst: int = 100,
         concurrency: int = 64,
         timeout: float = 30,
-        user_agent: str = "kubeflux",
+        user_agent: str = USER_AGENT,
         guard: Callable[[], object] | None = None,
     ) -> None:
         self.credentials = credentials
@@ -161,8 +162,11 @@ class Client:
                         objects.append(obj)
         return objects
 
-    async def create(self, kind: Kind[T], obj: T | Json, *, timeout: float | None = None) -> T:
+    async def create(
+        self, kind: Kind[T], obj: T | Json, *, dry_run: bool = False, timeout: float | None = None
+    ) -> T:
         path = kind.path(namespace=metadata_of(obj).namespace or self.credentials.namespace)
+        path += "?dryRun=All" if dry_run else ""
         return kind.decode(await self._call("POST", path, timeout, kind.to_dict(obj)))
 
     async def update(

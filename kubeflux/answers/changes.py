@@ -112,7 +112,10 @@ def _operators_pods(
     """Late members too, since the first are bound only when all fit. Nothing stands between them and their owner."""
     obj = manifest.obj
     if kind.delegates:
-        made = kind.delegate(obj, cache)
+        try:
+            made = kind.delegate(obj, cache)
+        except ValueError as error:
+            raise ValueError(f"{error}; give its file too") from error
         meta = replace(_owned_by(kind, obj.metadata), name=obj.metadata.name, uid=f"{obj.uid}-made")
         obj = replace(made, metadata=replace(meta, annotations=made.metadata.annotations))
         cache.put(obj)

@@ -26,7 +26,7 @@ def dispatch(
     ] = "15m",
     kind: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Only this kind of job. [default: all that can be]"),
+        typer.Option(metavar="NAME", help="Only this kind of job. [default: all]"),
     ] = None,
     origin: Annotated[
         str | None, typer.Option(help="Marks our copies on the workers. [default: the uid of kube-system]")
@@ -39,7 +39,7 @@ def dispatch(
     tls_ca: TlsCa = None,
     insecure: Insecure = False,
 ) -> None:
-    """Send each job that has `managedBy: kubeflux.io/dispatch` to a cluster where it fits.
+    """Send each job that has `kubeflux.io/dispatch`, as its managedBy or as a label, to a cluster where it fits.
 
     Example: kubeflux dispatch --worker east=east.yaml --worker west=west.yaml
     """

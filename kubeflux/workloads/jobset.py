@@ -56,7 +56,7 @@ class JobSet(Object, frozen=True):
     spec: _Spec = _Spec()
 
 
-class _JobSets(OperatorKind[JobSet]):
+class JobSets(OperatorKind[JobSet]):
     api = kinds.register("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets", JobSet)
     count_field, end_conditions, shared_labels = "spec.replicatedJobs", ("Completed", "Failed"), (_KEY,)
     left_to_its_jobs = (REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY)
@@ -112,7 +112,7 @@ class _JobSets(OperatorKind[JobSet]):
         return job.pod_labels.get(_ATTEMPT) == pod.metadata.labels.get(_ATTEMPT)
 
 
-JOBSET = _JobSets.api.raw
+JOBSET = JobSets.api.raw
 
 
 def _late(root: Role, members: Sequence[Pod], owners: Owners) -> Iterator[Late]:
@@ -132,4 +132,4 @@ def _holds_up_its_job(pod: Pod) -> bool:
     return exclusive and index_of(pod, COMPLETION_INDEX) == 0 and not pod.spec.node_name
 
 
-KIND = WorkloadKind(_JobSets(), annotations=(_EXCLUSIVE, _BY_SELECTOR), late=_late)
+KIND = WorkloadKind(JobSets(), annotations=(_EXCLUSIVE, _BY_SELECTOR), late=_late)

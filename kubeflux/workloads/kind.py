@@ -34,7 +34,7 @@ class WorkloadKind:
     groups: tuple[Kind[Any], ...] = ()
     """What the reader watches."""
     consulted: tuple[Kind[Any], ...] = ()
-    """What only `whatif` reads, to tell which pods an owner will make."""
+    """What `whatif` and holds read, to tell which pods an owner will make."""
     rank_key: str = ""
     """The label or annotation that holds a pod's index."""
     annotations: tuple[str, ...] = ()

@@ -5,10 +5,11 @@ from dataclasses import replace as amend
 
 from kubeflux.workloads.kind import Late, WorkloadKind
 from kubeflux.workloads.model import Role, index_of
-from kubeflux.workloads.operator_kind import OperatorKind, Seat, number
-from kubeflux.workloads.owner_kind import Owner, PodSet
+from kubeflux.workloads.operator_kind import OperatorKind, Seat, as_job, number
+from kubeflux.workloads.owner_kind import FieldPath, Owner, PodSet
 from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
+from kuberuntime.kinds import Json
 from kuberuntime.objects.core import Pod, PodTemplate
 from kuberuntime.objects.meta import Model, Object
 
@@ -39,7 +40,12 @@ class _LeaderWorkerSets(OperatorKind[LeaderWorkerSet]):
         "leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets", LeaderWorkerSet
     )
     name_label, shared_labels, essential, ranks_across_roles = _NAME, (_GROUP, _KEY), ("leader",), True
-    exclusive_as_a_whole = True
+    exclusive_as_a_whole, has_managed_by = True, False
+
+    @property
+    def can_be_dispatched(self) -> bool:
+        """It never ends, so it runs until it is deleted."""
+        return True
 
     def pod_sets(self, obj: LeaderWorkerSet) -> list[PodSet]:
         group, level = obj.spec.leader_worker_template, obj.metadata.annotations.get(_EXCLUSIVE, "")
@@ -53,6 +59,16 @@ class _LeaderWorkerSets(OperatorKind[LeaderWorkerSet]):
 
     def gangs(self, obj: LeaderWorkerSet) -> int:
         return obj.spec.replicas
+
+    def foreseen(self, obj: LeaderWorkerSet) -> list[PodSet]:
+        groups = self.gangs(obj)
+        return [
+            amend(as_job(each, ""), count=each.count * groups, replicas=groups)
+            for each in super().foreseen(obj)
+        ]
+
+    def counts(self, spec: Json) -> dict[FieldPath, int]:
+        return {("replicas",): spec.get("replicas", 1)}
 
     def gang_name(self, name: str, labels: Mapping[str, str]) -> str:
         return f"{name}-{labels.get(_GROUP, 0)}"

@@ -10,6 +10,7 @@ from kubeflux.workloads.owner_kind import Owner, OwnerKind, PodSet
 from kuberuntime.cache import Cache
 from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import Object
+from sidecar.api.annotations import REQUIRED_TOPOLOGY
 
 T = TypeVar("T", bound=Object)
 
@@ -89,12 +90,24 @@ class OperatorKind(OwnerKind[T]):
         whole = obj.metadata.annotations.keys() & self.left_to_its_jobs
         return [
             amend(
-                amend(each, job=each.role) if each.is_placed_apart and not whole else amend(each, replicas=1),
+                as_job(each, each.role) if each.is_placed_apart and not whole else amend(each, replicas=1),
                 count=each.count if each.role in running else 0,
             )
             for each in super().foreseen(obj)
-            if each.path
+            if self.can_label(each)
         ]
+
+    def can_label(self, pods: PodSet) -> bool:
+        """Whether these pods can be made to use a hold."""
+        return bool(pods.path)
+
+
+def as_job(pods: PodSet, job: str) -> PodSet:
+    """Each replica is a gang of its own, in one domain if it takes one."""
+    meta = pods.template.metadata
+    level = {REQUIRED_TOPOLOGY: pods.exclusive} if pods.exclusive else {}
+    template = replace(pods.template, metadata=replace(meta, annotations=level | meta.annotations))
+    return amend(pods, job=job, template=template)
 
 
 def largest_stage(sets: Sequence[PodSet]) -> list[PodSet]:

@@ -10,11 +10,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubeflux.workloads.model import positive
+from kuberuntime.cache import Cache
 from kuberuntime.kinds import Json, Kind, metadata_of
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import ObjectMeta
 from kuberuntime.objects.storage import PersistentVolumeClaim
-from sidecar.api.annotations import OPT_OUT, POD_GROUP, TEAM
+from sidecar.api.annotations import HOLD, OPT_OUT, POD_GROUP, TEAM
 from sidecar.api.ids import GangId
 from sidecar.api.teams import KAI_QUEUE
 
@@ -23,6 +24,7 @@ FieldPath = tuple[str | int, ...]
 Address = tuple[str, str, str]
 """An object's apiVersion, kind and key."""
 GROUP_SIZE = "fluence.group-size"
+_KEPT_LABELS = (GROUP_SIZE, POD_GROUP, TEAM, KAI_QUEUE, HOLD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,7 @@ class Owner(Struct, frozen=True, gc=False):
     key: str
     uid: str
     labels: Mapping[str, str]
-    """Only those that declare a gang, or choose its team."""
+    """Only those that declare a gang, or choose its team or its hold."""
     annotations: Mapping[str, str]
     created: str | None
     size: int
@@ -111,11 +113,12 @@ class OwnerKind(ABC, Generic[T]):
     gang_by_default = True
     """Else only with Fluence's label."""
     end_conditions: tuple[str, ...] = ()
-    """Those that say it has finished. With them, it can be dispatched."""
+    """Those that say it has finished."""
     controls: tuple[str, ...] = ()
-    """Where in its spec `suspend`, `managedBy` and `ttlSecondsAfterFinished` are."""
-    why_not_dispatched = "it has no managedBy, so its controller would run it in the manager cluster too"
-    """Said only of a kind that cannot be."""
+    """Where in its spec `suspend`, `managedBy` and `time_to_live` are."""
+    time_to_live = "ttlSecondsAfterFinished"
+    has_managed_by = True
+    """Without that field, it can be dispatched only from a cluster where its operator does not run."""
 
     @property
     def name(self) -> str:
@@ -136,7 +139,7 @@ class OwnerKind(ABC, Generic[T]):
             self.name,
             meta.key,
             meta.uid,
-            {key: meta.labels[key] for key in (GROUP_SIZE, POD_GROUP, TEAM, KAI_QUEUE) if key in meta.labels},
+            {key: meta.labels[key] for key in _KEPT_LABELS if key in meta.labels},
             {key: value for key, value in meta.annotations.items() if not key.startswith("kubectl.")},
             meta.creation_timestamp,
             max(sum(each.count for each in sets), 1),
@@ -171,13 +174,38 @@ class OwnerKind(ABC, Generic[T]):
 
     # For dispatch
 
+    def to_hold(self, obj: T, cache: Cache) -> Sequence[PodSet]:
+        """The pods that a worker must have room for. A ValueError says why it cannot tell."""
+        return self.foreseen(obj)
+
+    def prepare_pods(self, job: Json, labels: Mapping[str, str], scheduler: str) -> None:
+        """Change the manifest so that its pods get the labels, and the scheduler unless they name their own."""
+        for each in self.foreseen(self.api.from_dict(job)):
+            template = field_at(job, each.path)
+            template.setdefault("metadata", {}).setdefault("labels", {}).update(labels)
+            name_scheduler(template["spec"], scheduler)
+
+    def counts(self, spec: Json) -> Mapping[FieldPath, int]:
+        """Of a kind that has no `suspend`: the fields that are zero in its place, and their true values."""
+        return {}
+
     def clean(self, spec: Json) -> None:
         """Remove what the API server generated, and would refuse in a copy."""
 
     def mirrored(self, shown: Json, remote: Json, earlier_failures: int) -> Json:
         """The status for the original. `remote` is empty while no copy runs."""
         conditions = [each for each in remote.get("conditions", ()) if each["type"] != "Suspended"]
-        return remote | {"conditions": conditions}
+        return {key: value for key, value in (remote | {"conditions": conditions}).items() if value != []}
+
+    def while_suspended(self, shown: Json, now: str) -> Json:
+        """What the status of a suspended original says of that."""
+        fresh = {"type": "Suspended", "status": "True", "reason": "Suspended", "message": "Suspended"}
+        old = [each for each in shown.get("conditions", ()) if each["type"] == "Suspended"]
+        return {"conditions": old or [fresh | {"lastTransitionTime": now}]}
+
+    def has_started(self, status: Json) -> bool:
+        """False if only its pods can tell."""
+        return bool(status.get("startTime"))
 
     def has_ended(self, status: Json) -> bool:
         conditions = status.get("conditions", ())
@@ -199,6 +227,11 @@ def inherited(template: PodTemplate, owner: Owner) -> PodTemplate:
         replace(meta, labels=labels, annotations={**meta.annotations, **owner.annotations}),
         replace(spec, active_deadline_seconds=earliest),
     )
+
+
+def name_scheduler(spec: Json, scheduler: str) -> None:
+    if spec.get("schedulerName", "default-scheduler") == "default-scheduler":
+        spec["schedulerName"] = scheduler
 
 
 def opts_out(*annotations: Mapping[str, str]) -> bool:

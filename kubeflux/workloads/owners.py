@@ -21,6 +21,7 @@ from kuberuntime import kinds
 from kuberuntime.kinds import Kind
 from kuberuntime.objects.core import Pod
 from kuberuntime.store import Store
+from sidecar.api.annotations import HOLD
 
 _DEEPEST = 6  # ends a circle of owners
 
@@ -93,6 +94,12 @@ class Owners:
         """Those of the operators' objects above it."""
         found = self.operated(pod)
         return {**found.owner.annotations, **found.top.annotations} if found else {}
+
+    def hold_label(self, pod: Pod) -> str | None:
+        """Its own, else that of its top owner, which may have no template to put it in."""
+        if (label := pod.metadata.labels.get(HOLD)) or not pod.metadata.owner_references:
+            return label
+        return found.top.labels.get(HOLD) if (found := self.operated(pod)) else None
 
     def jobs_below(self, owner: Owner) -> list[Owner]:
         address = (*_type_of(self.kinds[owner.kind].api), owner.key)

@@ -18,7 +18,6 @@ from kuberuntime.objects.core import Pod
 from kuberuntime.objects.meta import format_time
 from sidecar.api.annotations import (
     EXPECTED_RUNTIME,
-    HOLD,
     KEEP_ROOM_FOR,
     REQUEUE_AFTER,
     duration_in,
@@ -85,7 +84,7 @@ class Readers:
         }
         declared.keep_room_for = duration_in(declared.annotations, KEEP_ROOM_FOR)
         declared.requeue_after = duration_in(declared.annotations, REQUEUE_AFTER)
-        if label := pod.metadata.labels.get(HOLD):
+        if label := self.owners.hold_label(pod):
             declared.holds.append(HoldKey.of_label(pod.metadata.namespace, label))
         if not isinstance(reader, LonePod):
             self._count(reader, declared, list(declared.root.all_pods()) or pods, collected, now)

@@ -1,7 +1,7 @@
 """SparkApplication: a driver, and the executors that it makes once it runs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import field
 from msgspec.structs import replace
@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from kubeflux.workloads.kind import Late, WorkloadKind
 from kubeflux.workloads.model import Role, number_in
 from kubeflux.workloads.operator_kind import OperatorKind, Seat
-from kubeflux.workloads.owner_kind import Owner, PodSet
+from kubeflux.workloads.owner_kind import Owner, PodSet, field_at, name_scheduler
 from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
+from kuberuntime.kinds import Json
 from kuberuntime.objects.core import Affinity, Container, Pod, PodTemplate, ResourceRequirements, Toleration
 from kuberuntime.objects.meta import Model, Object, Quantity, ResourceList
 
@@ -83,6 +84,7 @@ class _SparkApplications(OperatorKind[SparkApplication]):
     name_label, role_label, essential = _APP, _ROLE, ("driver",)
     maker = "driver"  # without the operator's webhook it may have no owner
     count_field, shared_labels = "spec.executor.instances", ("spark-app-selector",)
+    end_conditions, time_to_live, has_managed_by = ("COMPLETED", "FAILED"), "timeToLiveSeconds", False
 
     def pod_sets(self, obj: SparkApplication) -> list[PodSet]:
         spec = _configured(obj.spec)
@@ -101,6 +103,24 @@ class _SparkApplications(OperatorKind[SparkApplication]):
 
     def seat_labels(self, owner: Owner, seat: Seat, gang: int = 0) -> dict[str, str]:
         return {_APP: owner.name, _ROLE: seat.role}
+
+    def can_label(self, pods: PodSet) -> bool:
+        return True
+
+    def prepare_pods(self, job: Json, labels: Mapping[str, str], scheduler: str) -> None:
+        for role in ("driver", "executor"):
+            process = job["spec"].setdefault(role, {})
+            process.setdefault("labels", {}).update(labels)
+            name_scheduler(process, field_at(process, ("template", "spec")).get("schedulerName", scheduler))
+
+    def mirrored(self, shown: Json, remote: Json, earlier_failures: int) -> Json:
+        return remote
+
+    def while_suspended(self, shown: Json, now: str) -> Json:
+        return {"applicationState": {"state": "SUSPENDED"}, "driverInfo": {}}  # its CRD requires the second
+
+    def has_ended(self, status: Json) -> bool:
+        return status.get("applicationState", {}).get("state") in self.end_conditions
 
 
 def _configured(spec: _Spec) -> _Spec:

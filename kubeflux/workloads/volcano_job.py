@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from kubeflux.workloads.kind import WorkloadKind
 from kubeflux.workloads.operator_kind import OperatorKind, Seat, number
-from kubeflux.workloads.owner_kind import Owner, PodSet
+from kubeflux.workloads.owner_kind import FieldPath, Owner, PodSet
 from kuberuntime import kinds
+from kuberuntime.kinds import Json
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import Model, Object
 
@@ -39,6 +40,7 @@ class VolcanoJob(Object, frozen=True):
 
 class _VolcanoJobs(OperatorKind[VolcanoJob]):
     api, count_field = kinds.register("batch.volcano.sh/v1alpha1", "Job", "jobs", VolcanoJob), "spec.tasks"
+    end_conditions, has_managed_by = ("Completed", "Failed", "Terminated"), False
 
     @property
     def name(self) -> str:
@@ -66,6 +68,25 @@ class _VolcanoJobs(OperatorKind[VolcanoJob]):
 
     def seat_labels(self, owner: Owner, seat: Seat, gang: int = 0) -> dict[str, str]:
         return {"volcano.sh/job-name": owner.name, _TASK: seat.role, _INDEX: str(seat.number)}
+
+    def prepare_pods(self, job: Json, labels: Mapping[str, str], scheduler: str) -> None:
+        super().prepare_pods(job, labels, job["spec"].setdefault("schedulerName", scheduler))
+
+    def counts(self, spec: Json) -> dict[FieldPath, int]:
+        """With the defaults that its webhook gives only to a new Job, which here has no pods."""
+        counts: dict[FieldPath, int] = {}
+        least = 0
+        for at, task in enumerate(spec.get("tasks", ())):
+            counts["tasks", at, "replicas"] = replicas = task.get("replicas", 0)
+            counts["tasks", at, "minAvailable"] = needed = task.get("minAvailable", replicas)
+            least += needed
+        return counts | {("minAvailable",): spec.get("minAvailable") or least}
+
+    def mirrored(self, shown: Json, remote: Json, earlier_failures: int) -> Json:
+        return remote
+
+    def has_ended(self, status: Json) -> bool:
+        return status.get("state", {}).get("phase") in self.end_conditions
 
 
 def _within(minimum: int, sets: list[PodSet]) -> list[PodSet]:

@@ -40,6 +40,7 @@ PUBLISHED = "kubeflux.io/published"
 DISPATCH = "kubeflux.io/dispatch"  # the original's managedBy, finalizer and state
 ORIGIN = "kubeflux.io/origin"  # a label on every copy
 COPY_OF = "kubeflux.io/copy-of"
+STARTS_WITH = "kubeflux.io/starts-with"  # on a copy that waits with its counts at zero
 ANSWER = "kubeflux.io/offer-answer"  # from the worker's scheduler
 COULD_PREEMPT = "kubeflux.io/could-preempt"  # from the worker's scheduler: preemption would make room
 MAY_PREEMPT = "kubeflux.io/may-preempt"  # from the dispatcher, to one worker at a time

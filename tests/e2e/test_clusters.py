@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from kubeflux.controllers.dispatch import marks
+from kubeflux.controllers.dispatch.adapters import adapters_for
 from kubeflux.controllers.kueue import ADMISSION_CHECK, WORKLOAD
 from kubeflux.lab import builders as b
 from kubeflux.workloads.jobset import JOBSET
@@ -99,20 +100,33 @@ async def test_a_copy_is_replaced_when_its_original_changes_and_removed_when_it_
     )
 
 
-async def test_a_jobset_gets_room_for_all_its_jobs_and_its_end_is_mirrored(cluster, control_plane_factory):
-    """The test plays JobSet's controller, on a CRD without a schema."""
-    worker, kind = await control_plane_factory(), JOBSET
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+async def install(kind, *clusters, spec=None):
+    """A CRD for the kind, with a schema only for the given spec."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    schema = (
+        anything | {"properties": {"spec": {"type": "object", "properties": dict.fromkeys(spec, anything)}}}
+        if spec
+        else anything
+    )
     version = {"name": kind.version, "served": True, "storage": True, "subresources": {"status": {}}}
-    spec = {
+    definition = {
         "group": kind.group,
         "scope": "Namespaced",
         "names": {"plural": kind.plural, "kind": kind.kind},
-        "versions": [version | {"schema": schema}],
+        "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
     }
-    for each in (cluster, worker):
-        definition = b.manifest(kinds.CRD.api_version, kinds.CRD.kind, str(kind), spec=spec)
-        await asyncio.to_thread(each.plane.install, [definition])
+    approval = {"api-approved.kubernetes.io": "unapproved, for a test"}  # a group under k8s.io needs it
+    for each in clusters:
+        crd = b.manifest(
+            kinds.CRD.api_version, kinds.CRD.kind, str(kind), annotations=approval, spec=definition
+        )
+        await asyncio.to_thread(each.plane.install, [crd])
+
+
+async def test_a_jobset_gets_room_for_all_its_jobs_and_its_end_is_mirrored(cluster, control_plane_factory):
+    """The test plays JobSet's controller, on a CRD without a schema."""
+    worker, kind = await control_plane_factory(), JOBSET
+    await install(kind, cluster, worker)
     await worker.create(b.nodes(3, gpus=8))
     worker.start_scheduler()
     (await dispatching(cluster, w=worker))()
@@ -126,6 +140,40 @@ async def test_a_jobset_gets_room_for_all_its_jobs_and_its_end_is_mirrored(clust
     await worker.patch(kind, "a", {"status": {"conditions": [condition("Completed")]}}, subresource="status")
     await cluster.poll(kind, "a", lambda job: "finalizers" not in job["metadata"] and has("Completed")(job))
     assert await worker.list(kind) == []
+
+
+async def test_kinds_without_managed_by_go_only_where_they_can_wait_and_never_run_in_two_places(
+    cluster, control_plane_factory
+):
+    worker = await control_plane_factory()
+    lws, spark = (adapter.kind for adapter in adapters_for(["LeaderWorkerSet", "SparkApplication"]))
+    await asyncio.gather(
+        install(lws, cluster, worker),
+        install(spark, cluster),
+        install(spark, worker, spec=("driver", "executor")),
+    )
+    await worker.create(b.nodes(3, gpus=8))
+    worker.start_scheduler()
+    (await dispatching(cluster, w=worker))()
+
+    async def told(reason, words):
+        return any(
+            each["reason"] == reason and words in each["note"] for each in await cluster.list(kinds.EVENT)
+        )
+
+    for made in (example(f"operators/{name}.yaml")[0] for name in ("leaderworkerset", "sparkapplication")):
+        made["metadata"] |= {"namespace": "default", "labels": {marks.DISPATCH: "true"}}
+        await cluster.create(made)
+    await worker.poll(lws, "leaderworkerset", lambda copy: copy["spec"]["replicas"] == 2)
+    await worker.patch(lws, "leaderworkerset", {"status": {"readyReplicas": 2}}, subresource="status")
+    await cluster.poll(lws, "leaderworkerset", lambda job: job.get("status") == {"readyReplicas": 2})
+    await cluster.eventually(lambda: told("NoRoom", "its SparkApplication cannot be suspended"))
+    assert await worker.list(spark) == []
+    meta = {"name": "leaderworkerset", "namespace": "default"}
+    written = {"apiVersion": lws.api_version, "kind": lws.kind, "metadata": meta, "status": {"replicas": 2}}
+    await cluster.client.apply(lws, written, manager="lws", force=True, subresource="status")
+    await cluster.eventually(lambda: told("NotDispatched", "lws runs it in this cluster"))
+    assert await worker.list(lws) == []
 
 
 @pytest.fixture

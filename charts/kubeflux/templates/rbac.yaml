@@ -21,11 +21,12 @@ rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch, patch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, tfjobs, mpijobs], verbs: [list, watch, patch]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
-  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch, patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainingruntimes, clustertrainingruntimes], verbs: [list, watch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch, patch]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [list, watch, patch]}
-  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
-  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch, patch]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [list, watch, patch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses, podgroups, workloads], verbs: [list, watch]}
@@ -59,6 +60,10 @@ rules:
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets/status], verbs: [patch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs/status, tfjobs/status, mpijobs/status], verbs: [patch]}
   - {apiGroups: [ray.io], resources: [rayclusters/status, rayjobs/status], verbs: [patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs/status], verbs: [patch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets/status], verbs: [patch]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications/status], verbs: [patch]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs/status], verbs: [patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

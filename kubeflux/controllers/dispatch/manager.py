@@ -63,7 +63,7 @@ class Dispatcher:
     async def _reconcile(self, key: Key) -> float | None:
         adapter, job = key[0], self._jobs[key[0]].get(key[1])
         state = marks.state_of(job) if job else None
-        if job is None or state is None or state.worker:
+        if job is None or (state and state.worker):
             self._said.pop(key, None)
         try:
             if job is None:
@@ -92,9 +92,8 @@ class Dispatcher:
             return
         await self._mirror(key[0], job, {}, state)
         why = "No cluster has room. " + "; ".join(f"{name}: {answer}" for name, answer in answers.items())
-        if all(answers.values()) and why != self._said.get(key):
-            self._said[key] = why
-            self._tell(key, job, "NoRoom", why, warning=True)
+        if all(answers.values()):
+            self._warn_once(key, job, "NoRoom", why)
 
     def _preemptor(self, key: Key, state: State) -> str:
         """The job runs in one worker, so only one may preempt for it. It keeps that right while it can use it."""
@@ -142,7 +141,11 @@ class Dispatcher:
             return None
         if state and state.worker and (patience := self._patience(state)) and patience > 0:
             return patience
-        if meta.deletion_timestamp or adapter.is_finished(job):
+        operator = marks.local_operator(adapter, job)
+        if operator and not meta.deletion_timestamp and FINALIZER not in meta.finalizers:
+            why = f"It has no managedBy, and {operator} runs it in this cluster. Install only its CRD here"
+            self._warn_once(key, job, "NotDispatched", why)
+        elif operator or meta.deletion_timestamp or adapter.is_finished(job):
             if FINALIZER in meta.finalizers:
                 rest = [each for each in meta.finalizers if each != FINALIZER]
                 change = {"resourceVersion": meta.resource_version, "finalizers": rest}
@@ -181,20 +184,33 @@ class Dispatcher:
         meta, shown = metadata_of(job), job.get("status", {})
         status = adapter.workload.mirrored(shown, remote, state.failed)
         if adapter.is_suspended(job):
-            fresh = {"type": "Suspended", "status": "True", "reason": "Suspended", "message": "Suspended"}
-            old = [each for each in shown.get("conditions", ()) if each["type"] == "Suspended"]
-            status["conditions"] = old or [fresh | {"lastTransitionTime": format_time(time.time())}]
-        changes = {
-            field: status.get(field)
-            for field in {*shown, *status}
-            if (shown.get(field) or None) != (status.get(field) or None)
-        }
-        if changes:
-            patch = {"metadata": {"resourceVersion": meta.resource_version}, "status": changes}
+            status = status | adapter.workload.while_suspended(shown, format_time(time.time()))
+        if changes := _merge_patch(shown, status):
+            # Some CRDs refuse a status that is there but empty.
+            patch = {
+                "metadata": {"resourceVersion": meta.resource_version},
+                "status": changes if status else None,
+            }
             await self._api.patch(adapter.kind, meta.key, patch, subresource="status")
+
+    def _warn_once(self, key: Key, job: Json, reason: str, note: str) -> None:
+        if note != self._said.get(key):
+            self._said[key] = note
+            self._tell(key, job, reason, note, warning=True)
 
     def _tell(self, key: Key, job: Json, reason: str, note: str, warning: bool = False) -> None:
         log.info(reason, job=f"{key[0].kind.kind} {key[1]}", note=note)
         self._recorder.record(
             key[0].kind, metadata_of(job), reason, note, action="Dispatching", warning=warning
         )
+
+
+def _merge_patch(old: Json, new: Json) -> Json:
+    patch: Json = {key: None for key, value in old.items() if value is not None and key not in new}
+    for key, value in new.items():
+        before = old.get(key)
+        if isinstance(before, dict) and isinstance(value, dict):
+            patch |= {key: inner} if (inner := _merge_patch(before, value)) else {}
+        elif before != value:
+            patch[key] = value
+    return patch

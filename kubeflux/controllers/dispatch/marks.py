@@ -6,7 +6,7 @@ import msgspec
 import xxhash
 
 from kubeflux.controllers.dispatch.adapters import NEGOTIATION, Adapter
-from kubeflux.workloads.owner_kind import field_at
+from kuberuntime.client import USER_AGENT
 from kuberuntime.kinds import Json
 from sidecar.api.annotations import ANSWER, COPY_OF, DISPATCH, HOLD, ORIGIN
 
@@ -42,9 +42,19 @@ class CopyOf(msgspec.Struct, frozen=True):
 
 
 def is_ours(adapter: Adapter, job: Json) -> bool:
-    """Kubeflow and KubeRay accept no outside manager but MultiKueue, so there a label says that we are meant."""
+    """A label says that we are meant where `managedBy` cannot: some kinds accept only MultiKueue, some lack it."""
     manager, labels = adapter.controls(job).get("managedBy"), job["metadata"].get("labels", {})
-    return manager == MANAGED_BY or (manager == _MULTIKUEUE and labels.get(DISPATCH) == "true")
+    if manager == MANAGED_BY:
+        return True
+    left_alone = manager == _MULTIKUEUE or not adapter.workload.has_managed_by
+    return left_alone and labels.get(DISPATCH) == "true" and ORIGIN not in labels
+
+
+def local_operator(adapter: Adapter, job: Json) -> str | None:
+    """Who else writes the status of an original that has no `managedBy`, and so runs it where it stands."""
+    writes = () if adapter.workload.has_managed_by else job["metadata"].get("managedFields", ())
+    writers = (each.get("manager") for each in writes if each.get("subresource") == "status")
+    return next((each for each in writers if each != USER_AGENT), None)
 
 
 def read_mark(obj: Json, annotation: str, type: type[T]) -> T | None:
@@ -73,7 +83,7 @@ def flagged(flag: str, on: bool) -> Json:
 
 
 def spec_hash(adapter: Adapter, job: Json) -> str:
-    spec = adapter.spec_without(job, "suspend", "ttlSecondsAfterFinished")
+    spec = adapter.spec_without(job, "suspend", adapter.workload.time_to_live)
     return xxhash.xxh64_hexdigest(msgspec.json.encode(spec, order="sorted"))
 
 
@@ -84,24 +94,23 @@ def hold_label(mark: CopyOf) -> str:
 def offer(adapter: Adapter, job: Json, state: State, origin: str, scheduler: str) -> Json:
     """A suspended copy. It has no time to live, since it must outlast the mirroring of its end."""
     meta, mark = job["metadata"], CopyOf(state.uid, state.attempt, spec_hash(adapter, job))
-    spec = adapter.spec_without(job, "managedBy", "ttlSecondsAfterFinished")
+    spec = adapter.spec_without(job, "managedBy", adapter.workload.time_to_live)
     adapter.workload.clean(spec)
-    for template in (field_at({"spec": spec}, each.path) for each in adapter.pod_sets(job)):
-        template.setdefault("metadata", {}).setdefault("labels", {})[HOLD] = hold_label(mark)
-        if template["spec"].get("schedulerName", "default-scheduler") == "default-scheduler":
-            template["spec"]["schedulerName"] = scheduler
     notes = {
         key: value for key, value in meta.get("annotations", {}).items() if key not in (STATE, *NEGOTIATION)
     }
     labels = {
         key: value for key, value in meta.get("labels", {}).items() if not key.endswith("controller-uid")
     }
-    return {
+    copy = {
         "metadata": {
             "name": meta["name"],
             "namespace": meta["namespace"],
             "labels": labels | {ORIGIN: origin},
             "annotations": notes | {COPY_OF: msgspec.json.encode(mark).decode()},
         },
-        "spec": adapter.suspended(spec, True),
+        "spec": spec,
     }
+    adapter.workload.prepare_pods(copy, {HOLD: hold_label(mark)}, scheduler)
+    adapter.suspend(copy)
+    return copy

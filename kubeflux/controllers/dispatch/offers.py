@@ -8,6 +8,7 @@ from kubeflux.controllers.dispatch.marks import HELD, CopyOf
 from kubeflux.controllers.holds import HoldController
 from kubeflux.shim.holds import Holds, Wanted
 from kubeflux.shim.session import Session
+from kubeflux.workloads.registry import KINDS
 from kuberuntime.api import Api
 from kuberuntime.cache import Cache
 from kuberuntime.kinds import Json, metadata_of
@@ -20,13 +21,17 @@ _TTL = 120.0
 
 class Offers:
     def __init__(self, api: Api, cache: Cache, holds: Holds, session: Session) -> None:
-        self._api, self._holds, self._adapters = api, holds, all_adapters()
+        self._api, self._cache, self._holds, self._adapters = api, cache, holds, all_adapters()
         self._copies = {
             kind: cache.store(adapter.kind, labels=ORIGIN) for kind, adapter in self._adapters.items()
         }
         self.controller = HoldController("offers", session, self._restore, self._reconcile, workers=4)
         for kind, store in self._copies.items():
             store.subscribe(partial(self._on_copy, kind))
+        for each in KINDS:
+            for consulted in each.consulted:
+                assert each.owner is not None
+                cache.store(consulted).subscribe(partial(self._on_consulted, each.owner.name))
 
     async def _restore(self) -> set[GangId]:
         copies = {
@@ -40,15 +45,18 @@ class Offers:
         return {*copies, *(gang for gang in self._holds.gangs() if gang.kind in self._adapters)}
 
     def _has_started(self, adapter: Adapter, gang: GangId, copy: Json) -> bool:
-        """A JobSet and a RayCluster have no start time, so their pods must tell."""
         return not adapter.is_suspended(copy) and (
-            bool(copy.get("status", {}).get("startTime"))
+            adapter.workload.has_started(copy.get("status", {}))
             or adapter.is_finished(copy)
             or self._holds.is_used(gang.namespace, _label(copy))
         )
 
     def _on_copy(self, kind: str, old: Json | None, new: Json | None) -> None:
         self.controller.enqueue(_gang_of(kind, new or old))
+
+    def _on_consulted(self, kind: str, old: object, new: object) -> None:
+        for copy in self._copies[kind].values():
+            self._on_copy(kind, None, copy)
 
     async def _reconcile(self, gang: GangId) -> float | None:
         adapter, copy = self._adapters[gang.kind], self._copies[gang.kind].get(gang.key)
@@ -68,7 +76,8 @@ class Offers:
     async def _take(self, gang: GangId, copy: Json, promised: bool = False) -> str | None:
         """None before the copy's first turn."""
         try:
-            sets, created = self._adapters[gang.kind].pod_sets(copy), metadata_of(copy).creation_timestamp
+            sets = self._adapters[gang.kind].to_hold(copy, self._cache)
+            created = metadata_of(copy).creation_timestamp
             wake, may_preempt = partial(self.controller.enqueue, gang), marks.says(copy, MAY_PREEMPT)
             wanted = Wanted(gang, _label(copy), sets, _TTL, created, wake, may_preempt)
             answer = await self._holds.take(wanted, promised)

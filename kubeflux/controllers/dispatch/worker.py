@@ -64,10 +64,8 @@ class Worker:
                     async with asyncio.timeout(_LONGEST_BACKOFF * 4):
                         await self._cache.synced()
                         await self._cache.catch_up()
-                    if refusal := next(
-                        (each.forbidden for each in self._copies.values() if each.forbidden), ""
-                    ):
-                        raise PermissionError(refusal)
+                    if all(refusals := [each.forbidden for each in self._copies.values() if each.served]):
+                        raise PermissionError(next(iter(refusals), "it serves none of the kinds"))
                     log.info("worker is reachable", worker=self.name)
                     self.silent_since, delay, complained = None, 0.25, False
                     self._touch_all()
@@ -130,9 +128,9 @@ class Worker:
     async def _offer(self, key: Key, job: Json, state: State) -> float | None:
         adapter, why = key[0], ""
         try:
-            await self._client.create(
-                adapter.kind, marks.offer(adapter, job, state, self._origin, self._scheduler)
-            )
+            why = await self._create(adapter, marks.offer(adapter, job, state, self._origin, self._scheduler))
+        except ValueError as error:
+            why = f"the job cannot be read: {error}"
         except Conflict:
             found = await self._client.get(*_address(key))
             if metadata_of(found).labels.get(ORIGIN) != self._origin:
@@ -147,6 +145,15 @@ class Worker:
             self.refusals[key] = why
         return _RETRY_REFUSED if why else None
 
+    async def _create(self, adapter: Adapter, copy: Json) -> str:
+        """Why not, if it was not. An older CRD drops `suspend`, and every worker would then run its copy."""
+        if refusal := self._copies[adapter].forbidden:
+            return f"its copies may not be read: {refusal}"
+        if not adapter.is_suspended(await self._client.create(adapter.kind, copy, dry_run=True)):
+            return f"its {adapter.kind.kind} cannot be suspended; upgrade that operator"
+        await self._client.create(adapter.kind, copy)
+        return ""
+
     async def _confirm_missing(self, key: Key, state: State) -> None:
         try:
             found = metadata_of(await self._client.get(*_address(key))).labels.get(ORIGIN) == self._origin
@@ -160,11 +167,7 @@ class Worker:
         """Either write names the copy's version, so a hold that lapses meanwhile is noticed."""
         meta = metadata_of(copy)
         if marks.answer_of(copy) == HELD:
-            change = {
-                "metadata": {"resourceVersion": meta.resource_version},
-                "spec": adapter.suspended({}, False),
-            }
-            await self._client.patch(adapter.kind, meta.key, change)
+            await self._client.patch(adapter.kind, meta.key, adapter.resumption(copy))
         else:
             await self._client.delete(
                 adapter.kind, meta.key, resource_version=meta.resource_version, propagation="Background"
@@ -178,7 +181,10 @@ class Worker:
 
 def is_to_run(adapter: Adapter, job: Json) -> bool:
     return not (
-        job["metadata"].get("deletionTimestamp") or adapter.is_suspended(job) or adapter.is_finished(job)
+        job["metadata"].get("deletionTimestamp")
+        or adapter.is_suspended(job)
+        or adapter.is_finished(job)
+        or marks.local_operator(adapter, job)
     )
 
 
@@ -187,7 +193,10 @@ def _is_copy_of(adapter: Adapter, copy: Json, job: Json, state: State) -> bool:
     mark = marks.read_mark(copy, COPY_OF, CopyOf)
     if mark is None or (mark.uid, mark.attempt) != (state.uid, state.attempt):
         return False
-    sizes = [[pods.count for pods in adapter.pod_sets(each)] for each in (copy, job)]
+    try:
+        sizes = [[pods.count for pods in adapter.pod_sets(each)] for each in (copy, job)]
+    except ValueError:  # one was edited past reading; a fresh offer says which
+        return False
     return adapter.is_finished(copy) or (mark.spec == marks.spec_hash(adapter, job) and sizes[0] == sizes[1])
 
 

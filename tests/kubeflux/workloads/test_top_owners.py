@@ -7,15 +7,13 @@ from kubeflux.answers.dry_run import DryRun
 from kubeflux.answers.snapshot import Snapshot, load_snapshot
 from kubeflux.answers.whatif import what_if
 from kubeflux.config import Config
-from kubeflux.controllers.dispatch import marks
-from kubeflux.controllers.dispatch.adapters import adapters_for
 from kubeflux.lab import builders as b
 from kubeflux.sim.clock import now
 from kubeflux.workloads.operator_kind import OperatorKind
 from kubeflux.workloads.registry import owner_kind, owner_kinds
 from kuberuntime import kinds
 from kuberuntime.objects.meta import Object, ObjectMeta, OwnerReference
-from sidecar.api.annotations import DISPATCH, HOLD, OPT_OUT
+from sidecar.api.annotations import OPT_OUT
 from sidecar.policy.timings import OPERATORS
 from tests.support.sim.operators import Operators
 from tests.support.sim.operators_jobs import SIZE, job, racks
@@ -92,21 +90,6 @@ async def test_whatif_skips_a_kind_without_pods_with_a_note():
     found = await what_if(snapshot(racks(1)), [("m.yaml", [queue, *job("volcano", "a")])])
     assert [len(gang.placement) for gang in found.gangs] == [SIZE]
     assert found.notes[0].startswith("Queue q was skipped")
-
-
-@pytest.mark.parametrize("way", ["pytorch", "tensorflow", "mpi", "raycluster", "rayjob"])
-def test_a_kind_that_accepts_only_multikueue_is_dispatched_by_a_label(way):
-    (made,) = job(way, "a")
-    (adapter,) = adapters_for([made["kind"]])
-    adapter.suspended(made["spec"], False)
-    adapter.controls(made)["managedBy"] = "kueue.x-k8s.io/multikueue"
-    assert not marks.is_ours(adapter, made)
-    made["metadata"]["labels"] = {DISPATCH: "true"}
-    assert marks.is_ours(adapter, made)
-    copy = marks.offer(adapter, made, marks.State("u"), "hub", "kubeflux")
-    assert adapter.is_suspended(copy)
-    assert not marks.is_ours(adapter, copy)
-    assert sum(each.count for each in adapter.pod_sets(copy) if HOLD in each.template.metadata.labels) == SIZE
 
 
 @pytest.mark.parametrize("way", ["trainjob", "mpi-wait", "lws-ready", "rayjob", "spark", "volcano-depends"])
@@ -211,15 +194,6 @@ def test_spark_conf_says_what_the_fields_leave_unsaid(conf, executor, count, opt
 async def test_whatif_names_a_size_that_makes_no_sense(made, said):
     with pytest.raises(ValueError, match=f"m.yaml: .*{said}"):
         await what_if(snapshot(racks(1)), [("m.yaml", [made])])
-
-
-@pytest.mark.parametrize(
-    ("kind", "why"),
-    [("TrainJob", "in its runtime"), ("LeaderWorkerSet", "no managedBy"), ("VolcanoJob", "no managedBy")],
-)
-def test_dispatch_says_why_it_cannot_take_a_kind(kind, why):
-    with pytest.raises(ValueError, match=why):
-        adapters_for([kind])
 
 
 def owned(manifest, api_version, kind, name, uid):

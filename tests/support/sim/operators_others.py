@@ -120,7 +120,7 @@ def spark_application(run, manifest, owner):
             f"{name}-{suffix}",
             {"spec": shape["spec"]},
             parent,
-            labels | {"sparkoperator.k8s.io/app-name": name},
+            labels | asked.get("labels", {}) | {"sparkoperator.k8s.io/app-name": name},
         )
 
     driver = pod("driver", "driver", owner)
