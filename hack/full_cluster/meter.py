@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from kubeflux.lab import builders
 from kuberuntime import kinds
 
-if Path("kubeflux/sim").is_dir():
+if (Path(builders.__file__).parents[1] / "sim").is_dir():
     from kubeflux.sim import clock
     from kubeflux.sim.cluster import SimCluster
 else:  # the checkout is of the first release
