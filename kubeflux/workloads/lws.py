@@ -3,20 +3,26 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace as amend
 
+from msgspec.structs import replace
+
 from kubeflux.workloads.kind import Late, WorkloadKind
 from kubeflux.workloads.model import Role, index_of
 from kubeflux.workloads.operator_kind import OperatorKind, Seat, as_job, number
 from kubeflux.workloads.owner_kind import FieldPath, Owner, PodSet
 from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
+from kuberuntime.cache import Cache
 from kuberuntime.kinds import Json
-from kuberuntime.objects.core import Pod, PodTemplate
-from kuberuntime.objects.meta import Model, Object
+from kuberuntime.objects.core import Affinity, Pod, PodAffinity, PodAffinityTerm, PodTemplate
+from kuberuntime.objects.meta import LabelSelector, Model, Object, Requirement
+from sidecar.api.annotations import HOLD
+from sidecar.api.wire import MAX_IMAGINED
 
 WORKER_INDEX, _EXCLUSIVE, _SIZE, _NAME, _GROUP, _KEY = (
     f"leaderworkerset.sigs.k8s.io/{each}"
     for each in ("worker-index", "exclusive-topology", "size", "name", "group-index", "group-key")
 )
+_HELD_GROUP = "kubeflux.io/held-group"  # only the imagined pods of a hold have this label
 
 
 class _Group(Model, frozen=True):
@@ -67,6 +73,16 @@ class _LeaderWorkerSets(OperatorKind[LeaderWorkerSet]):
             for each in super().foreseen(obj)
         ]
 
+    def to_hold(self, obj: LeaderWorkerSet, cache: Cache) -> Sequence[PodSet]:
+        sets, groups = self.foreseen(obj), self.gangs(obj)
+        if not sets[0].exclusive or groups > MAX_IMAGINED:  # so many are refused anyway
+            return sets
+        return [
+            _apart(amend(each, count=each.count // groups, replicas=1), f"{obj.metadata.name}-{group}")
+            for group in range(groups)
+            for each in sets
+        ]
+
     def counts(self, spec: Json) -> dict[FieldPath, int]:
         return {("replicas",): spec.get("replicas", 1)}
 
@@ -104,6 +120,19 @@ class _LeaderWorkerSets(OperatorKind[LeaderWorkerSet]):
             return _made(pod) >= _made(leader)
 
         return [leader, *(pod for pod in pods if pod not in leaders and follows(pod))]
+
+
+def _apart(pods: PodSet, group: str) -> PodSet:
+    """Out of every other group's domain, as the operator's webhook will ask. The hold's own pods are not repelled."""
+    meta, spec = pods.template.metadata, pods.template.spec
+    held = Requirement(_HELD_GROUP, "Exists"), Requirement(_HELD_GROUP, "NotIn", (group,))
+    running = Requirement(_KEY, "Exists"), Requirement(HOLD, "NotIn", (meta.labels.get(HOLD, ""),))
+    terms = (PodAffinityTerm(LabelSelector({}, others), pods.exclusive) for others in (held, running))
+    affinity = spec.affinity or Affinity()
+    away = affinity.pod_anti_affinity or PodAffinity()
+    affinity = replace(affinity, pod_anti_affinity=replace(away, required=(*away.required, *terms)))
+    labelled = replace(meta, labels=meta.labels | {_HELD_GROUP: group})
+    return amend(pods, job=group, template=PodTemplate(labelled, replace(spec, affinity=affinity)))
 
 
 def _made(pod: Pod) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubeflux.workloads.kind import Late, WorkloadKind
 from kubeflux.workloads.model import Role, number_in
 from kubeflux.workloads.operator_kind import OperatorKind, Seat
-from kubeflux.workloads.owner_kind import Owner, PodSet, field_at, name_scheduler
+from kubeflux.workloads.owner_kind import Owner, PodSet, field_at
 from kubeflux.workloads.owners import Owners
 from kuberuntime import kinds
 from kuberuntime.kinds import Json
@@ -108,10 +108,21 @@ class _SparkApplications(OperatorKind[SparkApplication]):
         return True
 
     def prepare_pods(self, job: Json, labels: Mapping[str, str], scheduler: str) -> None:
+        """Only the operator's webhook reads `schedulerName`, so Spark itself is told too."""
+        spec = job["spec"]
+        conf = spec.setdefault("sparkConf", {})
         for role in ("driver", "executor"):
-            process = job["spec"].setdefault(role, {})
+            process, key = spec.setdefault(role, {}), f"spark.kubernetes.{role}.scheduler.name"
             process.setdefault("labels", {}).update(labels)
-            name_scheduler(process, field_at(process, ("template", "spec")).get("schedulerName", scheduler))
+            by_precedence = (
+                spec.get("batchScheduler"),
+                process.get("schedulerName"),
+                conf.get(key),
+                conf.get("spark.kubernetes.scheduler.name"),
+                field_at(process, ("template", "spec")).get("schedulerName"),
+            )
+            named = (each for each in by_precedence if each and each != "default-scheduler")
+            process["schedulerName"] = conf[key] = next(named, scheduler)
 
     def mirrored(self, shown: Json, remote: Json, earlier_failures: int) -> Json:
         return remote

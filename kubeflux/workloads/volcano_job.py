@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from kubeflux.workloads.kind import WorkloadKind
 from kubeflux.workloads.operator_kind import OperatorKind, Seat, number
-from kubeflux.workloads.owner_kind import FieldPath, Owner, PodSet
+from kubeflux.workloads.owner_kind import FieldPath, Owner, PodSet, name_scheduler
 from kuberuntime import kinds
 from kuberuntime.kinds import Json
 from kuberuntime.objects.core import PodTemplate
 from kuberuntime.objects.meta import Model, Object
 
 _TASK, _INDEX = "volcano.sh/task-spec", "volcano.sh/task-index"
+_WITH_SSH = ("ssh", "mpi")  # its webhook adds the first plugin to the second
 
 
 class _DependsOn(Model, frozen=True):
@@ -70,7 +71,14 @@ class _VolcanoJobs(OperatorKind[VolcanoJob]):
         return {"volcano.sh/job-name": owner.name, _TASK: seat.role, _INDEX: str(seat.number)}
 
     def prepare_pods(self, job: Json, labels: Mapping[str, str], scheduler: str) -> None:
-        super().prepare_pods(job, labels, job["spec"].setdefault("schedulerName", scheduler))
+        spec = job["spec"]
+        if plugin := next((each for each in _WITH_SSH if each in spec.get("plugins", ())), None):
+            raise ValueError(
+                f"spec.plugins.{plugin}: Volcano writes its ssh config only once, and would list no hosts "
+                "for a copy that waits with no pods"
+            )
+        name_scheduler(spec, scheduler)
+        super().prepare_pods(job, labels, spec["schedulerName"])
 
     def counts(self, spec: Json) -> dict[FieldPath, int]:
         """With the defaults that its webhook gives only to a new Job, which here has no pods."""

@@ -8,8 +8,11 @@ import pytest
 from kubeflux.answers.whatif import what_if
 from kubeflux.controllers.dispatch import marks
 from kubeflux.controllers.dispatch.adapters import all_adapters
+from kubeflux.controllers.dispatch.manager import Dispatcher, originals
 from kubeflux.controllers.dispatch.offers import Offers
+from kubeflux.controllers.dispatch.worker import Worker
 from kubeflux.lab import builders as b
+from kuberuntime.cache import StaticCache
 from sidecar.api.annotations import ANSWER, DISPATCH, STARTS_WITH
 from tests.support.sim.operators import Operators
 from tests.support.sim.operators_jobs import SIZE, WAYS, job, racks
@@ -114,6 +117,93 @@ async def test_every_group_of_a_leader_worker_set_is_held_in_its_own_domain(sim)
     await sim.settle()
     sim.offers.cancel()
     assert answers[-1] == marks.HELD
+
+
+@scenario()
+async def test_exclusive_groups_are_not_held_in_one_domain_and_their_pods_use_the_hold(sim):
+    (made,) = job("lws-exclusive", "a")
+    made["spec"]["replicas"] = 2
+    sim.server.create([b.node(f"big{each}", gpus=8, rack="big") for each in range(2 * SIZE)])
+    answers = await answered(sim, copy := offer(made))
+    assert marks.HELD not in answers
+    sim.server.create(racks(1))
+    await sim.settle()
+    sim.offers.cancel()
+    assert answers[-1] == marks.HELD
+    run = Operators(sim.server).submit([resumed(copy)], 2 * SIZE, start_up=1)
+    await sim.settle(20)
+    assert len(run.bound()) == 2 * SIZE
+
+
+def ray_cluster_of_a_started_rayjob():
+    """KubeRay gives it the labels and annotations of its RayJob."""
+    made = offer(job("raycluster", "a")[0])
+    made["spec"]["suspend"] = False
+    made["metadata"]["annotations"][ANSWER] = marks.HELD
+    owner = {"apiVersion": "ray.io/v1", "kind": "RayJob", "name": "a", "uid": "j", "controller": True}
+    made["metadata"]["ownerReferences"] = [owner]
+    return made
+
+
+async def test_what_inherits_the_labels_of_a_copy_is_not_swept(monkeypatch):
+    async def delete(kind, key, **options):
+        deleted.append(key)
+
+    inherited, stray = ray_cluster_of_a_started_rayjob(), offer(job("raycluster", "stray")[0])
+    deleted, adapter = [], adapter_of(stray)
+    monkeypatch.setattr(f"{Worker.__module__}.InformerCache", lambda _: StaticCache([inherited, stray]))
+    worker = Worker(
+        "w", SimpleNamespace(delete=delete), originals(StaticCache(), [adapter]), "hub", "kubeflux"
+    )
+    worker.silent_since = None
+    for key in ("default/a", "default/stray"):
+        await worker._reconcile((adapter, key))
+    assert deleted == ["default/stray"]
+
+
+@scenario()
+async def test_what_inherits_the_marks_of_a_copy_gets_no_hold_after_a_restart(sim):
+    sim.server.create(racks(1))
+    await answered(sim, ray_cluster_of_a_started_rayjob())
+    sim.offers.cancel()
+    assert sim.shim.holds.gangs() == set()
+
+
+async def test_an_original_that_loses_its_label_loses_our_finalizer():
+    async def patch(kind, key, change):
+        patches.append(change["metadata"]["finalizers"])
+
+    (made,) = job("lws", "a")
+    made["metadata"] |= {"uid": "u", "finalizers": ["another", marks.FINALIZER]}
+    patches, adapter = [], adapter_of(made)
+    dispatcher = Dispatcher(
+        SimpleNamespace(patch=patch), originals(StaticCache([made]), [adapter]), [], None, 0
+    )
+    await dispatcher._reconcile((adapter, "default/a"))
+    assert patches == [["another"]]
+
+
+@pytest.mark.parametrize(
+    ("said", "scheduler"),
+    [
+        ({}, "kubeflux"),
+        ({"batchScheduler": "yunikorn"}, "yunikorn"),
+        ({"sparkConf": {"spark.kubernetes.scheduler.name": "packed"}}, "packed"),
+    ],
+)
+def test_spark_is_held_for_the_scheduler_that_its_pods_will_name(said, scheduler):
+    copy = offer(job("spark", "a")[0] | {"spec": said})
+    assert {each.template.spec.scheduler_name for each in adapter_of(copy).pod_sets(copy)} == {scheduler}
+    for role in ("driver", "executor"):
+        assert copy["spec"]["sparkConf"][f"spark.kubernetes.{role}.scheduler.name"] == scheduler
+
+
+@pytest.mark.parametrize("plugin", ["ssh", "mpi"])
+def test_a_volcano_job_whose_ssh_config_would_be_empty_is_refused(plugin):
+    (made,) = job("volcano", "a")
+    made["spec"]["plugins"] = {"svc": [], plugin: []}
+    with pytest.raises(ValueError, match=f"spec.plugins.{plugin}: "):
+        offer(made)
 
 
 @scenario()

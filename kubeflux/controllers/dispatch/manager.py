@@ -29,7 +29,8 @@ log = structlog.get_logger()
 
 def originals(cache: Cache, adapters: Sequence[Adapter]) -> dict[Adapter, Store[Json]]:
     def ours(adapter: Adapter, job: Json) -> Json | None:
-        return job if marks.is_ours(adapter, job) else None
+        """One that has lost its label must still lose our finalizer."""
+        return job if marks.is_ours(adapter, job) or FINALIZER in metadata_of(job).finalizers else None
 
     return {adapter: cache.digest(adapter.kind, partial(ours, adapter)) for adapter in adapters}
 
@@ -145,7 +146,9 @@ class Dispatcher:
         if operator and not meta.deletion_timestamp and FINALIZER not in meta.finalizers:
             why = f"It has no managedBy, and {operator} runs it in this cluster. Install only its CRD here"
             self._warn_once(key, job, "NotDispatched", why)
-        elif operator or meta.deletion_timestamp or adapter.is_finished(job):
+        elif (
+            operator or meta.deletion_timestamp or adapter.is_finished(job) or not marks.is_ours(adapter, job)
+        ):
             if FINALIZER in meta.finalizers:
                 rest = [each for each in meta.finalizers if each != FINALIZER]
                 change = {"resourceVersion": meta.resource_version, "finalizers": rest}

@@ -7,7 +7,7 @@ import xxhash
 
 from kubeflux.controllers.dispatch.adapters import NEGOTIATION, Adapter
 from kuberuntime.client import USER_AGENT
-from kuberuntime.kinds import Json
+from kuberuntime.kinds import Json, metadata_of
 from sidecar.api.annotations import ANSWER, COPY_OF, DISPATCH, HOLD, ORIGIN
 
 T = TypeVar("T")
@@ -48,6 +48,11 @@ def is_ours(adapter: Adapter, job: Json) -> bool:
         return True
     left_alone = manager == _MULTIKUEUE or not adapter.workload.has_managed_by
     return left_alone and labels.get(DISPATCH) == "true" and ORIGIN not in labels
+
+
+def is_copy(labelled: Json) -> bool:
+    """An operator may hand a copy's labels down, as KubeRay does from a RayJob to its RayCluster."""
+    return metadata_of(labelled).controller is None
 
 
 def local_operator(adapter: Adapter, job: Json) -> str | None:

@@ -35,7 +35,9 @@ class Offers:
 
     async def _restore(self) -> set[GangId]:
         copies = {
-            _gang_of(kind, copy): copy for kind, store in self._copies.items() for copy in store.values()
+            _gang_of(kind, copy): copy
+            for kind, store in self._copies.items()
+            for copy in filter(marks.is_copy, store.values())
         }
         for gang, copy in copies.items():
             adapter = self._adapters[gang.kind]
@@ -60,7 +62,7 @@ class Offers:
 
     async def _reconcile(self, gang: GangId) -> float | None:
         adapter, copy = self._adapters[gang.kind], self._copies[gang.kind].get(gang.key)
-        if copy is None or not _is_offered(adapter, copy):
+        if copy is None or not (marks.is_copy(copy) and _is_offered(adapter, copy)):
             # A copy that has been started keeps its hold until its pods use it up.
             if copy is None or adapter.is_finished(copy) or not self._holds.is_granted(gang, _label(copy)):
                 self._holds.release(gang)

@@ -47,7 +47,8 @@ class Worker:
             store.on_forbidden(self._touch_all)
 
     def copy(self, key: Key) -> Json | None:
-        return self._copies[key[0]].get(key[1])
+        found = self._copies[key[0]].get(key[1])
+        return found if found and marks.is_copy(found) else None
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -130,10 +131,9 @@ class Worker:
         try:
             why = await self._create(adapter, marks.offer(adapter, job, state, self._origin, self._scheduler))
         except ValueError as error:
-            why = f"the job cannot be read: {error}"
+            why = f"the job cannot be copied: {error}"
         except Conflict:
-            found = await self._client.get(*_address(key))
-            if metadata_of(found).labels.get(ORIGIN) != self._origin:
+            if not self._is_our_copy(await self._client.get(*_address(key))):
                 why = f"it has a {adapter.kind.kind} of that name from elsewhere"
         except ApiError as error:
             if error.transient:
@@ -156,12 +156,15 @@ class Worker:
 
     async def _confirm_missing(self, key: Key, state: State) -> None:
         try:
-            found = metadata_of(await self._client.get(*_address(key))).labels.get(ORIGIN) == self._origin
+            found = self._is_our_copy(await self._client.get(*_address(key)))
         except NotFound:
             found = False
         if not found:
             self.missing[key] = state
             self.on_change(key)
+
+    def _is_our_copy(self, found: Json) -> bool:
+        return metadata_of(found).labels.get(ORIGIN) == self._origin and marks.is_copy(found)
 
     async def _start(self, adapter: Adapter, copy: Json) -> None:
         """Either write names the copy's version, so a hold that lapses meanwhile is noticed."""
@@ -180,7 +183,7 @@ class Worker:
 
 
 def is_to_run(adapter: Adapter, job: Json) -> bool:
-    return not (
+    return marks.is_ours(adapter, job) and not (
         job["metadata"].get("deletionTimestamp")
         or adapter.is_suspended(job)
         or adapter.is_finished(job)
