@@ -107,6 +107,11 @@ class Holds:
         key = HoldKey.of_label(namespace, label)
         return any(live_pods(self._gangs, store.lookup(HOLD, key)) for store in self._gangs.stores)
 
+    def runs(self, gang: GangId) -> bool:
+        """Whether a pod of it runs. One that takes its hold from its owner has no label."""
+        info = self._gangs.by_id.get(gang)
+        return bool(info and live_pods(self._gangs, info.pods.values()))
+
     def has_pods(self, namespace: str, label: str) -> bool:
         """Whether a pod with this label waits or runs."""
         key = HoldKey.of_label(namespace, label)

@@ -203,10 +203,6 @@ class OwnerKind(ABC, Generic[T]):
         old = [each for each in shown.get("conditions", ()) if each["type"] == "Suspended"]
         return {"conditions": old or [fresh | {"lastTransitionTime": now}]}
 
-    def has_started(self, status: Json) -> bool:
-        """False if only its pods can tell."""
-        return bool(status.get("startTime"))
-
     def has_ended(self, status: Json) -> bool:
         conditions = status.get("conditions", ())
         return any(each["type"] in self.end_conditions and each["status"] == "True" for each in conditions)

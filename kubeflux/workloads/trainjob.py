@@ -116,9 +116,6 @@ class _TrainJobs(OperatorKind[TrainJob]):
         """Its runtime has the templates, and must name the scheduler."""
         job["metadata"]["labels"].update(labels)
 
-    def has_started(self, status: Json) -> bool:
-        return any(each.get("ready") or each.get("succeeded") for each in status.get("jobsStatus", ()))
-
 
 def _patched(job: ReplicatedJob, patches: Sequence[_RuntimePatch]) -> ReplicatedJob:
     """With what the patches say about where its pods may run."""

@@ -255,3 +255,18 @@ def test_the_end_of_each_kind_is_mirrored(way, running, ended):
     shown = [adapter.workload.mirrored({}, each, 0) for each in (running, ended)]
     assert shown == [running, ended]
     assert [adapter.is_finished({"status": each}) for each in shown] == [False, True]
+
+
+@scenario()
+async def test_a_trainjob_whose_pods_are_bound_is_not_held_again_after_a_restart(sim):
+    sim.server.create(racks(2))
+    runtime, made = job("trainjob", "a")
+    copy = resumed(offer(made))
+    copy["metadata"]["annotations"][ANSWER] = marks.HELD
+    run = Operators(sim.server).submit([runtime, copy], SIZE, start_up=3600)
+    await sim.settle(5)
+    await answered(sim, copy)
+    sim.server.create(b.gang("next", SIZE, gpus=8))
+    await sim.settle(5)
+    sim.offers.cancel()
+    assert (len(run.bound()), len(sim.placed("next"))) == (SIZE - 1, SIZE)

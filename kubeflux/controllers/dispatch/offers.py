@@ -47,10 +47,12 @@ class Offers:
         return {*copies, *(gang for gang in self._holds.gangs() if gang.kind in self._adapters)}
 
     def _has_started(self, adapter: Adapter, gang: GangId, copy: Json) -> bool:
+        """Most operators' kinds have no start time, so their pods must tell."""
         return not adapter.is_suspended(copy) and (
-            adapter.workload.has_started(copy.get("status", {}))
+            bool(copy.get("status", {}).get("startTime"))
             or adapter.is_finished(copy)
             or self._holds.is_used(gang.namespace, _label(copy))
+            or self._holds.runs(gang)
         )
 
     def _on_copy(self, kind: str, old: Json | None, new: Json | None) -> None:
