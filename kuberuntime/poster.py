@@ -1,7 +1,7 @@
-"""POST over kept-alive connections.
+"""Calls about one object, over kept-alive connections.
 
-Nearly all that a busy scheduler sends is Bindings and Events, and aiohttp's work on each request would be
-over a third of its CPU. Every other verb, and everything that goes through a proxy, is left to aiohttp.
+aiohttp's work on each bind, Event or patch would be over a third of a busy scheduler's CPU. Lists, watches and
+everything that goes through a proxy are left to aiohttp.
 """
 
 import asyncio
@@ -84,13 +84,17 @@ class Poster:
         while self._idle:
             self._idle.pop().transport.abort()
 
-    async def post(self, target: str, auth: Auth, body: bytes) -> Reply:
-        """Raises OSError. The guard runs after all the waiting that the request can do."""
+    async def send(self, method: str, target: str, auth: Auth, body: bytes, content_type: str) -> Reply:
+        """Raises OSError. The guard of a write runs after all the waiting that the request can do."""
         loop = asyncio.get_running_loop()
-        head = f"POST {self._prefix}{target} HTTP/1.1\r\n{self._head_for(auth)}Content-Length: {len(body)}\r\n\r\n"
+        head = (
+            f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._head_for(auth)}"
+            f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
+        )
         connection = self._reusable(auth, loop.time()) or await self._connect(auth)
         try:
-            self._guard()
+            if method != "GET":
+                self._guard()
             reply = await connection.exchange(head.encode() + body)
         except BaseException:
             connection.transport.abort()  # a late reply must not be taken for the next request's

@@ -50,7 +50,7 @@ class Transport:
         self._throttle = throttle
         # Compression would cost the API server more than the bytes do.
         headers = {"User-Agent": user_agent, "Accept-Encoding": "identity"}
-        self._poster = Poster(credentials, {**headers, "Accept": JSON, "Content-Type": JSON}, guard)
+        self._poster = Poster(credentials, {**headers, "Accept": JSON}, guard)
         connector = _FencedConnector(limit=0, keepalive_timeout=60)
         connector.guard = guard
         self._session = aiohttp.ClientSession(
@@ -73,9 +73,12 @@ class Transport:
         body: bytes | None = None,
         *,
         content_type: str = JSON,
-        accept: str = JSON,
+        accept: str | None = None,
     ) -> bytes:
-        """Repeats a request only when the server says that it may be repeated, and while time remains."""
+        """Repeats a request only when the server says that it may be repeated, and while time remains.
+
+        `accept` is for a list.
+        """
         loop = asyncio.get_running_loop()
         deadline = loop.time() + timeout
         try:
@@ -128,12 +131,12 @@ class Transport:
             await asyncio.sleep(delay)
 
     async def _exchange(
-        self, method: str, target: str, auth: Auth, body: bytes | None, content_type: str, accept: str
+        self, method: str, target: str, auth: Auth, body: bytes | None, content_type: str, accept: str | None
     ) -> Reply:
         try:
-            if method == "POST" and self._credentials.proxy is None:
-                return await self._poster.post(target, auth, body or b"")
-            async with await self._send(method, target, auth, body, content_type, accept) as response:
+            if accept is None and self._credentials.proxy is None:
+                return await self._poster.send(method, target, auth, body or b"", content_type)
+            async with await self._send(method, target, auth, body, content_type, accept or JSON) as response:
                 return await _read(response)
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from None

@@ -1,19 +1,23 @@
 """Acts on decisions: holds the room of a gang that fits, and keeps room for one that waits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from sidecar.api.wire import Attempt, Match, Placed, Preempt, Preempted, Refused, Seat
+from msgspec.structs import replace
+
+from sidecar.api.peers import are_peers
+from sidecar.api.wire import Attempt, Match, Member, Placed, Refused, Seat
 from sidecar.decision import Ask, Decider, Fits
 from sidecar.facets.registry import Facets
 from sidecar.forecast.grounds import SearchedGrounds
 from sidecar.policy.backfill import Backfill
-from sidecar.policy.preemption import Preemption
 from sidecar.state.allocations import Allocations, PodHold
 from sidecar.state.context import Context
-from sidecar.state.records import PodInfo
+from sidecar.state.records import NodeInfo, PodInfo, Recipe
 
-_OVERDUE = "to reclaim reserved room that was borrowed beyond a stated run time"
+_Chosen: TypeAlias = tuple[Member, Recipe, NodeInfo, int]
+"""With its seat."""
 
 
 @dataclass(eq=False)
@@ -23,7 +27,6 @@ class Allocator:
     _facets: Facets
     _decider: Decider
     _backfill: Backfill
-    _preemption: Preemption
     _grounds: SearchedGrounds
 
     def allocate(self, attempt: Attempt, owner: str, match: Match | None = None) -> Placed | Refused:
@@ -37,7 +40,7 @@ class Allocator:
         ask = Ask.WHEN if match and self._backfill.has_turn(match, attempt.team, limited) else Ask.WHERE
         with self._decider.decide(attempt, ask) as decision:
             if isinstance(decision, Fits):
-                return self._commit(decision, owner)
+                return self.commit(decision, owner)
             if search := decision.search:
                 if attempt.preempt and not decision.refused.preemptible:
                     self._allocations.tell_of_binds_below(search.rank)
@@ -51,47 +54,49 @@ class Allocator:
                     self._backfill.keep(search, decision.later, match, decision.refused)
             return decision.refused
 
-    def preempt(self, request: Preempt, owner: str) -> Preempted:
-        """Hold the gang's room on top of its victims, whom the shim must delete."""
-        self._preemption.hear(request)
-        with self._decider.decide(request.attempt, request) as decision:
-            if not isinstance(decision, Fits):
-                unfinished = bool(decision.search and self._preemption.is_choosing(decision.search))
-                return Preempted(lagging=decision.refused.preemptible, unfinished=unfinished)
-            placed, victims = self._commit(decision, owner), list(decision.victims)
-        self._preemption.nominate(request.attempt, victims)
-        if not decision.search.compiled.limits:
-            self._backfill.drop(request.attempt.gang)
-        start, pods = self._preemption.ended_by(victims), self._context.pods
-        reclaims = any(
-            pods[each.uid].priority >= request.attempt.priority and not each.terminating
-            for each in victims
-            if each.uid in pods
-        )
-        why = decision.why or (_OVERDUE if reclaims and request.attempt.reclaim else "")
-        return Preempted(placed.seats, victims, start=start, why=why)
+    def refuse_peer(self, attempt: Attempt, preemptor: Attempt, refused: Refused) -> Refused | None:
+        """The preemptor's refusal, with no search, if nothing that it rests on tells the two apart."""
+        members = [*attempt.tree.members, *preemptor.tree.members]
+        if not are_peers(preemptor, attempt) or any(each.claims or each.claim_templates for each in members):
+            return None
+        if refused.cause == "reserved" or not (refused.general or members[0].labels == members[1].labels):
+            return None
+        self._backfill.drop(attempt.gang)
+        return replace(refused)
 
     def fill(self, hold: PodHold, attempt: Attempt) -> bool:
         """Place the gang, if it fits, under a hold that was opened ahead of its time."""
         with self._decider.decide(attempt, Ask.WHERE) as decision:
             if isinstance(decision, Fits):
-                self._commit(decision, hold.owner, hold)
+                self.commit(decision, hold.owner, hold)
             return isinstance(decision, Fits)
 
-    def _commit(self, fits: Fits, owner: str, hold: PodHold | None = None) -> Placed:
-        attempt, terms, plan = fits.search.attempt, fits.search.terms, fits.plan
-        end = fits.search.run_time.booked_end(terms.now)
-        seats = self._context.book.commit(plan, end, attempt.priority)
-        chosen = [
-            (member, recipe, self._context.vertices[node], seat)
-            for (recipe, members), nodes, taken in zip(
-                fits.search.compiled.slots, plan.nodes, seats, strict=True
-            )
-            for member, node, seat in zip(members, nodes, taken, strict=False)
-        ]
+    def commit(self, fits: Fits, owner: str, hold: PodHold | None = None) -> Placed:
+        """Inside the decision's `with`."""
+        attempt, chosen = fits.search.attempt, self._seat(fits)
         if fits.replaced:
             sizes = {member.uid: recipe.shape.requests for member, recipe, _, _ in chosen}
             self._use_up(attempt, fits.replaced, sizes)
+        return self._hold(fits, attempt, chosen, owner, hold)
+
+    def commit_each(self, fits: Fits, crowd: Sequence[Attempt], owner: str) -> list[Placed]:
+        """A crowd's plan, with a hold for each member."""
+        chosen = {each[0].uid: each for each in self._seat(fits)}
+        return [self._hold(fits, each, [chosen[each.tree.members[0].uid]], owner) for each in crowd]
+
+    def _seat(self, fits: Fits) -> list[_Chosen]:
+        search, plan = fits.search, fits.plan
+        seats = self._context.book.commit(plan, search.end, search.attempt.priority)
+        return [
+            (member, recipe, self._context.vertices[node], seat)
+            for (recipe, members), nodes, taken in zip(search.compiled.slots, plan.nodes, seats, strict=True)
+            for member, node, seat in zip(members, nodes, taken, strict=False)
+        ]
+
+    def _hold(
+        self, fits: Fits, attempt: Attempt, chosen: list[_Chosen], owner: str, hold: PodHold | None = None
+    ) -> Placed:
+        terms, end = fits.search.terms, fits.search.end
         if hold is None:
             expires = terms.now + attempt.ttl if attempt.ttl else None
             hold = self._allocations.ledger.open({}, attempt.key, owner, expires)
@@ -103,7 +108,7 @@ class Allocator:
             facet.fill(placed)
         if attempt.ttl:
             self._context.events.alarm()
-        closeness = plan.closeness if attempt.tree.asks_for_topology() else 1.0
+        closeness = fits.plan.closeness if attempt.tree.asks_for_topology() else 1.0
         borrows = bool(attempt.runtime and self._backfill.in_the_way(terms.priority))
         return Placed(hold.jobid, [seat for _, seat in placed], closeness, borrows)
 

@@ -10,6 +10,7 @@ from sidecar.allocator import Allocator
 from sidecar.api import wire
 from sidecar.api.history import StoredHistory
 from sidecar.api.ids import GangId
+from sidecar.api.peers import are_alike
 from sidecar.api.settings import Settings
 from sidecar.api.teams import Teams
 from sidecar.api.topology import Topology
@@ -19,13 +20,14 @@ from sidecar.facets.registry import Facets
 from sidecar.forecast.grounds import SearchedGrounds
 from sidecar.forecast.play import Play
 from sidecar.forecast.pools import Pools
+from sidecar.nominator import Nominator
 from sidecar.policy.backfill import Backfill
 from sidecar.policy.borrowers import Borrowers
 from sidecar.policy.ends import Ends
 from sidecar.policy.history import History
 from sidecar.policy.meter import Meter
 from sidecar.policy.precedence import precedence_for
-from sidecar.policy.preemption import Preemption, are_alike
+from sidecar.policy.preemption import Preemption
 from sidecar.policy.reclaim import ByQuota
 from sidecar.queries.census import census
 from sidecar.queries.explain import Explainer
@@ -92,7 +94,8 @@ class Engine:
             ends.run_times,
         )
         grounds = SearchedGrounds(context, backfill, self.run_times)
-        self.allocator = Allocator(context, allocations, facets, decider, backfill, preemption, grounds)
+        self.allocator = Allocator(context, allocations, facets, decider, backfill, grounds)
+        self._nominator = Nominator(context, decider, backfill, preemption, self.run_times, self.allocator)
         self.sessions = Sessions(context, allocations, mirror, compiler, facets.assigning)
         remedies = Remedies(context, decider, backfill, mirror, facets.calendar)
         self._explainer = Explainer(context, decider, backfill, remedies, facets.devices)
@@ -109,20 +112,23 @@ class Engine:
         self._ends.revise()
         if request.replan:
             self.backfill.clear()
-        outcomes, until = [], self.context.clock() + _SLICE
+        outcomes: list[wire.Placed | wire.Refused] = []
+        until = self.context.clock() + _SLICE
+        preemptor: tuple[wire.Attempt, wire.Refused] | None = None
         for attempt in request.attempts:
-            outcomes.append(outcome := self.allocator.allocate(attempt, self.sessions.owner, request))
+            if preemptor and not are_alike(preemptor[0], attempt):
+                break
+            same = self.allocator.refuse_peer(attempt, *preemptor) if preemptor else None
+            outcomes.append(outcome := same or self.allocator.allocate(attempt, self.sessions.owner, request))
             if isinstance(outcome, wire.Refused) and outcome.preemptible and not outcome.awaited:
-                following = request.attempts[len(outcomes) : len(outcomes) + 1]
-                if not (following and are_alike(attempt, following[0])):
-                    break
+                preemptor = attempt, outcome
             if self.context.clock() > until:
                 break
         return wire.Matched(outcomes)
 
     def preempt(self, request: wire.Preempt) -> wire.Preempted:
         self.sessions.check(request.session)
-        return self.allocator.preempt(request, self.sessions.owner)
+        return self._nominator.preempt(request, self.sessions.owner)
 
     def release(self, request: wire.Release) -> None:
         self.sessions.check(request.session)

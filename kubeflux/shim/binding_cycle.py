@@ -57,6 +57,11 @@ class BindingCycle:
         self._halted = False
         self._peers: dict[str, list[str]] = {}
         self._began = 0.0
+        for seat in cycle.seats.values():
+            # A preemptor has room too, but is placed afresh when its victims have ended, and then waits for us.
+            seat.after = [
+                uid for uid in seat.after if not ((info := tools.gangs.info_of(uid)) and info.life.nominated)
+            ]
 
     async def prepare(self) -> None:
         cycle, partial = self._cycle, self._life.partial
@@ -108,9 +113,7 @@ class BindingCycle:
         gangs, held = self._tools.gangs, self._tools.session.held
 
         def unbound(pod: Pod) -> bool:
-            """A preemptor has room too, but is not bound until its victims have ended."""
-            info = gangs.info_of(pod.metadata.uid)
-            return pod.metadata.uid in held and not gangs.node_of(pod) and not (info and info.life.nominated)
+            return pod.metadata.uid in held and not gangs.node_of(pod)
 
         def unadmitted(pod: Pod) -> bool:
             return bool(gangs.node_of(pod)) and pod.status.phase == "Pending" and not pod.status.start_time

@@ -21,6 +21,10 @@ class CycleState(Cycle):
     """By uid, from Reserve on."""
     borrows: bool = False
     victims: Sequence[Victim] = ()
+    peers: Sequence["CycleState"] = ()
+    """During PostFilter: lone pods like this one that are next in the queue, and may preempt with it."""
+    served: bool = False
+    """An earlier pod's PostFilter has looked for its victims."""
     choosing: bool = False
     """Its victims are still being chosen, so it must have another turn."""
     bound: list[str] = field(default_factory=list)

@@ -96,6 +96,7 @@ class Profile:
         self.judges_nodes = bool(self.hooks["filter"] or self.hooks["score"])
         self.has_own_filters = self.judges_nodes or any(hook.config for hook in self.hooks["pre_filter"])
         """They may answer differently each time, so a gang is compiled afresh for every attempt."""
+        self.has_own_post_filter = any(hook.config for hook in self.hooks["post_filter"])
         self.polls = any(hook.config for hook in self.hooks["pre_enqueue"])
 
     def held_back(self, pod: Pod) -> str | None:

@@ -81,6 +81,8 @@ class Scheduler:
                         self._backlog.resume()
                     await self._session.flush()
                     await self._sleep()
+                elif (rest := self._scheduling.rest_until - self._clock()) > 0:
+                    await asyncio.sleep(rest)
 
     async def _sleep(self) -> None:
         due = math.inf if self._stopping or self._binder.saturated else self._queue.next_sweep

@@ -5,9 +5,9 @@ It writes nothing itself, so a dry run takes the same steps with other collabora
 
 import asyncio
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, zip_longest
+from itertools import islice, takewhile, zip_longest
 from typing import Protocol
 
 from msgspec.structs import replace
@@ -25,11 +25,13 @@ from kubeflux.shim.queue.order import Entry
 from kubeflux.shim.reports import Report, Reports
 from kubeflux.shim.review import Reviewer
 from kubeflux.shim.session import Session
+from sidecar.api.peers import LARGEST_CROWD, are_peers
 from sidecar.api.wire import Attempt, Placed, Refused
 
 _BATCH_PODS = 256
 _OVERTAKERS = 32
 _CHOOSING = 0.05  # seconds of one batch, after which its other preemptors wait for the next
+_GATHERING = 0.1  # little beside a victim's grace period
 _REVIEWS = 256  # between pauses, so that a flood of changes holds up no bind
 _RECHECK = 15.0  # how often an estimate that has passed moves on
 
@@ -65,6 +67,12 @@ class Scheduling:
     """The last to choose victims, if it did so in the last batch. More like it may be next."""
     _batch_gangs: int = _BATCH_PODS
     """Fewer while preemptors cut the batches short."""
+
+    _caught_up: bool = False
+    """The last batch had every gang that was due, and each had its turn."""
+    _chose_at: float = -math.inf
+    rest_until: float = -math.inf
+    """While lone preemptors keep coming, they are left to gather, since a crowd costs little more than one."""
 
     def begin(self) -> None:
         """A new session knows nothing of the last one's refusals, so every waiting gang is tried afresh."""
@@ -104,13 +112,21 @@ class Scheduling:
         if retried > placed:
             now = self._clock()
             self._queue.spent((now - began) * (retried - placed) / len(batch), now)
+        if self._preemptor:
+            self._let_gather(self._preemptor, began)
         if self._preemptor or len(batch) - retried > placed:
-            self._queue.held_up(self._clock() - began)
+            self._queue.held_up(max(self._clock(), self.rest_until) - began)
         await asyncio.sleep(0)
         return True
 
+    def _let_gather(self, preemptor: Attempt, began: float) -> None:
+        in_a_flood = are_peers(preemptor, preemptor) and began < self._chose_at + 2 * _GATHERING
+        if in_a_flood and self._caught_up:
+            self.rest_until = began + _GATHERING
+        self._chose_at = self._clock()
+
     async def _next_batch(self) -> list[tuple[Entry, CycleState]]:
-        batch, pods = [], 0
+        batch, pods, entry = [], 0, None
         self._queue.begin_batch()
         while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
             if cycle := await self._prefilter(entry):
@@ -118,6 +134,7 @@ class Scheduling:
                 pods += len(entry.candidate.gang.pods)
             if self._queue.ends_batch(entry) or len(batch) == self._batch_gangs:
                 break
+        self._caught_up = entry is None
         return batch
 
     async def _prefilter(self, entry: Entry) -> CycleState | None:
@@ -165,6 +182,7 @@ class Scheduling:
             (entry, cycle, outcome) for entry, cycle, outcome in answered if isinstance(outcome, Refused)
         ]
         handled = len(answered) - await self._act_on(refusals)
+        self._caught_up &= handled == len(batch) and not any(cycle.choosing for _, cycle in batch)
         cut_short = self._preemptor and handled < len(batch)
         self._batch_gangs = handled + 1 if cut_short else min(self._batch_gangs * 2, _BATCH_PODS)
         return len(answered) - len(refusals)
@@ -172,17 +190,33 @@ class Scheduling:
     async def _act_on(self, refusals: list[tuple[Entry, CycleState, Refused]]) -> int:
         """Returns how many preemptors there was no time for."""
         self._preemptor, until, postponed = None, self._clock() + _CHOOSING, 0
-        for entry, cycle, refused in refusals:
-            if refused.preemptible and not refused.awaited:
+        for _, cycle, refused in refusals:
+            cycle.refused = refused
+        choosing: Sequence[CycleState] = ()
+        for place, (entry, cycle, refused) in enumerate(refusals):
+            if _chooses(cycle) and not cycle.served:
                 if self._preemptor and self._clock() > until:
                     self._queue.activate(entry)
-                    postponed += 1
+                    postponed += not any(cycle is each for each in choosing)
                     continue
                 self._preemptor = cycle.attempt
+                cycle.peers = self._peers(
+                    cycle, (each[1] for each in refusals[place + 1 : place + LARGEST_CROWD])
+                )
             await self._refused(entry, cycle, refused)
             if cycle.choosing:  # nobody behind it may choose first
-                until = -math.inf
+                until, choosing = -math.inf, cycle.peers
         return postponed
+
+    def _peers(self, preemptor: CycleState, following: Iterable[CycleState]) -> list[CycleState]:
+        """A user's PostFilter must see each pod before we preempt for it."""
+        profile = self._profiles.of(preemptor.candidate.info)
+
+        def is_peer(other: CycleState) -> bool:
+            alike = _chooses(other) and not other.served and are_peers(preemptor.attempt, other.attempt)
+            return alike and self._profiles.of(other.candidate.info) is profile
+
+        return [] if profile.has_own_post_filter else list(takewhile(is_peer, following))
 
     def _placed(self, entry: Entry, cycle: CycleState, placed: Placed) -> None:
         info = entry.candidate.info
@@ -210,7 +244,7 @@ class Scheduling:
         return bool(self._split) and self._queue.arrange([entry, *self._split])[0] is not entry
 
     async def _refused(self, entry: Entry, cycle: CycleState, refused: Refused) -> None:
-        info, cycle.refused = entry.candidate.info, refused
+        info, chooses = entry.candidate.info, cycle.served or _chooses(cycle)
         life, profile = info.life, self._profiles.of(info)
         metrics.ATTEMPTS.labels(profile.name, "unschedulable").inc()
         metrics.REFUSALS.labels(refused.cause).inc()
@@ -221,9 +255,9 @@ class Scheduling:
                 life.looked_for_victims(self._clock())
                 self._queue.activate(entry)  # its next try is for an estimate
                 return
-        chooses = refused.preemptible and not refused.awaited
         try:
-            await profile.post_filter(cycle, Status.unschedulable(refused.message))
+            if not (cycle.served and cycle.seats):
+                await profile.post_filter(cycle, Status.unschedulable(refused.message))
         except Rejected as error:
             self._reviewer.fail(info, error)
             return
@@ -275,6 +309,10 @@ class Scheduling:
             self._gangs.touch_at(info, info.life.preempt_at)
         elif refused.reclaim_at is not None:
             self._gangs.touch_at(info, max(refused.reclaim_at, info.life.preempt_at))
+
+
+def _chooses(cycle: CycleState) -> bool:
+    return cycle.refused.preemptible and not cycle.refused.awaited
 
 
 def _competes(attempt: Attempt, preemptor: Attempt) -> bool:

@@ -65,7 +65,10 @@ class Session:
     async def preempt(self, request: wire.Preempt) -> wire.Preempted:
         await self.flush()
         preempted = await self._allocator.preempt(request)
-        self._remember(request.attempt, preempted.seats)
+        for attempt, each in zip(
+            [request.attempt, *request.peers], [preempted, *preempted.peers], strict=False
+        ):
+            self._remember(attempt, each.seats)
         return preempted
 
     async def explain(self, attempt: Attempt, ahead: list[Attempt] | None) -> wire.Explained:

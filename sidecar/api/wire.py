@@ -14,7 +14,7 @@ from kuberuntime.objects.core import Affinity, PodSpec, Toleration, TopologySpre
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.room import Room
 
-VERSION = 15
+VERSION = 16
 """Raise it with every change of a message: an unknown field would be dropped without a word."""
 
 MAX_IMAGINED = 100_000
@@ -152,6 +152,8 @@ class Attempt(Message):
     """The hold lapses after so many seconds. Without one it lasts until its pods are seen, or released."""
     reclaim: Reclaim | None = None
     team: str = ""
+    crowd: bool = False
+    """Its members are lone pods, which only choose their victims together."""
 
 
 # The answers
@@ -359,6 +361,8 @@ class Preempt(Message):
     changes_only: bool = False
     """`running` and `ended` amend what the last Preempt of this session said."""
     ended: list[GangId] = []
+    peers: list[Attempt] = []
+    """Lone pods like the attempt's, which are next in the queue."""
 
 
 class Preempted(Message):
@@ -374,6 +378,8 @@ class Preempted(Message):
     """The choice is taking long, and goes on when the same is asked again."""
     why: str = ""
     """For the victims' Events, if there is more to say than that they are outranked."""
+    peers: list["Preempted"] = []
+    """For the first so many of the request's, which now hold room too."""
 
 
 class Release(Message):

@@ -79,7 +79,7 @@ class Levels(Facet, FollowsNodes):
     def unasked(self, attempt: Attempt) -> tuple[str, ...]:
         """The keys, narrowest first, to prefer for a gang that says nothing of where it wants to be."""
         tree = attempt.tree
-        alone = len(tree.members) == 1 and not tree.beside
+        alone = attempt.crowd or (len(tree.members) == 1 and not tree.beside)
         if alone or not self.context.settings.close_by_default or not (keys := self._dividing_keys()):
             return ()
         if tree.asks_for_topology() or any(map(self._has_preferences, attempt.shapes)):

@@ -25,6 +25,9 @@ class Precedence(Protocol):
     def takeable(self, preemptor: Attempt) -> list[PodInfo]:
         """The bound pods and late members' stand-ins that `may_take` allows, but for terminating pods."""
 
+    def ceiling(self, preemptor: Attempt) -> int | None:
+        """A priority that every pod it may take is below. None if there is no such."""
+
     def tier(self, pods: Sequence[PodInfo], group_priority: int | None) -> Hashable:
         """What a job is filed under, whoever preempts. Asked again when one of its pods changes. Never None."""
 
@@ -50,6 +53,9 @@ class ByPriority:
     def takeable(self, preemptor: Attempt) -> list[PodInfo]:
         below = map(self._by_seat.__getitem__, self._book.seats_below(preemptor.priority))
         return [each for each in below if stays(each) and self.may_take(preemptor, each)]
+
+    def ceiling(self, preemptor: Attempt) -> int | None:
+        return preemptor.priority
 
     def tier(self, pods: Sequence[PodInfo], group_priority: int | None) -> Hashable:
         highest = max([pod.priority for pod in pods])
@@ -79,6 +85,9 @@ class Reclaiming:
         return self._usual.takeable(preemptor) + [
             each for each in overdue if not self._usual.may_take(preemptor, each)
         ]
+
+    def ceiling(self, preemptor: Attempt) -> int | None:
+        return None if self._borrowers.overdue(preemptor) else self._usual.ceiling(preemptor)
 
     def tier(self, pods: Sequence[PodInfo], group_priority: int | None) -> Hashable:
         return self._usual.tier(pods, group_priority)

@@ -25,7 +25,8 @@ from sidecar.state.context import Context
 from sidecar.state.records import NodeInfo, PodInfo
 
 _SHORTEST_PATIENCE = 60.0
-_SAMPLED_JOBS = 8
+_SAMPLED_JOBS = 8  # for each pod of the preemptor
+_SAMPLED_NEXT = 200  # the cheapest jobs may all be small ones, whose nodes have no more to give
 _SLICE = 0.06  # seconds of one choice, after which other calls are served
 _SET_ASIDE_FOR = 5.0
 _ALIKE_FOR = 5.0
@@ -91,7 +92,9 @@ class Preemption:
         has_preempted = attempt.urgent and attempt.optional
         if not (has_preempted or precedence.may_take_any(attempt)):
             return False
-        if self.is_choosing(search):
+        if self.is_choosing(search) or (
+            not attempt.crowd and self.size_set_aside(attempt.gang) > _size(search)
+        ):
             return True
         leaving = self._ends.leaving()
         peers = [pod for pod in leaving if not precedence.may_take(attempt, pod)]
@@ -103,15 +106,22 @@ class Preemption:
                 return bool(
                     trial.without(self._takeable_on(filter(None, map(self._nodes.get, names)), attempt))
                 )
-            return bool(trial.without(self._sample(search)) or trial.without(precedence.takeable(attempt)))
+            if trial.without(self._sample(search, _SAMPLED_JOBS * _size(search))):
+                return True
+            if (ceiling := precedence.ceiling(attempt)) is not None and not search.fits_without_all_below(
+                ceiling
+            ):
+                return False
+            wider = self._sample(search, _SAMPLED_JOBS * _size(search) + _SAMPLED_NEXT)
+            return bool(trial.without(wider) or trial.without(precedence.takeable(attempt)))
 
-    def _sample(self, search: Search) -> list[PodInfo]:
+    def _sample(self, search: Search, count: int) -> list[PodInfo]:
         """What may be taken on the cheapest jobs' nodes, and those that it is pinned to. As a rule that is enough."""
         attempt, lineup = search.attempt, self._lineup
         jobs = (lineup.members(job) for job in lineup.cheapest_first(attempt, search.terms.now))
         # The room of earlier victims is held for their preemptors.
         unnamed = (pods for pods in jobs if any(pod.uid not in self._named for pod in pods))
-        nodes = {pod.node for pods in islice(unnamed, _SAMPLED_JOBS * _size(search)) for pod in pods}
+        nodes = {pod.node for pods in islice(unnamed, count) for pod in pods}
         return self._takeable_on(
             nodes.union(filter(None, map(self._nodes.get, search.only() or ()))), attempt
         )
@@ -132,7 +142,10 @@ class Preemption:
             leaving = [
                 *{*leaving, *(pod for pod in self._ends.leaving() if search.shares_a_limit_with(pod.seat))}
             ]
-        left = [victim for uid, victim in nomination.victims.items() if uid in self._pods]
+        # Where preemptors share a node, each also waits for the others' victims.
+        left = [victim for uid, victim in nomination.victims.items() if uid in self._pods] or [
+            self._named[pod.uid] for pod in leaving if pod.uid in self._named
+        ]
         if not (left and all(self._ends.is_leaving(self._pods[each.uid]) for each in left)):
             return [], None
         with Trial(search, self._by_seat) as trial:
@@ -179,6 +192,11 @@ class Preemption:
         if choice and self._clock() > choice.expires:
             choice = self._unfinished = None
         return choice is not None and _ask(choice.trial.search) == _ask(search)
+
+    def size_set_aside(self, gang: GangId) -> int:
+        """Of the gang, or the crowd that it heads, whose choice has been set aside. 0 if none has."""
+        search = self._unfinished.trial.search if self._unfinished else None
+        return _size(search) if search and search.attempt.gang == gang and self.is_choosing(search) else 0
 
     @contextmanager
     def choose(self, asked: Preempt, search: Search) -> Iterator[tuple[Plan | None, list[Victim]]]:
@@ -258,32 +276,18 @@ class Preemption:
         end = max((pod.deleted_by or now + pod.grace for pod in pods if pod), default=now)
         return end if end > now else None
 
-    def nominate(self, attempt: Attempt, victims: list[Victim]) -> None:
-        new = (each.uid for each in victims if not (each.terminating or each.uid in self._named))
+    def nominate(self, preemptors: Iterable[tuple[Attempt, list[Victim]]]) -> None:
+        named: dict[str, Victim] = {}
+        for attempt, victims in preemptors:
+            own = {each.uid: each for each in victims}
+            self._nominations[attempt.gang] = _Nomination(attempt.key, own, len(own))
+            named |= own
+        new = (uid for uid, each in named.items() if not (each.terminating or uid in self._named))
         pods = list(filter(None, map(self._pods.get, new)))
         self._budgets.spend(pods)
         for pod in pods:  # a choice that is set aside may have counted on these staying
             self._lineup.job_of(pod).edition += 1
-        named = {each.uid: each for each in victims}
-        self._nominations[attempt.gang] = _Nomination(attempt.key, named, len(victims))
         self._named = self._named | named
-
-
-def are_alike(preemptor: Attempt, other: Attempt) -> bool:
-    """Whether the other may be tried before the preemptor has chosen victims: it cannot use the room that is free."""
-    asks = [
-        (
-            each.priority,
-            each.preempt,
-            each.team,
-            each.shapes,
-            each.tree.minimum,
-            each.tree.required,
-            each.tree.parts,
-        )
-        for each in (preemptor, other)
-    ]
-    return asks[0] == asks[1]
 
 
 def _ask(search: Search) -> tuple[object, ...]:

@@ -115,6 +115,9 @@ class ByQuota(FollowsPods):
         pods = dict.fromkeys([*usual, *self._borrowers(preemptor)])
         return [pod for pod in pods if self.may_take(preemptor, pod)]
 
+    def ceiling(self, preemptor: Attempt) -> int | None:
+        return None if self.is_within_quota(preemptor) else self._usual.ceiling(preemptor)
+
     def tier(self, pods: Sequence[PodInfo], group_priority: int | None) -> Hashable:
         held = (name for pod in pods for name in self._use.amounts_of(pod))
         plain = bool(self._teams) and not any(map(is_device, held))

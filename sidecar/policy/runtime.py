@@ -62,7 +62,9 @@ class RunTimes:
         if attempt.service or not leaves:
             return _stated(attempt.runtime, attempt.service)
         shapes, team = attempt.shapes, team_of(leaves[0].members[0].labels, attempt.team)
-        size = size_of((shapes[leaf.shape or 0].requests, len(leaf.members)) for leaf in leaves)
+        size = size_of(
+            (shapes[leaf.shape or 0].requests, 1 if attempt.crowd else len(leaf.members)) for leaf in leaves
+        )
         workload = workload_of(attempt.gang.name)
         return self._guessed(Likeness(attempt.gang.namespace, team, workload, size, attempt.runtime), 0.0)
 

@@ -32,6 +32,11 @@ class Search:
     promised: tuple[Closure, ...] = ()
     """Where plans for other gangs rule out a later start, by more than their amounts."""
 
+    @property
+    def end(self) -> float:
+        """For the books, were it to start now."""
+        return self.run_time.booked_end(self.terms.now)
+
     def settle_for_easy_fits(self) -> None:
         """For searches that come by the hundred. A plan that they find is as safe, if not as soon or as cheap."""
         self.terms = replace(self.terms, budget=min(self.terms.budget, _EASY_STEPS))
@@ -39,6 +44,14 @@ class Search:
     def fits(self) -> Plan | None:
         """The minimum, within every limit. It gathers no evidence, and so is the cheap one."""
         return self._minimum(self.compiled.gate, self.terms)
+
+    def fits_without_all_below(self, priority: int) -> bool:
+        """A bound on what preemption could do, which reads no pod."""
+        self.book.suspend(seats := self.book.seats_below(priority))
+        try:
+            return self.fits() is not None
+        finally:
+            self.book.resume(seats)
 
     def shortage(self) -> Shortage | None:
         """The limit of a Team that keeps the gang from starting now, whatever room the nodes have."""

@@ -47,16 +47,14 @@ class Preemption:
         self._running = RunningGangs(self._gangs)
 
     async def post_filter(self, cycle: CycleState, why: Status) -> Status | None:
-        if not cycle.refused.preemptible:
+        if cycle.served or not cycle.refused.preemptible:
             return None
-        info = cycle.candidate.info
         if awaited := cycle.refused.awaited:
             self._keep_seats(cycle)
             cycle.victims = awaited
             _say_who_must_end(cycle, awaited)
             return Status()
-        attempt = replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(info.id)), ttl=None)
-        preempted = await self._ask(attempt)
+        preempted = await self._ask(_nominating(cycle), list(map(_nominating, cycle.peers)))
         if preempted.lagging:
             self._keep_seats(cycle)
             cycle.refused.cause = "preemption"
@@ -66,7 +64,15 @@ class Preemption:
             cycle.choosing = True
             return Status()
         if not preempted.seats:
+            for peer in cycle.peers if cycle.refused.general and not cycle.attempt.reclaim else ():
+                peer.served = True
             return None
+        for each, answer in zip([cycle, *cycle.peers], [preempted, *preempted.peers], strict=False):
+            self._nominate(each, answer)
+        return Status()
+
+    def _nominate(self, cycle: CycleState, preempted: Preempted) -> None:
+        info, cycle.served = cycle.candidate.info, True
         cycle.seats = {seat.uid: seat for seat in preempted.seats}
         keepers = {
             each.uid: keeper for each in preempted.victims if (keeper := self._running.keeper_of(each.uid))
@@ -76,7 +82,7 @@ class Preemption:
             self._session.release(keeper.life.awaits(()))
         self._session.release(info.life.preempted(cycle.seats))
         cycle.refused.start = preempted.start
-        if not attempt.min_resources:  # otherwise its next try must reserve what those add
+        if not cycle.attempt.min_resources:  # otherwise its next try must reserve what those add
             cycle.refused.awaited = cycle.victims
         gangs = _say_who_must_end(cycle, preempted.victims)
         victims = [each for each in cycle.victims if not (each.terminating or each.uid in self._deleting)]
@@ -84,16 +90,15 @@ class Preemption:
             log.info("preempting", gang=str(info.id), victims=list(map(str, gangs)), pods=len(victims))
             self._deleting.update(victim.uid for victim in victims)
             self._tasks.create_task(self._delete(victims, info, preempted.why))
-        return Status()
 
-    async def _ask(self, attempt: Attempt) -> Preempted:
+    async def _ask(self, attempt: Attempt, peers: list[Attempt]) -> Preempted:
         await asyncio.sleep(0)  # preemptors come in batches, and the sidecar may be in this process
         now, session = self._clock(), self._session.id
         self._undeletable = {uid: until for uid, until in self._undeletable.items() if until > now}
         changed, ended = self._running.refresh()
         known, self._told = self._told == session, ""  # a call that fails may or may not have been heard
         running = changed if known else list(self._running.by_id.values())
-        request = Preempt(session, attempt, running, list(self._undeletable), known, ended)
+        request = Preempt(session, attempt, running, list(self._undeletable), known, ended, peers)
         preempted = await self._session.preempt(request)
         self._told = session
         return preempted
@@ -115,6 +120,10 @@ class Preemption:
         else:
             metrics.PREEMPTIONS.inc()
             metrics.VICTIMS.observe(len(victims))
+
+
+def _nominating(cycle: CycleState) -> Attempt:
+    return replace(cycle.attempt, key=HoldKey(HoldKind.NOMINATION, str(cycle.attempt.gang)), ttl=None)
 
 
 def _say_who_must_end(cycle: CycleState, victims: Sequence[Victim]) -> list[GangId]:

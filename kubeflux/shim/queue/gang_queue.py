@@ -120,6 +120,8 @@ class GangQueue:
 
     def ends_batch(self, entry: Entry) -> bool:
         """If the gang is placed, the next of its class must have a turn before a later gang gets the reservation."""
+        if _awaits_victims(entry) and _awaits_victims(self._order.next_urgent()):
+            return False  # each has room of its own
         if self._lockstep and self._blocked.has_followers(entry):
             self._lockstep -= 1
             return True
@@ -144,7 +146,7 @@ class GangQueue:
         if entry.refused is None and not refused.verdict.is_hopeless and self._outranks_a_plan(entry):
             self.sweep_by(-math.inf)
         self._activate_all(self._blocked.add(entry, attempt, refused))
-        entry.refused = refused
+        entry.refused, entry.victims_nodes = refused, {victim.node for victim in refused.awaited} or ()
         entry.plannable = not (refused.verdict.is_hopeless or entry.candidate.optional or refused.awaited)
         entry.preempts_below = attempt.priority if entry.candidate.may_preempt else None
         if refused.reserved:
@@ -262,9 +264,13 @@ class GangQueue:
         """Whether one of its victims may have ended since the last sweep."""
         refused = preemptor.refused
         assert refused is not None
-        return refused.revision < self._heard.freed_anywhere or any(
-            victim.node in self._vacated for victim in refused.awaited
+        return refused.revision < self._heard.freed_anywhere or not self._vacated.isdisjoint(
+            preemptor.victims_nodes
         )
 
     def _outranks_a_plan(self, entry: Entry) -> bool:
         return self._order.goes_before_any(entry, self._planned.values())
+
+
+def _awaits_victims(entry: Entry | None) -> bool:
+    return bool(entry and entry.refused and entry.refused.awaited)

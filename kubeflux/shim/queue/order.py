@@ -1,7 +1,7 @@
 """The queue's order. `PriorityOrder` is the one inside a team, and `fair.py` has the one between teams."""
 
 import heapq
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,6 +20,7 @@ class Entry:
     active: bool = False
     """It is due for a try."""
     refused: Refused | None = None
+    victims_nodes: Collection[str] = ()
     queued: Queued | None = None
     """Its part in the play of the queue, while it has one."""
     plannable: bool = False

@@ -104,6 +104,8 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
     def _admitted_before(self, assumed: PodInfo) -> list[str]:
         """The assumed pods that kubelet must admit first for our prediction to hold."""
         mine, turn = self._occupants[assumed.uid], self._serial(assumed)
+        if mine.demand is None:
+            return []
         others = ((each, self._occupants[uid]) for uid, each in assumed.node.pods.items() if each.pod is None)
         return [
             each.uid
@@ -169,7 +171,8 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         return min(filter(None, (self._end_doubts(now), *self._vanished.values())), default=None)
 
     def _end_doubts(self, now: float) -> float | None:
-        for name, since in list(self._doubted.items()):
+        while self._doubted:
+            name, since = next(iter(self._doubted.items()))
             if now < since + self._patience:
                 return since + self._patience
             del self._doubted[name]
@@ -177,7 +180,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
             self._accounts[name].give_in(now - self._patience / 2)
             self._rebuild(self.context.nodes[name], self._accounts[name], resync=False)
             self.context.events.freed()
-        return now + self._patience if self._doubted else None
+        return None
 
     def _on_refusal(self, old: tuple[str, int] | None, new: tuple[str, int] | None) -> None:
         """Few exporters publish full-pcpus-only, but the first pod that falls foul of it tells."""

@@ -9,7 +9,7 @@ from kubeflux.shim.session import Session
 from sidecar.engine import Engine
 from sidecar.policy import preemption, victims
 from sidecar.policy.precedence import ByPriority
-from tests.support.manifests import budget, running
+from tests.support.manifests import budget, lasting, running
 from tests.support.sim.scenarios import scenario
 
 NODES = 200
@@ -36,6 +36,11 @@ def vips(count):
     return [b.pod(f"vip-{i}", gpus=8, priority=9) for i in range(count)]
 
 
+def unlike_vips(count):
+    """Each chooses its victims by itself."""
+    return [b.pod(f"vip-{i}", gpus=8, priority=9, annotations=lasting(f"{i + 1}h")) for i in range(count)]
+
+
 @scenario()
 async def test_a_preemptor_reads_only_a_shortlist(sim, record):
     await fill(sim)
@@ -51,7 +56,7 @@ async def test_only_the_first_of_like_preemptors_reads_everything_before_it_brea
     sim.server.create(budget("db", 0))
     await fill(sim, labels={"app": "db"})
     read = record(victims, "whole")
-    sim.server.create(vips(4))
+    sim.server.create(unlike_vips(4))
     await sim.settle()
     assert len(sim.evicted()) == 4
     assert NODES <= len(read) < 2 * NODES
@@ -76,11 +81,11 @@ async def test_victims_are_chosen_once_and_a_waiting_preemptor_is_not_retried(si
     assert sim.estimate("vip-0") is not None
     matches = record(Engine, "match")
     await sim.settle(25)
-    assert (len(choices), matches) == (3, [])
+    assert (len(choices), matches) == (1, [])
     node = sim.server.pod("vip-2").status.nominated_node_name
     sim.remove(f"low-{node.removeprefix('n')}")
     await sim.settle()
-    assert (len(choices), sim.placed("vip")) == (3, {"vip-2": node})
+    assert (len(choices), sim.placed("vip")) == (1, {"vip-2": node})
 
 
 @scenario()
@@ -90,7 +95,7 @@ async def test_the_sidecar_is_told_of_a_gang_when_it_changes_and_after_a_restart
     sim.server.create([b.pod(f"low-{i}", gpus=8) for i in range(3)])
     await sim.settle()
     asked = record(Engine, "preempt")
-    *first, last = vips(3)
+    *first, last = unlike_vips(3)
     sim.server.create(first)
     await sim.settle()
     assert [len(each.running) for each in asked] == [1, 0]
@@ -120,7 +125,7 @@ def slow_choices(monkeypatch):
 async def test_a_small_pod_goes_between_preemptors_but_not_into_room_that_they_need(sim, slow_choices):
     sim.server.create(b.nodes(30, gpus=8), [running(f"low-{i}", f"n{i}", gpus=7) for i in range(30)])
     await sim.settle()
-    sim.server.create(vips(30), b.pod("small", cpu="1m"), b.pod("rival", gpus=1))
+    sim.server.create(unlike_vips(30), b.pod("small", cpu="1m"), b.pod("rival", gpus=1))
     await asyncio.sleep(0.3)
     assert sim.server.pod("small").spec.node_name and len(slow_choices) < 15
     await sim.settle(5)
@@ -152,13 +157,14 @@ async def test_waiting_preemptors_take_room_that_comes_free_elsewhere(sim):
     assert list(sim.placed("vip").values()) == ["big"] * 5
 
 
+@pytest.mark.parametrize("preemptors", [vips, unlike_vips])
 @scenario()
-async def test_preemptors_in_a_row_do_not_each_spend_the_same_allowance(sim):
+async def test_preemptors_in_a_row_do_not_each_spend_the_same_allowance(sim, preemptors):
     sim.server.create(budget("db", 1), b.nodes(4, gpus=8))
     sim.server.create([running(f"db-{i}", f"n{i}", labels={"app": "db"}) for i in range(2)])
     sim.server.create([running(f"dear-{i}", f"n{i}", priority=5) for i in (2, 3)])
     await sim.settle()
-    sim.server.create(vips(2))
+    sim.server.create(preemptors(2))
     await sim.settle()
     assert sorted(name.split("-")[0] for name in sim.evicted()) == ["db", "dear"]
 
