@@ -126,13 +126,18 @@ class Scheduling:
         self._chose_at = self._clock()
 
     async def _next_batch(self) -> list[tuple[Entry, CycleState]]:
-        batch, pods, entry = [], 0, None
+        batch, pods, entry, ended = [], 0, None, False
         self._queue.begin_batch()
         while pods < _BATCH_PODS and (entry := self._queue.pop()) is not None:
+            if ended and not entry.awaits_victims:
+                self._queue.put_back(entry)
+                break
             if cycle := await self._prefilter(entry):
                 batch.append((entry, cycle))
                 pods += len(entry.candidate.gang.pods)
-            if self._queue.ends_batch(entry) or len(batch) == self._batch_gangs:
+            ended = ended or self._queue.ends_batch(entry)
+            # Preemptors that await their victims have room of their own, so they may go together.
+            if (ended and not entry.awaits_victims) or len(batch) == self._batch_gangs:
                 break
         self._caught_up = entry is None
         return batch

@@ -1,6 +1,7 @@
 """What every object has: metadata, label selectors, conditions and times."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import TypeAlias
 
 from msgspec import Struct
@@ -101,5 +102,14 @@ def parse_time(text: str) -> float:
 def format_time(seconds: float, *, micro: bool = False) -> str:
     """Seconds since the epoch to RFC 3339. Leases and Events insist on microseconds."""
     seconds = min(seconds, _LAST_SECOND)
-    text = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds" if micro else "seconds")
-    return text.removesuffix("+00:00") + "Z"
+    if micro:
+        return (
+            datetime.fromtimestamp(seconds, UTC).isoformat(timespec="microseconds").removesuffix("+00:00")
+            + "Z"
+        )
+    return _format_second(seconds // 1)
+
+
+@lru_cache(1024)
+def _format_second(second: float) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat().removesuffix("+00:00") + "Z"

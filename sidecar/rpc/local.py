@@ -10,6 +10,8 @@ from sidecar.api import wire
 from sidecar.engine import Engine
 
 _ANSWER_TIME = 30.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.1
+"""Between two messages of changes. While changes keep coming, each carries more, and wakes a larger batch."""
 
 
 class LocalAllocator:
@@ -74,14 +76,17 @@ class LocalAllocator:
     async def changes(self, session: str) -> AsyncIterator[wire.Changes]:
         self._streams += 1
         self._streams_changed.set()
+        pause = _SHORTEST_PAUSE
         try:
             while True:
                 self.engine.sessions.check(session)
                 self._events.clear()
                 if changes := self.engine.events.take():
                     yield changes
-                    await asyncio.sleep(0.02)  # under load, one message carries many changes
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 1.25, _LONGEST_PAUSE)
                 else:
+                    pause = _SHORTEST_PAUSE
                     await self._events.wait()
         finally:
             self._streams -= 1

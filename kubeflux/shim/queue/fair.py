@@ -45,13 +45,11 @@ class FairOrder:
 
     def next_gang(self) -> Entry | None:
         """It is chosen now, and charged to its team until the next batch begins."""
-        if not self._tournament.size or self.next_urgent():
+        if not self._tournament.size:
+            return self._inner.next_gang()
+        if (first := self._inner.peek()) and first.urgent:
             return self._inner.next_gang()
         return self._current().draw() or self._inner.next_gang()
-
-    def next_urgent(self) -> Entry | None:
-        """It stays where it is."""
-        return first if (first := self._inner.peek()) and first.urgent else None
 
     def arrange(self, entries: Iterable[Entry], most: int | None = None) -> list[Entry]:
         """In the order that they would go in, if each were placed in its turn."""

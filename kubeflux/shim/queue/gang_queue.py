@@ -120,8 +120,6 @@ class GangQueue:
 
     def ends_batch(self, entry: Entry) -> bool:
         """If the gang is placed, the next of its class must have a turn before a later gang gets the reservation."""
-        if _awaits_victims(entry) and _awaits_victims(self._order.next_urgent()):
-            return False  # each has room of its own
         if self._lockstep and self._blocked.has_followers(entry):
             self._lockstep -= 1
             return True
@@ -270,7 +268,3 @@ class GangQueue:
 
     def _outranks_a_plan(self, entry: Entry) -> bool:
         return self._order.goes_before_any(entry, self._planned.values())
-
-
-def _awaits_victims(entry: Entry | None) -> bool:
-    return bool(entry and entry.refused and entry.refused.awaited)

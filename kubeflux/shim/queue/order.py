@@ -34,6 +34,10 @@ class Entry:
         """As it was ranked."""
         return not (self.rank[0] and self.rank[1])
 
+    @property
+    def awaits_victims(self) -> bool:
+        return bool(self.refused and self.refused.awaited)
+
     def __lt__(self, other: "Entry") -> bool:
         return self.rank < other.rank
 
