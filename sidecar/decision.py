@@ -151,15 +151,17 @@ class Decider:
         attempt, recipes = search.attempt, [recipe for recipe, _ in search.compiled.slots]
         if any(facet.gave_up(recipe) for facet in self._facets for recipe in recipes):
             refusal = replace(refusal, verdict=model.Verdict.GAVE_UP)
+        of_pods = search.plan_of_pods() if search.compiled.limits else refusal
         if shortage := search.shortage():
             cause = "limit" if shortage.wanted > shortage.free else "reserved"
             refused = self._refused(Verdict(refusal.verdict.value), cause, word_shortage(shortage))
             refused.limited_by, refused.careful = shortage.account.name, search.run_time.careful
         else:
-            refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, refusal))
+            refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, of_pods))
         if survivors := [pod for uid in attempt.survivors if (pod := self._context.pods.get(uid))]:
             refused.message += f"; {word_survivors(survivors)}"
-        refused.wants = search.wants(refusal, attempt.preempt and self._precedence.may_take_any(attempt))
+        if isinstance(of_pods, Refusal):  # otherwise any end may free what its limits add
+            refused.wants = search.wants(of_pods, attempt.preempt and self._precedence.may_take_any(attempt))
         if self._precedence.could_come_within_quota(attempt):
             refused.wants = None
         refused.only = None if refused.wants is None else search.only()
@@ -217,12 +219,10 @@ class Decider:
         if attempt.preempt and self._precedence.may_take_any(attempt):
             refused.general = False  # a shorter gang of the same shapes might preempt on those nodes
 
-    def _word(self, search: Search, refusal: Refusal) -> tuple[str, str]:
-        limits = search.compiled.limits
-        own = search.plan_of_pods() if limits else refusal
-        if isinstance(own, Refusal):
-            return word_refusal(own, search.compiled, len(self._context.nodes))
-        return limits[0].shortage(search.attempt)
+    def _word(self, search: Search, of_pods: Plan | Refusal) -> tuple[str, str]:
+        if isinstance(of_pods, Refusal):
+            return word_refusal(of_pods, search.compiled, len(self._context.nodes))
+        return search.compiled.limits[0].shortage(search.attempt)
 
     def _refused(self, verdict: Verdict, cause: str = "", message: str = "") -> Refused:
         return Refused(verdict, cause, message, self._context.events.revision)

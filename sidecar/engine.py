@@ -42,7 +42,7 @@ from sidecar.state.mirror import Mirror
 from sidecar.state.network import Network
 from sidecar.state.team_use import TeamUse
 
-_SLICE = 0.04  # seconds of one Match, after which the loop gets a turn
+_SLICE = 0.04  # seconds of one Match, after which the loop gets a turn. Refusals and forecasts get less
 
 
 class Engine:
@@ -113,7 +113,7 @@ class Engine:
         if request.replan:
             self.backfill.clear()
         outcomes: list[wire.Placed | wire.Refused] = []
-        until = self.context.clock() + _SLICE
+        began = self.context.clock()
         preemptor: tuple[wire.Attempt, wire.Refused] | None = None
         for attempt in request.attempts:
             if preemptor and not are_alike(preemptor[0], attempt):
@@ -122,7 +122,7 @@ class Engine:
             outcomes.append(outcome := same or self.allocator.allocate(attempt, self.sessions.owner, request))
             if isinstance(outcome, wire.Refused) and outcome.preemptible and not outcome.awaited:
                 preemptor = attempt, outcome
-            if self.context.clock() > until:
+            if self.context.clock() > began + (_SLICE if isinstance(outcome, wire.Placed) else _SLICE / 2):
                 break
         return wire.Matched(outcomes)
 
@@ -150,7 +150,7 @@ class Engine:
             self._play = Play(
                 self.context, self._pools, self.run_times, self.facets.calendar, self.facets.team_limits
             )
-        starts, until = [], self.context.clock() + _SLICE / 2
+        starts, until = [], self.context.clock() + _SLICE / 4
         for queued in request.gangs:
             starts.append(self._play.add(queued))
             if self.context.clock() > until:

@@ -6,8 +6,10 @@ from typing import Any
 
 from full_cluster.meter import Meter
 from kubeflux.lab import builders as b
+from kuberuntime import kinds
 
 _GRACE = 30
+_ADMISSION = 0.05
 _GPUS = 8
 
 
@@ -73,6 +75,15 @@ async def preemptors_that_need_a_zone(meter: Meter, scale: float) -> None:
     sim.server.create([b.nrt(f"n{i}", [zone, zone]) for i in range(nodes)])
     victim = b.pod("victim", gpus=_GPUS // 2, scheduler="default-scheduler")
     meter.fill(victim, ((f"v{i}-{j}", f"n{i}", {}) for j in range(2) for i in range(nodes)))
+
+    def admit(kind: object, old: Any, new: Any) -> None:
+        """A pod is bound to a NUMA node only once kubelet has admitted those before it."""
+        if kind is kinds.POD and old and new and new.spec.node_name != old.spec.node_name:
+            asyncio.get_running_loop().call_later(
+                _ADMISSION, sim.server.set_phase, new.metadata.name, "Running"
+            )
+
+    sim.server.controllers.append(admit)
     await _measure(meter, _lone(int(100 * scale), gpus=_GPUS // 2))
 
 

@@ -37,6 +37,7 @@ from kubeflux.shim.scheduler import Scheduler
 from kubeflux.shim.scheduling import Binds, Scheduling
 from kubeflux.shim.session import Session
 from kubeflux.shim.status import ReadModel
+from kubeflux.shim.turns import Turns
 from kuberuntime import kinds
 from kuberuntime.api import Api
 from kuberuntime.backlog import Backlog
@@ -158,7 +159,9 @@ class Shim:
         private = config.privacy.hide_other_namespaces
         publisher = publisher or PodReporter(api, backlog, gangs, recorders, positions, owner_events, clock)
         self.reports = reports = Reports(publisher, clock, private)
-        disruptor = Disruptor(api, cache, gangs, recorders, session.identity, clock, owner_events, private)
+        disruptor = Disruptor(
+            api, cache, gangs, recorders, session.identity, clock, owner_events, private, Turns(backlog)
+        )
         partial_binds = PartialBindWriter(
             api, backlog, gangs, disruptor, reports, session.release, tasks, clock
         )

@@ -22,6 +22,7 @@ from kubeflux.shim.cache import PREEMPTED, GangCache
 from kubeflux.shim.marks import Mark, goes_whole, read_mark
 from kubeflux.shim.owner_events import OwnerEvents
 from kubeflux.shim.privacy import without_strangers
+from kubeflux.shim.turns import Turns
 from kubeflux.shim.writes import fence, persist
 from kuberuntime import kinds
 from kuberuntime.api import Api
@@ -83,9 +84,10 @@ class Disruptor:
         clock: Callable[[], float],
         owner_events: OwnerEvents,
         private: bool,
+        turns: Turns,
     ) -> None:
         self._api, self._gang_cache, self._recorders = api, gang_cache, recorders
-        self._identity, self._clock = identity, clock
+        self._identity, self._clock, self._turns = identity, clock, turns
         self._owner_events, self._private = owner_events, private
         self._name = next(iter(recorders))[:63].rstrip("-.")  # as a label's value
         self._marked = cache.store(kinds.POD, labels=f"{DISRUPTED_BY}={self._name}")
@@ -94,8 +96,9 @@ class Disruptor:
 
     async def delete_all(self, targets: Sequence[Target], cause: Cause) -> set[str]:
         """Delete none unless the API server would allow each. Returns the uids of those that it refuses."""
-        pods, refused = await self._deletable(targets)
-        return refused or await self._delete(pods, cause)
+        async with self._turns.take():
+            pods, refused = await self._deletable(targets)
+            return refused or await self._delete(pods, cause)
 
     async def delete_any(self, targets: Sequence[Target], cause: Cause) -> set[str]:
         """Delete those that the API server allows. Returns the uids of the others."""

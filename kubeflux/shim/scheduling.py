@@ -274,8 +274,8 @@ class Scheduling:
     def _park(self, entry: Entry, cycle: CycleState, looked_for_victims: bool) -> None:
         info, life, refused = entry.candidate.info, entry.candidate.info.life, cycle.refused
         now, was_told = self._clock(), entry.refused is not None
-        if cycle.attempt.team and not life.nominated:
-            self._wake_to_reclaim(entry, refused)
+        if not life.nominated:
+            self._wake_to_preempt(entry, refused)
         self._queue.park(entry, cycle.attempt, refused)
         far = self._backfill.enabled and self._forecaster.hear(entry, cycle.attempt, refused)
         if looked_for_victims:
@@ -307,12 +307,12 @@ class Scheduling:
             self._reports.report(info, Report.of(cycle, far))
         self._reviewer.refused(info)
 
-    def _wake_to_reclaim(self, entry: Entry, refused: Refused) -> None:
+    def _wake_to_preempt(self, entry: Entry, refused: Refused) -> None:
         """When a borrower is old enough; or when it may look for victims again, if anything has changed."""
         info, before = entry.candidate.info, entry.refused
         if self._clock() < info.life.preempt_at and before and before.revision != refused.revision:
             self._gangs.touch_at(info, info.life.preempt_at)
-        elif refused.reclaim_at is not None:
+        elif refused.reclaim_at is not None and entry.candidate.team:
             self._gangs.touch_at(info, max(refused.reclaim_at, info.life.preempt_at))
 
 

@@ -13,6 +13,7 @@ from sidecar.state.context import Context
 # Pieces are as small as these counts allow, since a node's remainder below one piece is lost.
 _USUAL_PIECES = 256
 _MOST_PIECES = 8192
+_KEPT_SHAPES = 32
 _COARSEST = {"cpu": 1000, "memory": 2**30, "ephemeral-storage": 2**30}
 
 
@@ -43,19 +44,20 @@ class MinResources(Facet, LimitsGangs):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._book = context.book
-        self._shapes: list[int] = []
+        self._shapes: dict[tuple[str, int], int] = {}  # of the pieces, by resource and size
 
     def gate(self, attempt: Attempt, request: Request) -> Request:
         """The result holds until the next call."""
         if not (attempt.min_resources and (amounts := excess(attempt))):
             return request
-        while self._shapes:
-            self._book.drop_shape(self._shapes.pop())
+        while len(self._shapes) > _KEPT_SHAPES:
+            self._book.drop_shape(self._shapes.pop(next(iter(self._shapes))))
         slots = []
         for name, total in amounts.items():
             size = max(min(total // _USUAL_PIECES, _COARSEST.get(name, 1)), -(-total // _MOST_PIECES))
-            self._shapes.append(self._book.add_shape({name: size}))
-            slots.append(Slot(self._shapes[-1], total // size, total // size))
+            if (name, size) not in self._shapes:
+                self._shapes[name, size] = self._book.add_shape({name: size})
+            slots.append(Slot(self._shapes[name, size], total // size, total // size))
         return Group((request, *slots))
 
     def shortage(self, attempt: Attempt) -> tuple[str, str]:

@@ -117,6 +117,9 @@ class Candidates:
         """
         cleared: dict[NodeInfo, Grade] = {}
         for unit in self._walk(must_break):
+            if unit is None:
+                yield []
+                continue
             grade, found = unit.grade, [unit]
             for pod in unit.pods:
                 if cleared.get(pod.node) != grade:
@@ -128,7 +131,8 @@ class Candidates:
                 offered.update(new)
                 yield new
 
-    def _walk(self, must_break: bool) -> Iterator[Unit]:
+    def _walk(self, must_break: bool) -> Iterator[Unit | None]:
+        """None for a unit that is put off, so that a long walk can be set aside."""
         lineup, below_quota, protected = self._lineup, [], []
         extras = (unit for job in lineup.elastic(self._attempt) for unit in self._units_of(job))
         wholes = (
@@ -140,8 +144,10 @@ class Candidates:
         ):
             if unit.protected and not must_break:
                 protected.append(unit)
+                yield None
             elif unit.resort is Resort.BELOW_QUOTA:
                 below_quota.append(unit)
+                yield None
             else:
                 yield unit
         yield from below_quota

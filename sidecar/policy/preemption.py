@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 
 from fluxion.pack import Plan
+from fluxion.pack.request import Slot
 from sidecar.api.annotations import parse_duration
 from sidecar.api.ids import GangId, HoldKey
 from sidecar.api.wire import Attempt, Preempt, Victim
@@ -27,7 +28,7 @@ from sidecar.state.records import NodeInfo, PodInfo
 _SHORTEST_PATIENCE = 60.0
 _SAMPLED_JOBS = 8  # for each pod of the preemptor
 _SAMPLED_NEXT = 200  # the cheapest jobs may all be small ones, whose nodes have no more to give
-_SLICE = 0.06  # seconds of one choice, after which other calls are served
+_SLICE = 0.04  # seconds of one choice, after which other calls are served
 _SET_ASIDE_FOR = 5.0
 _ALIKE_FOR = 5.0
 """How long like preemptors rely on a finding that the best victims all break a budget."""
@@ -239,7 +240,8 @@ class Preemption:
         search, named, now = trial.search, self._named, trial.search.terms.now
         going = candidates.going(self._ends.leaving())
         self._must_break = {ask: until for ask, until in self._must_break.items() if now < until}
-        ask = search.compiled.gate, self._lineup.reach(search.attempt), self._budgets.loosenings
+        one = Slot(search.compiled.slots[0][0].id, 1, 1) if search.attempt.crowd else search.compiled.gate
+        ask = one, self._lineup.reach(search.attempt), self._budgets.loosenings
         must_break = ask in self._must_break
         trial.suppose_gone(going)
         units: list[Unit] | None = []

@@ -113,8 +113,15 @@ class Search:
         return self._minimum(self.compiled.request, self.terms)
 
     def wants(self, refusal: Refusal, preempts: bool) -> list[dict[str, int]] | None:
-        """See `Refused.wants`. A rule, a device or a volume may be freed by a pod on another node."""
-        if self.compiled.limits or self.compiled.allowance or refusal.verdict is not Verdict.NOT_NOW:
+        """See `Refused.wants`, from the refusal of its pods alone.
+
+        A rule, a device or a volume may be freed by a pod on another node.
+        """
+        if (
+            (self.compiled.limits and preempts)
+            or self.compiled.allowance
+            or refusal.verdict is not Verdict.NOT_NOW
+        ):
             return None
         recipes = [recipe for recipe, _ in self.compiled.slots]
         if not any(recipe.rules or (recipe.demands and any(recipe.keys)) for recipe in recipes):

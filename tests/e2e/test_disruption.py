@@ -7,6 +7,7 @@ import pytest
 from kubeflux.lab import builders as b
 from kubeflux.shim.cache import GangCache
 from kubeflux.shim.disruption import Disruptor, Target, released
+from kubeflux.shim.turns import Turns
 from kubeflux.shim.writes import fence
 from kuberuntime import kinds
 from kuberuntime.cache import StaticCache
@@ -40,7 +41,15 @@ async def test_a_fence_voids_a_delete_in_flight_and_not_the_next(cluster):
     await cluster.create(b.pod("p", nodeName="n0"))
     target = Target(key, (await client.get(kinds.POD, key)).uid)
     disruptor = Disruptor(
-        client, cache, GangCache(cache, []), {"kubeflux": Mock()}, "me", lambda: 0, Mock(), False
+        client,
+        cache,
+        GangCache(cache, []),
+        {"kubeflux": Mock()},
+        "me",
+        lambda: 0,
+        Mock(),
+        False,
+        Turns(Mock()),
     )
     with patch.object(client, "delete") as in_flight:
         await disruptor.delete_any([target], released("too slow"))

@@ -1,10 +1,9 @@
 """Makes room for a gang by deleting pods of lower priority, or borrowers. The sidecar chooses which."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import structlog
 from msgspec.structs import replace
@@ -22,8 +21,6 @@ from sidecar.api.phrases import counted, listed
 from sidecar.api.wire import Attempt, Preempt, Preempted, Victim
 
 _SPARED_FOR = 300.0  # after the API server has refused to delete a pod
-_DELETING_AT_ONCE = 16
-_LONGEST_TURN = 1.0  # a deletion that the API server keeps failing holds up no other
 
 log = structlog.get_logger()
 
@@ -42,7 +39,6 @@ class Preemption:
     _clock: Callable[[], float]
     _deleting: set[str] = field(default_factory=set)
     _undeletable: dict[str, float] = field(default_factory=dict)  # by uid: when to try the pod again
-    _turns: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, _DELETING_AT_ONCE))
     _running: RunningGangs = field(init=False)
     _told: str = ""
     """The session whose sidecar knows the running gangs as of their last refresh."""
@@ -114,8 +110,7 @@ class Preemption:
     async def _delete(self, victims: list[Victim], preemptor: GangInfo, why: str) -> None:
         targets = [Target(f"{each.namespace}/{each.name}", each.uid, each.whole) for each in victims]
         cause = disruption.preempted(f"Preempted by {preemptor.id} on node {{node}}{why and f', {why}'}")
-        deletion = await self._in_turn(partial(self._deleter.delete_all, targets, cause))
-        refused = await deletion
+        refused = await self._deleter.delete_all(targets, cause)
         self._deleting.difference_update(each.uid for each in victims)
         if refused:
             self._undeletable |= dict.fromkeys(refused, self._clock() + _SPARED_FOR)
@@ -125,13 +120,6 @@ class Preemption:
         else:
             metrics.PREEMPTIONS.inc()
             metrics.VICTIMS.observe(len(victims))
-
-    async def _in_turn(self, delete: Callable[[], Coroutine[Any, Any, set[str]]]) -> asyncio.Task[set[str]]:
-        """A few preemptors' at a time, so that the first victims go at once, and binds go between them."""
-        async with self._turns:
-            deletion = self._tasks.create_task(delete())
-            await asyncio.wait([deletion], timeout=_LONGEST_TURN)
-        return deletion
 
 
 def _nominating(cycle: CycleState) -> Attempt:

@@ -104,7 +104,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
     def _admitted_before(self, assumed: PodInfo) -> list[str]:
         """The assumed pods that kubelet must admit first for our prediction to hold."""
         mine, turn = self._occupants[assumed.uid], self._serial(assumed)
-        if mine.demand is None:
+        if not mine.zones:
             return []
         others = ((each, self._occupants[uid]) for uid, each in assumed.node.pods.items() if each.pod is None)
         return [

@@ -225,3 +225,28 @@ async def test_later_preemptors_of_a_flood_do_not_read_every_pod(sim, record):
         await asyncio.sleep(0.05)
     await sim.settle()
     assert (len(sim.evicted()), scans) == (24, [])
+
+
+@scenario()
+async def test_a_preemptor_that_nothing_helps_reads_no_list_of_all_pods(sim, record):
+    await fill(sim, gpus=4)
+    sim.server.create([running(f"high-{i}", f"n{i}", gpus=4, priority=20) for i in range(NODES)])
+    listed = record(ByPriority, "takeable")
+    sim.server.create(vips(1))
+    await sim.settle()
+    assert (sim.evicted(), listed) == ([], [])
+    assert "room for 0 of 1" in sim.why("vip-0")
+
+
+@scenario()
+async def test_an_end_that_helps_none_of_its_pods_wakes_no_gang_with_min_resources(sim, record):
+    sim.server.create(b.nodes(2, gpus=8), [running(f"low-{i}", f"n{i % 2}", gpus=2) for i in range(8)])
+    gangs = [b.gang(f"g{i}", 1, gpus=8, cpu=i + 1) for i in range(60)]
+    for group, _ in gangs:
+        group["spec"]["minResources"] = {"cpu": "70"}
+    sim.server.create(*gangs)
+    await sim.settle(20)
+    matches = record(Engine, "match")
+    sim.remove("low-0")
+    await sim.settle()
+    assert len({each.gang for match in matches for each in match.attempts}) < len(gangs)
