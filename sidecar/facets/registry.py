@@ -9,6 +9,7 @@ from sidecar.facets.min_resources import MinResources
 from sidecar.facets.node_rules import NodeRules
 from sidecar.facets.nominees import Nominees
 from sidecar.facets.numa.facet import NumaFacet
+from sidecar.facets.numa.options import KubeletConfigs
 from sidecar.facets.pins import Pins
 from sidecar.facets.team_limits import TeamLimits
 from sidecar.facets.volumes.facet import Volumes
@@ -27,6 +28,7 @@ class Facets:
             NodeRules(context),
             InterPodRules(context),
             self.numa,
+            KubeletConfigs(context),
             self.devices,
             Volumes(context),
             Nominees(context),
