@@ -13,6 +13,8 @@ from kubeflux.cli.source import Source
 if TYPE_CHECKING:
     from kubeflux.web.outlook import Outlook
 
+_NICENESS = 10  # on a machine that it shares with a scheduler or an API server, binds come first
+
 commands = typer.Typer()
 
 
@@ -33,7 +35,7 @@ def ui(
 
     Example: kubeflux ui --snapshot monday.json.gz
     """
-    import asyncio
+    import uvloop
 
     _check_address(listen)
     source = Source(kubeconfig, context, snapshot, config, scheduler_name, topology)
@@ -42,7 +44,7 @@ def ui(
             "-n shows what the scheduler has written on a namespace's pods, so it does not go with "
             "--snapshot, --config, --topology or --scheduler-name"
         )
-    asyncio.run(_serve(listen, source, namespace))
+    uvloop.run(_serve(listen, source, namespace))
 
 
 def _check_address(address: str) -> None:
@@ -62,6 +64,7 @@ def _check_address(address: str) -> None:
 async def _serve(address: str, source: Source, namespace: str | None) -> None:
     import asyncio
     import gc
+    import os
 
     from kubeflux import logs
     from kubeflux.web.health import serve_http
@@ -70,6 +73,7 @@ async def _serve(address: str, source: Source, namespace: str | None) -> None:
 
     def announce() -> None:
         print(f"The page is at http://{address}/ until you press Ctrl-C.", flush=True)
+        os.nice(_NICENESS)
 
     logs.configure(quiet=True)
     gc.set_threshold(200_000, 20, 100)

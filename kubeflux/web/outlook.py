@@ -13,7 +13,8 @@ from kubeflux.web.sight import Json, Sight, parts_of
 from kuberuntime.objects.meta import format_time
 from sidecar.api.usage import StoredUsage
 
-_REST = 2  # times the CPU that a sight took to make, before the next
+_SHARE = 0.03  # of a core, for sights of a cluster that keeps changing. Each also makes the browser draw
+_LONGEST_REST = 1.0  # but a change must show within two seconds
 
 
 class NotReady(Exception):
@@ -68,7 +69,7 @@ class Outlook:
             began = time.thread_time()
             self._sight, self._stale = self._mirror.sight(self._played), False
             self._revision += 1
-            self._rests_until = time.monotonic() + _REST * (time.thread_time() - began)
+            self._rests_until = time.monotonic() + min((time.thread_time() - began) / _SHARE, _LONGEST_REST)
         if self._sight is None:
             raise NotReady
         return self._sight

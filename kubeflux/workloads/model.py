@@ -1,9 +1,10 @@
 """A gang as it was declared: a tree of roles, each with a minimum."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from dataclasses import replace as amend
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -150,14 +151,16 @@ def number_in(text: str) -> int:
     return int(text) if len(text) < 19 and text.isascii() and text.isdigit() else 0
 
 
-class Reader(Protocol):
+class Reader(ABC):
     kind: str
     """Unique among readers, and shown to users."""
     has_priority: bool = False
     """Whether its groups may have a priority of their own."""
 
+    @abstractmethod
     def group_of(self, pod: Pod) -> str | None:
         """The name, in the pod's namespace, of the gang of this kind that it belongs to."""
 
+    @abstractmethod
     def read(self, key: str, pods: Sequence[Pod]) -> Declaration | Incomplete:
         """`key` is "namespace/name". The pods are in rank order. A ValueError is reported on them."""

@@ -24,6 +24,7 @@ from sidecar.api.wire import Attempt, Seat
 from sidecar.facets.base import Assigns, CompilesPods, Facet, KeepsTime, Writes
 from sidecar.facets.numa.account import Account, Event
 from sidecar.facets.numa.reading import (
+    Demands,
     Report,
     Topology,
     pod_hash,
@@ -55,6 +56,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         self._accounts: dict[str, Account] = {}
         self._occupants: dict[str, Occupant] = {}  # by uid, on the nodes that have an account
         self._dirty: set[str] = set()
+        self._demands = Demands()
         self._doubted: dict[str, float] = {}  # since when each node's figures are in doubt, oldest first
         self._writer: Controller[str] | None = None
         self._topologies: dict[str, Topology] = {}
@@ -121,7 +123,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
 
     def transform(self, pod: Pod) -> Hashable:
         """Its demand, and whether kubelet has admitted it."""
-        demand = read_demand(pod.spec)
+        demand = self._demands.of(pod.spec)
         return demand and _with_admission(demand, bool(pod.status.start_time))
 
     def node_added(self, node: NodeInfo) -> None:

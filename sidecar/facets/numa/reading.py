@@ -165,6 +165,18 @@ def read_demand(spec: PodSpec) -> NumaDemand | None:
     return _shared(NumaDemand(tuple(steps))) if steps else None
 
 
+class Demands:
+    """Pods come a job at a time, so most ask for what the one before did."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, NumaDemand | None] = None, None
+
+    def of(self, spec: PodSpec) -> NumaDemand | None:
+        if (asks := (spec.containers, spec.init_containers, spec.resources)) != self._last[0]:
+            self._last = asks, read_demand(spec)
+        return self._last[1]
+
+
 def read_core_refusal(pod: Pod) -> tuple[str, int] | None:
     """The node and its threads per core, if kubelet refused the pod under full-pcpus-only."""
     if pod.status.reason != "SMTAlignmentError":
