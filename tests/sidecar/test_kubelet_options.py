@@ -77,3 +77,13 @@ async def test_without_the_right_hardly_any_kubelet_is_asked(sim):
     await sim.settle(3000)
     sim.asking.cancel()
     assert 1 <= len(asked) <= 2
+
+
+@scenario()
+async def test_a_sidecar_starts_where_zones_are_reported_already(sim):
+    sim.server.create(b.node("n0", cpu=8), b.nrt("n0", [{"cpu": 8, "memory": "64Gi"}]))
+    sim.kill("sidecar")
+    sim.start_sidecar()
+    sim.server.create(b.pod("p", cpu=2))
+    await sim.settle()
+    assert sim.placed() == {"p": "n0"}

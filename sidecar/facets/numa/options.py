@@ -50,9 +50,9 @@ class KubeletConfigs(Facet, Writes):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._noted = context.cache.digest(kinds.NODE_RESOURCE_TOPOLOGY, _noted)
-        self._noted.subscribe(self._on_topology)
         self._asker: Controller[str] | None = None
         self._forbidden_until = 0.0
+        self._noted.subscribe(self._on_topology)
 
     async def run(self, api: Api) -> None:
         self._asker = Controller("kubelet's options", partial(self._ask, api), workers=2)
