@@ -28,7 +28,7 @@ class _Connection(asyncio.Protocol):
         self.tls, self.idle_since, self.lost = tls, 0.0, False
         self._parser = httptools.HttpResponseParser(self)
         self._reply: asyncio.Future[Reply] | None = None
-        self._retry_after, self._body = "", b""
+        self._retry_after, self._body = "", bytearray()
 
     def exchange(self, request: bytes) -> asyncio.Future[Reply]:
         self._reply = asyncio.get_running_loop().create_future()
@@ -59,8 +59,8 @@ class _Connection(asyncio.Protocol):
         self._body += chunk
 
     def on_message_complete(self) -> None:
-        reply = Reply(self._parser.get_status_code(), self._retry_after, self._body)
-        self._retry_after, self._body = "", b""
+        reply = Reply(self._parser.get_status_code(), self._retry_after, bytes(self._body))
+        self._retry_after, self._body = "", bytearray()
         if reply.status < 200:
             return
         unasked = self._reply is None or self._reply.done()
@@ -86,20 +86,28 @@ class Poster:
 
     async def send(self, method: str, target: str, auth: Auth, body: bytes, content_type: str) -> Reply:
         """Raises OSError. The guard of a write runs after all the waiting that the request can do."""
-        loop = asyncio.get_running_loop()
         head = (
             f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._head_for(auth)}"
             f"Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n"
         )
-        connection = self._reusable(auth, loop.time()) or await self._connect(auth)
+        request = head.encode() + body
+        if connection := self._reusable(auth, asyncio.get_running_loop().time()):
+            try:
+                return await self._exchange(connection, method, request)
+            except ConnectionError:  # the server may have closed it just as we wrote
+                if method != "GET":
+                    raise
+        return await self._exchange(await self._connect(auth), method, request)
+
+    async def _exchange(self, connection: _Connection, method: str, request: bytes) -> Reply:
         try:
             if method != "GET":
                 self._guard()
-            reply = await connection.exchange(head.encode() + body)
+            reply = await connection.exchange(request)
         except BaseException:
             connection.transport.abort()  # a late reply must not be taken for the next request's
             raise
-        connection.idle_since = loop.time()
+        connection.idle_since = asyncio.get_running_loop().time()
         self._idle.append(connection)
         return reply
 

@@ -160,7 +160,8 @@ class Decider:
             refused = self._refused(Verdict(refusal.verdict.value), *self._word(search, of_pods))
         if survivors := [pod for uid in attempt.survivors if (pod := self._context.pods.get(uid))]:
             refused.message += f"; {word_survivors(survivors)}"
-        if isinstance(of_pods, Refusal):  # otherwise any end may free what its limits add
+        # Otherwise any end may free what its limits add, or any new node bring it.
+        if isinstance(of_pods, Refusal) and refusal.verdict is not model.Verdict.NEVER:
             refused.wants = search.wants(of_pods, attempt.preempt and self._precedence.may_take_any(attempt))
         if self._precedence.could_come_within_quota(attempt):
             refused.wants = None

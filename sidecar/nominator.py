@@ -3,8 +3,9 @@
 Lone pods that are alike choose as one gang, a *crowd*, so that a flood of them costs a choice for each batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import takewhile
 
 from msgspec.structs import replace
@@ -38,18 +39,30 @@ class Nominator:
             together = self._nominate(replace(request, attempt=as_crowd(crowd)), crowd, owner)
             if together.seats or together.unfinished:
                 return together
-        return self._nominate(request, crowd[:1], owner) if crowd else Preempted()
+        alone = self._nominate(request, crowd[:1], owner) if crowd else Preempted()
+        if not (alone.seats or alone.lagging or alone.unfinished):
+            alone.peers = [Preempted() for _ in self._as_helpless(request)]
+        return alone
+
+    def _peers(self, request: Preempt) -> Iterator[Attempt]:
+        """The first so many that reserved room is as open to."""
+        run_time = self._run_times.of_attempt(request.attempt)
+        return takewhile(
+            lambda each: self._is_new(each) and self._run_times.of_attempt(each) == run_time, request.peers
+        )
+
+    def _as_helpless(self, request: Preempt) -> Iterator[Attempt]:
+        """The first so many peers that may take no victim which the attempt may not."""
+        spares_the_same = partial(self._preemption.spare_the_same, request.attempt)
+        return takewhile(spares_the_same, self._peers(request))
 
     def _crowd(self, request: Preempt) -> list[Attempt]:
         """The attempt, and as many of its peers as preemption could help too. Empty if it would help none."""
-        first, run_time = request.attempt, self._run_times.of_attempt(request.attempt)
-        peers = takewhile(
-            lambda each: self._is_new(each) and self._run_times.of_attempt(each) == run_time, request.peers
-        )
-        crowd = [first, *peers]
+        first = request.attempt
+        crowd = [first, *self._peers(request)]
         if size := self._preemption.size_set_aside(first.gang):
             return crowd[:size]
-        rank = self._decider.terms(first, run_time).priority
+        rank = self._decider.terms(first, self._run_times.of_attempt(first)).priority
         while len(crowd) > 1 and not self._could_help(as_crowd(crowd), rank):
             del crowd[len(crowd) // 2 :]
         return crowd if len(crowd) > 1 or self._could_help(first, rank) else []
@@ -76,7 +89,8 @@ class Nominator:
                 return Preempted()
             else:
                 placed = self._allocator.commit_each(decision, crowd, owner)
-                shares = share_out(decision.victims, [each.seats[0].node for each in placed])
+                nodes = [each.seats[0].node for each in placed]
+                shares = share_out(decision.victims, nodes, self._preemption.ties(decision.victims))
         self._preemption.nominate(zip(crowd, shares, strict=True))
         first, *rest = (self._answer(*each, decision) for each in zip(crowd, placed, shares, strict=True))
         return replace(first, peers=rest)

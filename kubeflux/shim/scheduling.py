@@ -284,6 +284,9 @@ class Scheduling:
             # No victims would make room any more.
             self._session.release(life.nomination_lost())
             self._gangs.touch(info)
+        elif life.nominated and cycle.served and cycle.seats and not cycle.victims:
+            self._queue.activate(entry)  # the rest of its crowd has opened free room to it
+            return
         elif life.nominated:
             if not refused.awaited:
                 self._gangs.touch_at(info, life.preempt_at)

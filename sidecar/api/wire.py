@@ -379,7 +379,7 @@ class Preempted(Message):
     why: str = ""
     """For the victims' Events, if there is more to say than that they are outranked."""
     peers: list["Preempted"] = []
-    """For the first so many of the request's, which now hold room too."""
+    """For the first so many of the request's, which now hold room too; or, without seats, find no victims either."""
 
 
 class Release(Message):

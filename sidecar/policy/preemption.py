@@ -272,6 +272,15 @@ class Preemption:
                 del self._nominations[gang]
         return named
 
+    def ties(self, victims: Iterable[Victim]) -> list[tuple[str, str]]:
+        """The uids of each driver that is to be deleted, and of a pod that depends on it."""
+        drivers = (self._pods[each.uid] for each in victims if each.whole and each.uid in self._pods)
+        return [(driver.uid, pod.uid) for driver in drivers for pod in self._lineup.dependants.of(driver)]
+
+    def spare_the_same(self, preemptor: Attempt, other: Attempt) -> bool:
+        drivers_of = self._lineup.dependants.drivers_of
+        return drivers_of(preemptor) == drivers_of(other)
+
     def ended_by(self, victims: list[Victim]) -> float | None:
         now = self._clock()
         pods = (info.pod for each in victims if (info := self._pods.get(each.uid)))

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from fluxion.ledger import Hold, Ledger, first_jobid
-from sidecar.api.ids import GangId, HoldKey
+from sidecar.api.ids import GangId, HoldKey, HoldKind
 from sidecar.api.room import NOBODY
 from sidecar.api.wire import Attempt, Member
 from sidecar.state.context import Context
@@ -88,6 +88,7 @@ class Allocations:
         namespace = recipe.shape.namespace
         assumed = PodInfo(member.uid, namespace, member.name, member.labels, node, seat, priority, end, gang)
         assumed.member, assumed.recipe, assumed.jobid, assumed.team = member, recipe, hold.jobid, team
+        assumed.nominated = isinstance(hold.key, HoldKey) and hold.key.kind is HoldKind.NOMINATION
         self._newest_jobid = max(self._newest_jobid, hold.jobid)
         recipe.pins += 1
         hold.room[assumed.uid] = seat
@@ -218,7 +219,7 @@ class Allocations:
         if not hold.room:
             self.ledger.cancel(hold.jobid)
         assumed.recipe.pins -= 1
-        assumed.member, assumed.recipe, assumed.jobid = None, None, 0
+        assumed.member, assumed.recipe, assumed.jobid, assumed.nominated = None, None, 0, False
 
     def _expecting(self, pod: BoundPod, node: NodeInfo) -> PodInfo | None:
         """The room that a client took for this pod's group, on its node if there is one."""

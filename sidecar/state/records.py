@@ -140,3 +140,5 @@ class PodInfo(Struct, eq=False, gc=False):
     jobid: int = 0
     team: str = ""
     """Kept current as Teams change."""
+    nominated: bool = False
+    """It is assumed on top of its victims, and will be placed afresh before it is bound."""

@@ -1,7 +1,8 @@
-"""What POST does with its connections. test_client.py covers its answers."""
+"""What calls about one object do with their connections. test_client.py covers their answers."""
 
 import asyncio
 from contextlib import asynccontextmanager
+from functools import partial
 
 import pytest
 
@@ -21,7 +22,7 @@ def client_of(url):
 
 
 @asynccontextmanager
-async def serving(*script):
+async def serving(*script, call=lambda client, **options: client.post(POD, "ns/a", {}, **options)):
     """Each step is the seconds to wait, the bytes to send, and whether to hang up then."""
     steps, connections, heads = iter(script), [], []
 
@@ -37,7 +38,7 @@ async def serving(*script):
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         async with client_of(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/prefix") as client:
-            yield (lambda **options: client.post(POD, "ns/a", {}, **options)), connections, heads
+            yield partial(call, client), connections, heads
         for each in connections:
             each.close()
 
@@ -71,6 +72,17 @@ async def test_a_broken_reply_is_an_error_and_is_not_sent_again(reply):
         with pytest.raises(Unreachable, match="connection"):
             await post()
         assert len(heads) == 1
+
+
+async def test_only_a_read_is_sent_again_when_a_kept_connection_was_closed_under_it():
+    script = [(0, CREATED, False), (0, b"", True), (0, CREATED, False)]
+    async with serving(*script, call=lambda client: client.get_json("/api")) as (get, connections, _):
+        assert (await get(), await get(), len(connections)) == ({}, {}, 2)
+    async with serving(*script) as (post, _, heads):
+        await post()
+        with pytest.raises(Unreachable, match="connection"):
+            await post()
+        assert len(heads) == 2
 
 
 async def test_a_closed_port_is_named():

@@ -64,7 +64,8 @@ class Preemption:
             cycle.choosing = True
             return Status()
         if not preempted.seats:
-            for peer in cycle.peers if cycle.refused.general and not cycle.attempt.reclaim else ():
+            as_helpless = len(preempted.peers) if cycle.refused.general and not cycle.attempt.reclaim else 0
+            for peer in cycle.peers[:as_helpless]:
                 peer.served = True
             return None
         for each, answer in zip([cycle, *cycle.peers], [preempted, *preempted.peers], strict=False):

@@ -286,7 +286,9 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         account.shorten()
         if baseline is not None and baseline != account.baseline:
             self.context.events.freed()
-        held = sorted((info for info in node.pods.values() if info.pod is None), key=self._serial)
+        held = [info for info in node.pods.values() if info.pod is None]
+        # A preemptor that still waits must not push a pod that is being bound out of its zone.
+        held.sort(key=lambda info: (info.nominated, self._serial(info)))
         assumed = [self._occupants[info.uid] for info in held]
         worlds = [account.over_reserved(assumed)] if reserving else account.worlds([] if blind else assumed)
         nothing = Share(account.layout.nothing(), account.layout.nothing())

@@ -19,6 +19,7 @@ from sidecar.api.wire import Victim
 from sidecar.engine import Engine
 from sidecar.policy.crowds import share_out
 from tests.support.manifests import running
+from tests.support.sim.faults import broken_in_floods
 from tests.support.sim.scenarios import scenario
 
 
@@ -49,7 +50,7 @@ def choices(monkeypatch):
 
     def preempt(engine, request):
         answer = inner(engine, request)
-        served.append(bool(answer.seats) + len(answer.peers))
+        served.append(sum(bool(each.seats) for each in [answer, *answer.peers]))
         return answer
 
     monkeypatch.setattr(Engine, "preempt", preempt)
@@ -177,6 +178,11 @@ def test_a_crowd_places_as_many_as_one_by_one(seed, monkeypatch):
     assert together == outcome(seed) > 0
 
 
+def test_the_promises_hold_for_crowds_under_faults(choices):
+    assert [broken for seed in range(7) if (broken := broken_in_floods(seed))] == []
+    assert max(choices) > 1
+
+
 def test_a_deletion_that_never_ends_gives_up_its_turn():
     async def main():
         turns, started = Turns(Backlog()), []
@@ -191,3 +197,82 @@ def test_a_deletion_that_never_ends_gives_up_its_turn():
         return started
 
     assert simulate(main()) == [0] * 16 + [1]
+
+
+@scenario()
+async def test_a_zone_that_comes_free_early_goes_to_one_of_the_preemptors_of_its_node(sim):
+    zone = {"cpu": 16, "memory": "128Gi", b.GPU: 3}
+    sim.server.create(b.node("n0", gpus=6), b.nrt("n0", [zone, zone]), b.gang("low", 2, gpus=2))
+    await sim.settle()
+    sim.server.create(vips(2, gpus=2))
+    await sim.settle()
+    sim.remove("low-1")
+    await sim.settle()
+    assert list(sim.placed("vip")) == ["vip-0"]
+    await let_victims_end(sim)
+    assert len(sim.placed("vip")) == 2
+
+
+@scenario()
+async def test_a_member_that_needs_no_victim_starts_at_once(sim, choices):
+    sim.server.create(b.node("full", gpus=4, rack="r0"), b.node("free", gpus=4, rack="r1"))
+    sim.server.create(running("low", "full", gpus=4), running("first", "free", gpus=0, labels={"app": "vip"}))
+    await sim.settle()
+    rule = {"maxSkew": 1, "topologyKey": b.RACK, "whenUnsatisfiable": "DoNotSchedule"}
+    spread = [rule | {"labelSelector": {"matchLabels": {"app": "vip"}}}]
+    sim.server.create(vips(2, gpus=4, labels={"app": "vip"}, topologySpreadConstraints=spread))
+    await sim.settle(1)
+    assert (choices, sim.evicted(), list(sim.placed("vip").values())) == ([2], ["low"], ["free"])
+    assert not [note for _, _, note in sim.server.events if "0 preempted" in note]
+
+
+def spark(app, role):
+    return {"spark-app-selector": app, "spark-role": role}
+
+
+@pytest.mark.parametrize("guarded", ["driver", "executor"])
+@scenario()
+async def test_a_driver_and_its_workers_go_together_or_not_at_all(sim, guarded):
+    sim.server.create(b.nodes(2, gpus=4), b.node("far", cpu=4))
+    sim.server.create(
+        running("other", "n0", gpus=4), running("driver", "n1", gpus=4, labels=spark("a", "driver"))
+    )
+    sim.server.create(running("executor", "far", labels=spark("a", "executor")))
+    await sim.settle()
+    guard(sim, guarded)
+    sim.server.create(vips(2, gpus=4))
+    await sim.settle(60)
+    assert sim.evicted() == ["other"]
+
+
+@scenario()
+async def test_a_peer_may_take_the_driver_that_the_pod_before_it_must_spare(sim):
+    sim.server.create(b.node("n0", gpus=4), running("driver", "n0", gpus=4, labels=spark("a", "driver")))
+    await sim.settle()
+    sim.server.create(b.pod(app, gpus=4, priority=9, labels=spark(app, "executor")) for app in "ab")
+    assert await let_victims_end(sim) == ["driver"]
+
+
+@scenario()
+async def test_all_who_counted_on_a_job_that_cannot_be_deleted_choose_again(sim):
+    sim.server.create(b.nodes(2, gpus=4), b.gang("job", 2, gpus=4))
+    await sim.settle()
+    sim.server.create(
+        [b.node(name, gpus=4) for name in "xy"], [running(name, name, gpus=4, priority=1) for name in "xy"]
+    )
+    await sim.settle()
+    guard(sim, "job-1")
+    sim.server.create(vips(2, gpus=4))
+    await sim.settle(10)
+    assert sim.evicted() == ["x", "y"]
+
+
+def guard(sim, name):
+    real = sim.server.delete
+
+    def delete(kind, key, **options):
+        if key == f"default/{name}":
+            raise ApiError(403, "Forbidden", "a webhook says no")
+        return real(kind, key, **options)
+
+    sim.server.delete = delete

@@ -75,3 +75,13 @@ async def test_an_amount_of_zero_is_never_blamed(sim):
     sim.server.create(b.nodes(1), group, b.pod("p", group="a"))
     await sim.settle()
     assert "minResources asks for 99 cpu, and the cluster has 32 free" in sim.why("p")
+
+
+@scenario()
+async def test_a_new_node_gives_hope_to_min_resources_though_no_pod_fits_on_it(sim):
+    sim.server.create(b.node("n0", gpus=4, cpu=8), b.pod("low", gpus=4, nodeName="n0"))
+    sim.server.create(b.pod_group("a", 1, minResources={"cpu": "100"}), b.pod("a-0", group="a", gpus=4))
+    await sim.settle(20)
+    sim.server.create(b.node("n1", cpu=128))
+    await sim.settle(20)
+    assert "of 2 nodes" in sim.why("a-0")

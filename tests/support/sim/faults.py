@@ -8,7 +8,7 @@ from kubeflux.sim.clock import simulate
 from kubeflux.sim.controllers import TRACKING, JobController
 from kuberuntime import kinds
 from tests.support.sim.network import REQUEST_DEADLINE, Fate, UnreliableCluster
-from tests.support.sim.stress import STORMS, marking, reporting, taking_room
+from tests.support.sim.stress import FLOODED, STORMS, marking, reporting, taking_room
 
 _STORM, _CALM = 40, 90
 _MOMENT, _BETWEEN_STRIKES = 0.01, 12
@@ -20,6 +20,13 @@ def broken_promises(seed, stress=None):
     async def main():
         run = _StressRun(seed, stress) if stress else StormRun(seed, STORMS[seed % len(STORMS)])
         return await run.run()
+
+    return simulate(main())
+
+
+def broken_in_floods(seed):
+    async def main():
+        return await _FloodRun(seed, FLOODED[seed % len(FLOODED)]).run()
 
     return simulate(main())
 
@@ -249,6 +256,28 @@ class StormRun(_Run):
 
     def _replace_a_node(self):
         self._replace_node(self.random.choice(NODES), self.random.uniform(0, 3))
+
+
+class _FloodRun(StormRun):
+    """Like lone preemptors come in floods, and so choose their victims as crowds. Each runs only briefly."""
+
+    def _begin_faults(self):
+        super()._begin_faults()
+        for number in range(2):
+            self._later(self.random.uniform(10, _STORM - 5), self._flood, f"flood{number}")
+
+    def _flood(self, name):
+        rng = self.random
+        names, priority = [f"{name}-{rank}" for rank in range(rng.randint(3, 8))], rng.choice((3, 9, 9))
+        shapes = self.hardware.shapes(names, rng.choice((1, 1, 2)))
+        self.server.create(
+            b.pod(each, priority=priority, **shape) for each, shape in zip(names, shapes, strict=True)
+        )
+
+    def _leaks(self):
+        pods = (pod for pod in self.server.pods() if gang_of(pod).startswith("flood"))
+        waiting = [pod for pod in pods if pod.spec.priority == 9 and not pod.spec.node_name]
+        return super()._leaks() + [f"{pod.metadata.name} outranks all, and waits" for pod in waiting]
 
 
 class _StressRun(_Run):

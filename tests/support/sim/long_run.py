@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from rich.progress import track
 
-from tests.support.sim.faults import broken_promises
+from tests.support.sim.faults import broken_in_floods, broken_promises
 from tests.support.sim.safeguards import SAFEGUARDS
 from tests.support.sim.teams import broken_quotas
 
@@ -18,15 +18,13 @@ def main() -> int:
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--stresses", type=int, default=20, help="seeds for each safeguard's stress")
     parser.add_argument("--teams", action="store_true", help="judge limits and reclaim instead")
+    parser.add_argument("--floods", action="store_true", help="add floods of like lone preemptors")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     seeds, failures = range(options.first, options.first + options.runs), 0
+    judge = broken_quotas if options.teams else broken_in_floods if options.floods else broken_promises
     with ProcessPoolExecutor(options.jobs, initializer=gc.set_threshold, initargs=(100_000,)) as pool:
-        outcomes = zip(
-            seeds,
-            pool.map(broken_quotas if options.teams else broken_promises, seeds, chunksize=20),
-            strict=True,
-        )
+        outcomes = zip(seeds, pool.map(judge, seeds, chunksize=20), strict=True)
         for seed, broken in track(outcomes, "Simulating", total=len(seeds), disable=not sys.stdout.isatty()):
             if broken:
                 failures += 1

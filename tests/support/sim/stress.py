@@ -38,6 +38,9 @@ STORMS = (
 )
 """Runs with every kind of fault, at random moments. The seeds take these in turn."""
 
+FLOODED = tuple(each for each in STORMS if each.hardware is not Volumes)
+"""Pods with volumes form no crowd."""
+
 
 @dataclass(frozen=True)
 class Stress:
