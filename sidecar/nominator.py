@@ -59,7 +59,7 @@ class Nominator:
     def _crowd(self, request: Preempt) -> list[Attempt]:
         """The attempt, and as many of its peers as preemption could help too. Empty if it would help none."""
         first = request.attempt
-        crowd = [first, *self._peers(request)]
+        crowd = list(_with_own_claims([first, *self._peers(request)]))
         if size := self._preemption.size_set_aside(first.gang):
             return crowd[:size]
         rank = self._decider.terms(first, self._run_times.of_attempt(first)).priority
@@ -106,3 +106,13 @@ class Nominator:
         )
         why = fits.why or (_OVERDUE if reclaims else "")
         return Preempted(placed.seats, victims, start=self._preemption.ended_by(victims), why=why)
+
+
+def _with_own_claims(peers: Sequence[Attempt]) -> Iterator[Attempt]:
+    """Up to the first that shares a claim. It would join that claim's devices while victims still have them."""
+    seen: set[str] = set()
+    for peer in peers:
+        if not seen.isdisjoint(claims := peer.tree.members[0].claims):
+            return
+        seen.update(claims)
+        yield peer

@@ -20,6 +20,7 @@ from sidecar.engine import Engine
 from sidecar.policy.crowds import share_out
 from tests.support.manifests import running
 from tests.support.sim.faults import broken_in_floods
+from tests.support.sim.hardware import Claims, uses
 from tests.support.sim.scenarios import scenario
 
 
@@ -224,6 +225,22 @@ async def test_a_member_that_needs_no_victim_starts_at_once(sim, choices):
     await sim.settle(1)
     assert (choices, sim.evicted(), list(sim.placed("vip").values())) == ([2], ["low"], ["free"])
     assert not [note for _, _, note in sim.server.events if "0 preempted" in note]
+
+
+@scenario()
+async def test_pods_that_share_a_claim_get_none_of_its_gpus_until_the_victim_has_ended(sim):
+    Claims(sim).install(["n0"])
+    sim.server.create(b.resource_claim(name, b.device_request(count=4)) for name in ("low", "vip"))
+    sim.server.create(b.pod("low", **uses("low")))
+    await sim.settle()
+    sim.server.create(vips(3, gpus=0, **uses("vip")))
+    await sim.settle(10)
+    sim.server.create(b.pod("vip-late", priority=9, **uses("vip")))
+    await sim.settle()
+    assert (sim.evicted(), sim.placed("vip")) == (["low"], {})
+    await let_victims_end(sim)
+    await sim.settle(10)
+    assert len(sim.placed("vip")) == 4
 
 
 def spark(app, role):

@@ -1,7 +1,7 @@
 """What a run of the fault simulation is made of: its workload, and when which faults strike."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuberuntime import kinds
 from kuberuntime.keys import SELECTED_NODE
@@ -38,8 +38,12 @@ STORMS = (
 )
 """Runs with every kind of fault, at random moments. The seeds take these in turn."""
 
-FLOODED = tuple(each for each in STORMS if each.hardware is not Volumes)
-"""Pods with volumes form no crowd."""
+FLOODED = tuple(
+    replace(each, share_refused=0, sizes=(1, 1, 2), run_times=(1000,), priorities=(0,), gangs=10)
+    for each in STORMS
+    if each.hardware is not Volumes
+)
+"""Small gangs that keep the cluster full. Pods with volumes form no crowd."""
 
 
 @dataclass(frozen=True)
