@@ -24,9 +24,6 @@ crds:
 kueue:
   enabled: false  # answer the AdmissionCheck kubeflux.io/fit
 
-kubelets:
-  askForOptions: false  # such as full-pcpus-only. It grants get on nodes/proxy, which opens all of a kubelet
-
 extender:
   enabled: false  # needs `replicas: 1`, since kube-scheduler must reach the leader
   tlsSecret: ""  # with tls.crt, tls.key and ca.crt

@@ -34,7 +34,6 @@ FENCE = "kubeflux.io/fence"  # on claims and volumes too
 
 # On a NodeResourceTopology
 HELD = "kubeflux.io/held"
-KUBELET_OPTIONS = "kubeflux.io/kubelet-options"
 PUBLISHED = "kubeflux.io/published"
 
 # On dispatched jobs

@@ -9,7 +9,6 @@ from sidecar.facets.min_resources import MinResources
 from sidecar.facets.node_rules import NodeRules
 from sidecar.facets.nominees import Nominees
 from sidecar.facets.numa.facet import NumaFacet
-from sidecar.facets.numa.options import KubeletConfigs
 from sidecar.facets.pins import Pins
 from sidecar.facets.team_limits import TeamLimits
 from sidecar.facets.volumes.facet import Volumes
@@ -28,7 +27,6 @@ class Facets:
             NodeRules(context),
             InterPodRules(context),
             self.numa,
-            KubeletConfigs(context),
             self.devices,
             Volumes(context),
             Nominees(context),

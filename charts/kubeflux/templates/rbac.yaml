@@ -51,9 +51,6 @@ rules:
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [patch]}
   {{- end }}
   {{- end }}
-  {{- if dig "askForOptions" false (.Values.kubelets | default dict) }}
-  - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
-  {{- end }}
   {{- if .Values.kueue.enabled }}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads, admissionchecks, resourceflavors], verbs: [list, watch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads/status, admissionchecks/status], verbs: [patch]}

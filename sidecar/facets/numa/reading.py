@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
 from typing import TypeVar, cast
 
-import msgspec
 import xxhash
 from msgspec import Struct
 
@@ -24,7 +23,7 @@ from fluxion.numa.model import (
 from kuberuntime.objects.core import Container, Pod, PodSpec
 from kuberuntime.objects.topology import NodeResourceTopology, Zone
 from kuberuntime.quantity import amount
-from sidecar.api.annotations import HELD, KUBELET_OPTIONS, PUBLISHED
+from sidecar.api.annotations import HELD, PUBLISHED
 
 T = TypeVar("T")
 
@@ -43,14 +42,6 @@ class Report(Struct, frozen=True, gc=False):
     layout: NumaTopology
     available: Table
     fingerprint: str
-
-
-class KubeletOptions(Struct, frozen=True, rename="camel"):
-    """As kubelet itself has told us. Later versions only add fields."""
-
-    v: int
-    full_pcpus_only: bool = False
-    prefer_closest_numa_nodes: bool = False
 
 
 class Topology(Struct, frozen=True, gc=False):
@@ -111,10 +102,7 @@ def read_topology(nrt: NodeResourceTopology) -> Topology | None:
 def _read_options(
     attributes: Mapping[str, str], notes: Mapping[str, str]
 ) -> tuple[int, bool | None, bool | None]:
-    """Threads of a core, full-pcpus-only and prefer-closest-numa-nodes.
-
-    A user's annotation outranks the exporter, and that outranks what kubelet said up to an hour ago.
-    """
+    """Threads of a core, full-pcpus-only and prefer-closest-numa-nodes. An annotation outranks the exporter."""
 
     def read(attribute: str, annotation: str, pattern: str, expected: str) -> str:
         text = notes.get(annotation, attributes.get(attribute, "")).strip().lower()
@@ -125,23 +113,11 @@ def _read_options(
 
     flag = "true|false", "true or false"
     threads = read("threadsPerCore", "kubeflux.io/threads-per-core", "[1-8]", "a number from 1 to 8")
-    told = _as_told(notes)
-    whole_cores = _FLAGS.get(
-        read("cpuManagerOptionFullPcpusOnly", "kubeflux.io/full-pcpus-only", *flag),
-        told.full_pcpus_only or None,
-    )
+    whole_cores = _FLAGS.get(read("cpuManagerOptionFullPcpusOnly", "kubeflux.io/full-pcpus-only", *flag))
     closest = read(
         "topologyManagerOptionPreferClosestNumaNodes", "kubeflux.io/prefer-closest-numa-nodes", *flag
     )
-    prefers_closest = _FLAGS.get(closest, told.prefer_closest_numa_nodes or None)
-    return int(threads or (_USUAL_THREADS if whole_cores else 0)), whole_cores, prefers_closest
-
-
-def _as_told(notes: Mapping[str, str]) -> KubeletOptions:
-    try:
-        return msgspec.json.decode(notes.get(KUBELET_OPTIONS, '{"v": 1}'), type=KubeletOptions)
-    except (msgspec.DecodeError, RecursionError):  # it is ours, and will be written again
-        return KubeletOptions(1)
+    return int(threads or (_USUAL_THREADS if whole_cores else 0)), whole_cores, _FLAGS.get(closest)
 
 
 def _read_distances(zones: list[Zone]) -> tuple[int, ...]:
