@@ -1,6 +1,6 @@
 """Chooses devices for a gang's claims, and keeps the books of those that are allocated."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -74,7 +74,7 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self._allocations: dict[str, _Allocation] = {}
         self._promises, self._awaited = Promises(), Awaited(context)
         self._mix = Mix(context, self._layer, self._inventory)
-        self._in_attempt: Counter[str] = Counter()
+        self._in_attempt: defaultdict[str, set[str]] = defaultdict(set)  # the members that name each claim
         self._users: dict[str, set[str]] = {}  # the uids of the bound pods of each claim
         self._compiled: dict[Recipe, tuple[int, list[CompiledClaim]]] = {}
         self._templates = context.cache.digest(
@@ -161,8 +161,10 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
         self.extended.note(attempt)
         self.settle()
         if len(self._claims):
-            members = (member for leaf in attempt.tree.leaves() for member in leaf.members)
-            self._in_attempt = Counter(name for member in members for name in member.claims)
+            self._in_attempt = defaultdict(set)
+            for member in (member for leaf in attempt.tree.leaves() for member in leaf.members):
+                for name in member.claims:
+                    self._in_attempt[name].add(member.uid)
 
     def concerns(self, shape: Shape, members: Sequence[Member]) -> bool:
         return any(member.claims or member.claim_templates for member in members)
@@ -194,13 +196,13 @@ class Devices(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods):
             return _Ask(None, self._allocations[key], claim.nodes)
         if claim.owner == member.uid:
             return _Ask(claim.spec)
-        if key not in self._allocations:
-            if self._promises.holders(key) - {member.uid}:
-                raise Unmet(
-                    "devices", f"ResourceClaim {key} is being allocated for another pod", for_now=True
-                )
-            if self._in_attempt[name] == 1:
-                return _Ask(claim.spec)
+        others = self._promises.holders(key) - self._in_attempt[name]
+        # The devices that a preemptor has been promised are still its victims'.
+        preempts = any(pod.nominated for uid in others if (pod := self.context.pods.get(uid)))
+        if preempts or (key not in self._allocations and self._promises.holders(key) - {member.uid}):
+            raise Unmet("devices", f"ResourceClaim {key} is being allocated for another pod", for_now=True)
+        if key not in self._allocations and len(self._in_attempt[name]) == 1:
+            return _Ask(claim.spec)
         return _Ask(claim.spec, self._allocation(key))
 
     def prepare(self, recipe: Recipe, key: tuple[_Ask, ...] | None) -> None:

@@ -293,3 +293,20 @@ def guard(sim, name):
         return real(kind, key, **options)
 
     sim.server.delete = delete
+
+
+@scenario()
+async def test_a_pod_does_not_join_the_claim_of_a_gang_that_awaits_its_victims(sim):
+    Claims(sim).install(["n0"])
+    sim.server.create(b.resource_claim(name, b.device_request(count=4)) for name in ("low", "vip"))
+    sim.server.create(b.pod("low", **uses("low")))
+    await sim.settle()
+    sim.server.create(b.gang("gang", 2, priority=9, **uses("vip")))
+    await sim.settle()
+    sim.server.create(b.pod("late", **uses("vip")))
+    await sim.settle()
+    assert (sim.evicted(), sim.placed("late")) == (["low"], {})
+    sim.remove("low")
+    sim.server.remove(kinds.RESOURCE_CLAIM, "default/low")
+    await sim.settle()
+    assert sorted(sim.placed()) == ["gang-0", "gang-1", "late"]
