@@ -21,12 +21,17 @@ class Cache(Protocol):
         """The one shared store for this kind and these selectors, which are written as in a query."""
 
     def digest(
-        self, kind: Kind[T], transform: Callable[[T], U | None], fields: str | None = None
+        self,
+        kind: Kind[T],
+        transform: Callable[[T], U | None],
+        fields: str | None = None,
+        may_lag: bool = False,
     ) -> Store[U]:
         """A store that keeps only `transform(object)`, or nothing where that is None.
 
         Changes that leave the digest equal call no handler. Give the digest a `uid` attribute to have a
         recreated object delivered as a removal and an addition. A ValueError marks the object unreadable.
+        If it `may_lag`, `catch_up` only waits until it is filled, since a list reads every object of its kind.
         """
 
     async def synced(self) -> None:
@@ -97,7 +102,11 @@ class StaticCache:
         return self._shared[scope]
 
     def digest(
-        self, kind: Kind[T], transform: Callable[[T], U | None], fields: str | None = None
+        self,
+        kind: Kind[T],
+        transform: Callable[[T], U | None],
+        fields: str | None = None,
+        may_lag: bool = False,
     ) -> Store[U]:
         return self._open(kind, fields or "", "", transform)
 

@@ -31,6 +31,7 @@ class InformerCache:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._informers: dict[Query, Informer] = {}
+        self._kept_current: set[Informer] = set()
         self._stores: dict[Query, Store[Any]] = {}
         self._unstarted: asyncio.Queue[Informer] = asyncio.Queue()
         self._crds: Store[Object] = Store()
@@ -44,9 +45,13 @@ class InformerCache:
         return self._stores[query]
 
     def digest(
-        self, kind: Kind[T], transform: Callable[[T], U | None], fields: str | None = None
+        self,
+        kind: Kind[T],
+        transform: Callable[[T], U | None],
+        fields: str | None = None,
+        may_lag: bool = False,
     ) -> Store[U]:
-        return self._attach(Query(kind, "", fields or ""), transform)
+        return self._attach(Query(kind, "", fields or ""), transform, may_lag)
 
     async def synced(self) -> None:
         while waiting := [each for each in self._informers.values() if not each.filled]:
@@ -54,7 +59,9 @@ class InformerCache:
 
     async def catch_up(self, kind: Kind[Any] | None = None) -> None:
         informers = (each for query, each in self._informers.items() if kind in (None, query.kind))
-        await _run_together([each.catch_up() for each in informers])
+        await _run_together(
+            [each.catch_up() if each in self._kept_current else each.synced() for each in informers]
+        )
 
     def last_heard(self) -> dict[str, float]:
         """For each served kind, when the API server last spoke, on the loop's clock."""
@@ -79,10 +86,14 @@ class InformerCache:
                 informer = await self._unstarted.get()
                 tasks.create_task(informer.run(), name=f"watch {informer.query}")
 
-    def _attach(self, query: Query, transform: Callable[[Any], Any] | None) -> Store[Any]:
+    def _attach(
+        self, query: Query, transform: Callable[[Any], Any] | None, may_lag: bool = False
+    ) -> Store[Any]:
         if query not in self._informers:
             self._informers[query] = Informer(self._client, query, self._on_notice)
             self._unstarted.put_nowait(self._informers[query])
+        if not may_lag:
+            self._kept_current.add(self._informers[query])
         feed = Feed(Store(), transform)
         self._informers[query].attach(feed)
         return feed.store

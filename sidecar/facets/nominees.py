@@ -44,7 +44,7 @@ class Nominees(Facet, CompilesPods, FollowsNodes, FollowsPods, KeepsTime):
         self._seated: dict[str, PodInfo] = {}  # by uid
         self._ignored: set[int] = set()  # the seats that are suspended
         self._lapses: dict[str, float] = {}  # by uid, the soonest first
-        self._nominees = context.cache.digest(kinds.POD, _digest, _NOMINATED)
+        self._nominees = context.cache.digest(kinds.POD, _digest, _NOMINATED, may_lag=True)
         self._nominees.index("node", lambda nominee: (nominee.node,))
         self._nominees.subscribe(self._on_nominee)
 

@@ -15,6 +15,7 @@ from kuberuntime.store import Store
 from sidecar.api.ids import GangId
 from sidecar.policy.history import History
 from sidecar.policy.likeness import Likeness, team_of, workload_of
+from sidecar.state.bound_pods import FINISHED
 from sidecar.state.context import Context
 from sidecar.state.records import BoundPod
 
@@ -72,7 +73,7 @@ class Runs:
         self._tell_at = 0.0
         if context.settings.learn_runtimes:
             pods.subscribe(self._on_pod)
-            context.cache.digest(kinds.POD, self._followed, "status.phase=Succeeded").subscribe(
+            context.cache.digest(kinds.POD, self._followed, FINISHED, may_lag=True).subscribe(
                 self._on_success
             )
 
@@ -85,7 +86,8 @@ class Runs:
             )
 
     def _followed(self, pod: Pod) -> str | None:
-        return pod.uid if pod.uid in self.by_pod or pod.uid in self._left else None
+        followed = pod.uid in self.by_pod or pod.uid in self._left
+        return pod.uid if followed and pod.status.phase == "Succeeded" else None
 
     def _on_pod(self, old: BoundPod | None, new: BoundPod | None) -> None:
         if new is None:

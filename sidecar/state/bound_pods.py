@@ -17,6 +17,8 @@ from sidecar.state.followers import FollowsPods
 from sidecar.state.records import BoundPod
 
 _BOUND_AND_UNFINISHED = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+FINISHED = "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"
+"""Those who follow finished pods share this one watch."""
 _OWNERS = {("batch/v1", "Job"), ("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet")}
 _KEPT_COPIES = 8192
 

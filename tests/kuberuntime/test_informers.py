@@ -143,6 +143,17 @@ async def test_catching_up_restarts_a_list_that_has_just_begun(server, cache, ba
     assert (seen, list(nodes.keys())) == (["a", "c"], ["c"])
 
 
+async def test_a_store_that_may_lag_is_not_listed_again(server, background, until):
+    server.reply(listing(1, node("a", 1)))
+    cache = InformerCache(server.client)
+    names = cache.digest(NODE, lambda each: each.metadata.name, may_lag=True)
+    background(cache.run())
+    await cache.catch_up()
+    await cache.catch_up()
+    await until(lambda: len(server.requests) >= 2)
+    assert (list(names.values()), sum("watch" not in each.query for each in server.requests)) == (["a"], 1)
+
+
 async def test_a_forbidden_kind_is_an_error_only_if_it_is_served(server, background):
     for _ in range(5):
         server.reply({"message": "not for you"}, 403)

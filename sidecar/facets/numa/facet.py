@@ -33,6 +33,7 @@ from sidecar.facets.numa.reading import (
     read_topology,
 )
 from sidecar.facets.numa.worlds import Occupant
+from sidecar.state.bound_pods import FINISHED
 from sidecar.state.context import Context
 from sidecar.state.followers import FollowsNodes, FollowsPods
 from sidecar.state.records import NodeInfo, PodInfo, Recipe
@@ -62,7 +63,7 @@ class NumaFacet(Facet, CompilesPods, Assigns, FollowsNodes, FollowsPods, KeepsTi
         self._topologies: dict[str, Topology] = {}
         self._vanished: dict[str, float] = {}  # when to forget each one that was deleted, soonest first
         self._core_sizes: dict[str, int] = {}  # of the nodes whose kubelet has insisted on whole cores
-        context.cache.digest(kinds.POD, read_core_refusal, "status.phase=Failed").subscribe(self._on_refusal)
+        context.cache.digest(kinds.POD, read_core_refusal, FINISHED, may_lag=True).subscribe(self._on_refusal)
         context.cache.digest(kinds.NODE_RESOURCE_TOPOLOGY, read_topology).subscribe(self._on_watch)
 
     def report(self, node: str) -> Report | None:
